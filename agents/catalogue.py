@@ -1,0 +1,61 @@
+"""Routers and planners by name: ours, and those that other packages add by entry point."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from netmodel.errors import unknown
+from netmodel.planning.planner import Planner
+from netmodel.routing.router import Router
+
+_ROUTERS = {
+    "ksp": "netmodel.routing.shortest:Ksp",
+    "ecmp": "netmodel.routing.shortest:Ecmp",
+    "lcp": "agents.teachers:Lcp",
+    "minmax": "agents.teachers:MinMax",
+    "wcmp": "agents.teachers:Wcmp",
+    "mistill-lcp": "agents.mistill.router:MistillLcp",
+    "mistill-minmax": "agents.mistill.router:MistillMinMax",
+    "mistill-wcmp": "agents.mistill.router:MistillWcmp",
+}
+_PLANNERS = {
+    "static": "agents.baselines.static:Static",
+    "matching": "agents.baselines.matching:Matching",
+    "search": "agents.baselines.search:Search",
+    "milp": "agents.baselines.milp:Milp",
+    "drl": "agents.radrl.planner:Drl",
+    "radrl": "agents.radrl.planner:RaDrl",
+}
+
+
+def _entries(group: str, ours: dict[str, str]) -> dict[str, EntryPoint]:
+    entries = {name: EntryPoint(name, value, group) for name, value in ours.items()}
+    return entries | {entry.name: entry for entry in entry_points(group=group) if entry.name not in ours}
+
+
+def routers() -> dict[str, EntryPoint]:
+    return _entries("mirrorplane.routers", _ROUTERS)
+
+
+def planners() -> dict[str, EntryPoint]:
+    return _entries("mirrorplane.planners", _PLANNERS)
+
+
+def load_router(name: str) -> Router:
+    """The router of that name, or a distilled one from a `.safetensors` file."""
+    if name.endswith(".safetensors"):
+        from agents.mistill.router import from_file
+
+        return from_file(name)
+    if name not in (known := routers()):
+        raise unknown("router", name, known)
+    return known[name].load()()
+
+
+def load_planner(name: str) -> Planner:
+    """The planner of that name, or a trained one from a `.safetensors` file."""
+    if name.endswith(".safetensors"):
+        from agents.radrl.planner import from_file
+
+        return from_file(name)
+    if name not in (known := planners()):
+        raise unknown("planner", name, known)
+    return known[name].load()()

@@ -1,0 +1,3 @@
+from mirrorplane.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""Options and output that several commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+FabricName = Annotated[
+    str | None, typer.Option("--fabric", help="paper, optical:NxD, fattree:K (each with @MBPS) or a YAML file.")
+]
+RouterName = Annotated[str | None, typer.Option("--router", help="Routing policy.")]
+PlannerName = Annotated[str | None, typer.Option("--planner", help="Chooser of circuits.")]
+Config = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of every random choice.")]
+Out = Annotated[Path | None, typer.Option("--out", file_okay=False, help="Folder for the results.")]
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*header, title=title, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)

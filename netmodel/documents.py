@@ -1,0 +1,109 @@
+"""Reading the YAML files that users write: fabrics, settings and scenarios."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from netmodel.errors import InputError, explain
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    """A value read from outside: frozen, finite, and with no key that we do not know."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def read_document(path: Path, model: type[Model]) -> Model:
+    """The file as that model. Keys may be in any letter case. A fault is reported with its line."""
+    text = read_text(path)
+    try:
+        _check_size(text)
+        root = yaml.compose(text, yaml.CSafeLoader)
+        return model.model_validate({} if root is None else _plain(root, _field_names(model)))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except ValidationError as error:
+        line = _line_of(root, error.errors()[0]["loc"])
+        raise InputError(f"{path}{'' if line is None else f', line {line}'}: {explain(error)}") from None
+
+
+def _check_size(text: str) -> None:
+    """Refuse deep nesting, and aliases that multiply a small file into a huge one, before building anything."""
+    values, sizes = 0, dict[str, int]()
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise InputError(f"alias *{event.anchor} is inside its own anchor")
+            values += sizes.get(event.anchor or "", 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor or ""] = values - before
+        values += 1
+        if len(opened) > MAX_DEPTH or values > MAX_VALUES:
+            raise InputError(f"past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values")
+
+
+def _field_names(model: type[BaseModel]) -> set[str]:
+    schema = model.model_json_schema()
+    return {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
+
+
+def _plain(node: yaml.Node, fields: set[str]) -> Any:
+    """Scalars stay text for the model to convert, since YAML would read `no` as false and `010` as 8."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, fields) for item in node.value]
+    if not isinstance(node, yaml.MappingNode):
+        return None if node.tag.endswith(":null") else node.value
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        name = str(key.value)
+        name = name.lower() if name.lower() in fields else name
+        if name in own:
+            raise InputError(f"line {key.start_mark.line + 1}: the key {name!r} is given twice")
+        if name == "<<" and isinstance(value, yaml.MappingNode):
+            merged |= _plain(value, fields)
+        else:
+            own[name] = _plain(value, fields)
+    return {name: value for name, value in (merged | own).items() if value is not None or name not in fields}
+
+
+def _line_of(node: yaml.Node | None, location: tuple[int | str, ...]) -> int | None:
+    if node is None or not location:
+        return None
+    line = node.start_mark.line
+    for step in location:
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            node = node.value[step]
+            line = node.start_mark.line
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if str(key.value).lower() == str(step).lower():
+                    node, line = value, key.start_mark.line
+    return line + 1

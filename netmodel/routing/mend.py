@@ -1,0 +1,71 @@
+"""The check between a router and the network: keep each route that delivers, and replace the others."""
+
+from netmodel.fabric import Host, Port
+from netmodel.routes import Path, Routes, Shares, Table, delivers
+from netmodel.routing.router import Router
+from netmodel.routing.shortest import Ksp
+from netmodel.topology import Topology, Utilization
+
+
+def mend(topology: Topology, routes: Routes) -> tuple[Routes, int]:
+    """Loop-free routes between all connected hosts and to no others, and how many had to fall back to `ksp`.
+
+    A route, for that count, is one ToR's way to one host, or one pinned path.
+    """
+    fabric = topology.fabric
+    mended = {host: mend_table(topology, routes.tables.get(host, {}), host) for host in fabric.host}
+    pins = {
+        key: path
+        for key, path in routes.pins.items()
+        if delivers(topology, path, fabric.host[key.src].switch, key.dst)
+    }
+    fallbacks = sum(count for _, count in mended.values()) + len(routes.pins) - len(pins)
+    return Routes({host: table for host, (table, _) in mended.items()}, pins), fallbacks
+
+
+def mend_table(topology: Topology, table: Table, host: str) -> tuple[Table, int]:
+    """The table towards one host, made sound, and the number of ToRs whose route fell back."""
+    target = topology.fabric.host[host]
+    if target.port not in topology.peer:
+        return {}, 0
+    sound = _sound_part(topology, table, target)
+    if len(sound) == len(topology.distances(target.switch)):
+        return sound, 0
+    spare = Ksp().tables(topology, {}, [host])[host]
+    # Sound entries lead only to sound ones and spare entries always get closer, so the mix cannot loop.
+    return {**spare, **sound}, sum(tor in spare and tor not in sound for tor in topology.fabric.tors)
+
+
+def checked_path(
+    router: Router, topology: Topology, utilization: Utilization, switch: str, host: str
+) -> tuple[Path, bool]:
+    """The router's path if it delivers, or else that of `ksp`, and whether it fell back. Empty if none exists."""
+    path = router.path(topology, utilization, switch, host)
+    if delivers(topology, path, switch, host):
+        return path, False
+    spare = Ksp().path(topology, utilization, switch, host)
+    return spare, bool(spare)
+
+
+def _sound_part(topology: Topology, table: Table, host: Host) -> dict[str, Shares]:
+    """The entries whose traffic all reaches the host, once shares on dead ports have gone to the live ones."""
+    live: dict[str, Shares] = {}
+    waiting: dict[str, int] = {}
+    upstream: dict[str, list[str]] = {}
+    for switch, shares in table.items():
+        ahead = {n: far.node for n in shares if shares[n] > 0 and (far := topology.peer.get(Port(switch, n)))}
+        if len(ahead) < len(shares):
+            total = sum(shares[number] for number in ahead)
+            shares = {number: shares[number] / total for number in ahead}
+        live[switch], waiting[switch] = shares, len(ahead)
+        for node in ahead.values():
+            upstream.setdefault(node, []).append(switch)
+    sound = {}
+    reached = [host.name]
+    while reached:
+        for switch in upstream.get(reached.pop(), ()):
+            waiting[switch] -= 1
+            if not waiting[switch] and switch in topology.fabric.index:
+                sound[switch] = live[switch]
+                reached.append(switch)
+    return sound

@@ -1,0 +1,139 @@
+"""Moving heavy flows onto better routes, one after another, so that they neither stampede nor flap.
+
+Each flow is weighed against the others' demand with its own left out, or it would flee from itself. The
+router proposes; the flow moves only if the proposal leaves clearly more bandwidth.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from netmodel.fabric import Port
+from netmodel.flows import Flow
+from netmodel.routes import Routes, spread
+from netmodel.routing.mend import checked_path, mend_table
+from netmodel.routing.router import Router
+from netmodel.simulator import STARVED
+from netmodel.topology import Topology, Utilization
+
+MARGIN = 0.1
+"""The gain that a move must bring. It is above the noise of sampled rates."""
+
+_MAX_SWEEPS = 4
+_Parts = Mapping[Port, float]
+
+
+class _Load(Mapping[Port, float]):
+    """The demand on each link. As a mapping: the utilization that `newcomer` would meet there."""
+
+    def __init__(self, topology: Topology, light: Utilization) -> None:
+        self.rate_mbps = topology.fabric.rate_mbps
+        self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
+        self.elastic: dict[Port, float] = defaultdict(float)
+        self.newcomer: Flow
+
+    def add(self, flow: Flow, parts: _Parts, sign: int = 1) -> None:
+        totals, amount = (self.elastic, sign) if flow.elastic else (self.fixed_mbps, sign * flow.mbps)
+        for port, part in parts.items():
+            totals[port] += amount * part
+
+    def left_mbps(self, port: Port, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
+        """What an elastic flow gets on the link or, with none there, its rate scaled by any overload."""
+        rate, fixed = self.rate_mbps[port], self.fixed_mbps[port] + extra_mbps
+        elastic = self.elastic[port] + extra_elastic
+        if elastic < 1e-6:
+            return rate * rate / max(fixed, rate)
+        return min(rate, max(rate - fixed, STARVED * rate * rate / max(fixed, rate)) / elastic)
+
+    def __getitem__(self, port: Port) -> float:
+        flow = self.newcomer
+        left = self.left_mbps(port, extra_elastic=1) if flow.elastic else self.left_mbps(port, flow.mbps)
+        rate = self.rate_mbps[port]
+        return round(min(1.0, max(self.fixed_mbps[port] / rate, 1 - left / rate)), 6)
+
+    def __iter__(self) -> Iterator[Port]:
+        return iter(self.rate_mbps)
+
+    def __len__(self) -> int:
+        return len(self.rate_mbps)
+
+
+class _Merit(NamedTuple):
+    bottleneck_mbps: float
+    crowding: float
+    """How far the links are oversubscribed, summed. It tells apart routes with the same bottleneck."""
+    hops: float
+
+    def beats(self, old: "_Merit") -> bool:
+        if self.bottleneck_mbps > old.bottleneck_mbps * (1 + MARGIN):
+            return True
+        if self.bottleneck_mbps < old.bottleneck_mbps - 1e-9 or self.crowding > old.crowding + 1e-9:
+            return False
+        return self.crowding < old.crowding * (1 - MARGIN) - 0.5 or self.hops < old.hops - 0.5
+
+
+def place(
+    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], routes: Routes
+) -> tuple[Routes, int]:
+    """The routes once the flows have settled, and how many of the router's proposals had to fall back.
+
+    `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped.
+    """
+    keys = {flow.key for flow in flows}
+    pinning = router.adapts and not router.splits
+    tables = dict(routes.tables)
+    pins = {key: path for key, path in routes.pins.items() if pinning and key in keys}
+    if not router.adapts:
+        return Routes(tables, pins), 0
+    fabric, load = topology.fabric, _Load(topology, light)
+    parts = {flow: spread(topology, Routes(tables, pins), flow.key) for flow in flows}
+    # A splitting router's flows to one host share a table, so they can only move together.
+    groups: dict[object, list[Flow]] = defaultdict(list)
+    for flow in sorted(flows, key=lambda flow: (not flow.elastic, flow.key)):
+        load.add(flow, parts[flow])
+        if parts[flow] and fabric.host[flow.src].switch != fabric.host[flow.dst].switch:
+            groups[flow.dst if router.splits else flow.key].append(flow)
+
+    def merit(group: list[Flow], ways: Mapping[Flow, _Parts]) -> _Merit:
+        ports = {port for flow in group for port in ways[flow] if port in fabric.trunks}
+        left = {port: load.left_mbps(port) for port in ports}
+        crowding = sum(fabric.rate_mbps[port] / mbps - 1 for port, mbps in left.items())
+        return _Merit(min(left.values()), crowding, sum(sum(ways[flow].values()) for flow in group))
+
+    def shift(group: list[Flow], ways: Mapping[Flow, _Parts], sign: int) -> None:
+        for flow in group:
+            load.add(flow, ways[flow], sign)
+
+    fell_back = set()
+    for _ in range(_MAX_SWEEPS):
+        moved = False
+        for name, group in groups.items():
+            before = merit(group, parts)
+            shift(group, parts, -1)
+            load.newcomer = group[0]
+            proposal, failed = _propose(router, topology, load, group)
+            if failed:
+                fell_back.add(name)
+            ways = {flow: spread(topology, proposal, flow.key) for flow in group}
+            shift(group, ways, 1)
+            if merit(group, ways).beats(before):
+                parts |= ways
+                tables |= proposal.tables
+                pins |= proposal.pins
+                moved = True
+            else:
+                shift(group, ways, -1)
+                shift(group, parts, 1)
+        if not moved:
+            break
+    return Routes(tables, pins), len(fell_back)
+
+
+def _propose(router: Router, topology: Topology, load: Utilization, group: list[Flow]) -> tuple[Routes, bool]:
+    """The router's routes for the group, checked, and whether `ksp` had to stand in."""
+    flow = group[0]
+    if router.splits:
+        table, fallbacks = mend_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
+        return Routes({flow.dst: table}), fallbacks > 0
+    path, failed = checked_path(router, topology, load, topology.fabric.host[flow.src].switch, flow.dst)
+    return Routes(pins={flow.key: path}), failed

@@ -1,0 +1,100 @@
+"""The routers that need no model: `ksp` and `ecmp`."""
+
+import heapq
+import zlib
+from collections.abc import Sequence
+
+from netmodel.fabric import Port
+from netmodel.routes import Path, Shares, Table
+from netmodel.routing.router import Router
+from netmodel.topology import Topology, Utilization
+
+_MAX_TIES = 64
+_MAX_EXPANSIONS = 5000  # Where few paths exist, looking for one more could take exponential time.
+
+
+def closer_ports(topology: Topology, switch: str, target: str) -> list[int]:
+    """The switch's ports that lie on a shortest path to the target switch."""
+    hops = topology.distances(target)
+    return [port.number for port, there in topology.neighbours[switch] if hops[there] < hops[switch]]
+
+
+def shortest_paths(topology: Topology, source: str, target: str, k: int) -> list[Path]:
+    """The k shortest loop-free paths between two switches, and any others as short as the shortest."""
+    hops = topology.distances(target)
+    if source not in hops:
+        return []
+    found: list[Path] = []
+    queue: list[tuple[int, int, Path, str]] = [(hops[source], 0, (), source)]
+    for _ in range(_MAX_EXPANSIONS):
+        if not queue or (len(found) >= k and (queue[0][0] > hops[source] or len(found) >= _MAX_TIES)):
+            break
+        *_, path, here = heapq.heappop(queue)
+        if here == target:
+            found.append(path)
+            continue
+        visited = {port.node for port in path}
+        for port, there in topology.neighbours[here]:
+            if there not in visited:
+                heapq.heappush(queue, (len(path) + 1 + hops[there], hops[there], (*path, port), there))
+    return found
+
+
+class _ShortestTables(Router):
+    def tables(self, topology: Topology, utilization: Utilization, hosts: Sequence[str]) -> dict[str, Table]:
+        fabric = topology.fabric
+        number = fabric.host_number
+        choices: dict[str, dict[str, list[int]]] = {}
+        tables: dict[str, Table] = {}
+        for host in (fabric.host[name] for name in hosts):
+            if host.port not in topology.peer:
+                tables[host.name] = {}
+                continue
+            if host.switch not in choices:
+                others = list(topology.distances(host.switch))[1:]
+                choices[host.switch] = {s: closer_ports(topology, s, host.switch) for s in others}
+            table = {s: self._shares(s, ports, number[host.name]) for s, ports in choices[host.switch].items()}
+            tables[host.name] = table | {host.switch: {host.port.number: 1.0}}
+        return tables
+
+    def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
+        return dict.fromkeys(ports, 1 / len(ports))
+
+
+class Ecmp(_ShortestTables):
+    """Equal shares over all shortest paths, whatever the load."""
+
+    splits = True
+    adapts = False
+
+
+class Ksp(_ShortestTables):
+    """Among the k shortest paths, the one with the most bandwidth left. Light traffic takes a shortest path."""
+
+    def __init__(self, k: int = 5) -> None:
+        self.k = k
+        self._topology: Topology | None = None
+        self._paths: dict[tuple[str, str], list[Path]] = {}
+
+    def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
+        # A hash of both scatters the destinations over the ports, differently at each switch.
+        return {ports[zlib.crc32(b"%d %s" % (host_number, switch.encode())) % 251 % len(ports)]: 1.0}
+
+    def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
+        last = topology.fabric.host[host].port
+        if topology is not self._topology:
+            self._topology, self._paths = topology, {}
+        if (switch, last.node) not in self._paths:
+            self._paths[switch, last.node] = shortest_paths(topology, switch, last.node, self.k)
+        paths = self._paths[switch, last.node]
+        if not paths or last not in topology.peer:
+            return ()
+
+        def left_mbps(port: Port) -> float:
+            return topology.fabric.rate_mbps[port] * (1 - utilization.get(port, 0.0))
+
+        def merit(path: Path) -> tuple[float, int, float]:
+            left = [left_mbps(port) for port in path]
+            return min(left, default=0.0), -len(path), sum(left)
+
+        return (*max(paths, key=merit), last)

@@ -1,0 +1,107 @@
+"""Settings, shared by every process. Flags win over `MIRRORPLANE_*` variables, and those over the file."""
+
+import ipaddress
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+
+from netmodel.documents import Strict, read_document
+from netmodel.errors import InputError, explain, unknown
+
+PREFIX = "MIRRORPLANE_"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """From `host:port`, or a bare port on loopback."""
+        try:
+            parts = urlsplit(f"//127.0.0.1:{text}" if text.isdigit() else f"//{text}")
+            if parts.hostname and parts.port is not None and not parts.path:
+                return cls(parts.hostname, parts.port)
+        except ValueError:
+            pass
+        raise InputError(f"{text!r} is not an address; write it as host:port")
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _listed(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Endpoint = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
+
+
+class Settings(Strict):
+    fabric: str | None = Field(None, description="Fabric name or file. Unset: `paper`, or what the testbed runs")
+    router: str = Field("ksp", description="Routing policy")
+    planner: str = Field("radrl", description="Chooser of circuits; `static` never rewires")
+    k: int = Field(5, ge=1, le=64, description="How many shortest paths `ksp` chooses among")
+    protect: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+        (), description="Hosts of the job whose speed decides rewires. Unset: all traffic counts"
+    )
+
+    reroute: bool = Field(True, description="Move heavy flows off contended links")
+    advise_only: bool = Field(False, description="Log the rewires that would be made, and make none")
+    staged: bool = Field(True, description="Drain circuits before they switch; off, they switch under traffic")
+    interval_s: float = Field(0.2, ge=0.05, le=60, description="Time between turns of the control loop")
+    min_gain: float = Field(0.1, ge=0, description="Predicted gain over rerouting that a rewire needs")
+    patience_s: float = Field(0.4, ge=0, description="How long contention must outlast rerouting")
+    horizon_s: float = Field(10.0, gt=0, description="How long a rewire's gain is assumed to last")
+    cooldown_s: float = Field(3.0, ge=0, description="Least time between automatic rewires")
+    drain_s: float = Field(0.03, ge=0, le=10, description="Time for a switch's queues and caches to empty")
+    light_timeout_s: float = Field(1.0, gt=0, le=60, description="How long a new circuit may take to light")
+    quarantine_s: float = Field(60.0, ge=0, description="How long an uplink that failed to light is avoided")
+    agent_timeout_s: float = Field(3.0, gt=0, description="How long the agent may take to answer")
+
+    openflow: Endpoint = Field("127.0.0.1:6653", description="Where the controller listens for switches")
+    http: Endpoint = Field("127.0.0.1:8080", description="Where the controller serves its dashboard and API")
+    ocs: Endpoint = Field("127.0.0.1:5025", description="The OCS's SCPI socket")
+    collector: Endpoint = Field("127.0.0.1:8008", description="The REST API of the collector, or of sFlow-RT")
+    sflow: Endpoint = Field("127.0.0.1:6343", description="Where the collector receives sFlow")
+    agent: Endpoint | None = Field(None, description="The agent's ZeroMQ socket. Unset: the controller starts one")
+    journal: Path | None = Field(None, description="The journal's file. Unset: in the user's state folder")
+
+    token: str | None = Field(None, min_length=16, repr=False, description="Bearer token for HTTP listeners")
+    flow_writes: bool = Field(False, description="Let the `ofctl_rest` routes change flows")
+    curve_keys: Path | None = Field(None, description="Folder of CURVE keys, from `mirrorplane keys`")
+    tls_key: Path | None = Field(None, description="The controller's private key, for OpenFlow over TLS")
+    tls_cert: Path | None = Field(None, description="The controller's certificate")
+    tls_ca: Path | None = Field(None, description="The authority that signed the switches' certificates")
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give another process these settings."""
+        given = self.model_dump(exclude_defaults=True)
+        return {PREFIX + k.upper(): ",".join(v) if isinstance(v, tuple) else str(v) for k, v in given.items()}
+
+
+def load_settings(
+    config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any
+) -> Settings:
+    """The settings in force. A flag that is None was not given. `MIRRORPLANE_CONFIG` may name the file."""
+    variables = {k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v}
+    file = variables.pop("config", None)
+    for name in variables.keys() - Settings.model_fields.keys():
+        raise unknown("variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields))
+    path = config or (file and Path(file))
+    values = read_document(path, Settings).model_dump(exclude_unset=True) if path else {}
+    try:
+        return Settings.model_validate(values | variables | {k: v for k, v in flags.items() if v is not None})
+    except ValidationError as error:
+        raise InputError(f"settings: {explain(error)}") from None
