@@ -1,0 +1,1 @@
+"""The planners that learn nothing: the ones that `radrl` has to beat."""

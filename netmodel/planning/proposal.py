@@ -1,0 +1,65 @@
+"""From a planner's pairs to circuits and stages. Every planner's answer, a user's too, comes through here."""
+
+import random
+from collections.abc import Iterable
+
+from netmodel.circuits import assign_ports, realise, usable_uplinks
+from netmodel.errors import InputError
+from netmodel.fabric import Circuit, Pair
+from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.staging import Staging, stage
+from netmodel.topology import Topology
+
+_PORT_ORDERS = 8
+
+
+def propose(planner: Planner, problem: Problem) -> tuple[frozenset[Circuit], Staging]:
+    """The planner's circuits and the way to them. A plan that partitions or exceeds the ports is refused."""
+    answer = planner.plan(problem)
+    try:
+        return prepare(problem.topology, _pairs(answer, problem.topology))
+    except InputError as error:
+        raise InputError(f"the plan of {type(planner).__name__} is refused: {error}") from None
+
+
+def prepare(topology: Topology, pairs: Iterable[Pair]) -> tuple[frozenset[Circuit], Staging]:
+    """Circuits for the pairs, on ports that allow a hitless change if any of those tried do."""
+    circuits = realise(topology, pairs)
+    if not acceptable(topology, circuits):
+        islands = " | ".join(" ".join(sorted(island)) for island in topology.rewired(circuits).islands)
+        raise InputError(f"it partitions the fabric into {islands:.200}")
+    staging = stage(topology, circuits)
+    kept = circuits & topology.circuits
+    new = [circuit.pair for circuit in sorted(circuits - kept)]
+    taken = {end for circuit in kept for end in circuit}
+    free = [port for port in usable_uplinks(topology) if port not in taken]
+    # Which old circuit must go before a new one can come depends on the ports that the new one is given.
+    rng = random.Random(0)
+    for _ in range(0 if staging.hitless or only_rings(topology) else _PORT_ORDERS):
+        other = kept.union(assign_ports(rng.sample(free, len(free)), new))
+        if (attempt := stage(topology, other)).hitless:
+            return other, attempt
+    return circuits, staging
+
+
+def acceptable(topology: Topology, circuits: frozenset[Circuit]) -> bool:
+    """Whether the circuits connect the fabric or, if failures have split it already, split it no further."""
+    after = topology.rewired(circuits).islands
+    return all(any(island <= other for other in after) for island in topology.islands)
+
+
+def only_rings(topology: Topology) -> bool:
+    """Whether no switch has more than two links, so that a swap of circuits must split the fabric."""
+    return all(len(ports) <= 2 for ports in topology.neighbours.values())
+
+
+def _pairs(answer: object, topology: Topology) -> list[Pair]:
+    if not isinstance(answer, Iterable):
+        raise InputError(f"`plan` must return pairs of switch names, not {answer!r:.60}")
+    pairs = []
+    for pair in answer:
+        ends = list(pair) if isinstance(pair, Iterable) else []
+        if len(ends) != 2 or not all(isinstance(end, str) and end in topology.fabric.index for end in ends):
+            raise InputError(f"{pair!r:.60} is not a pair of the fabric's switch names")
+        pairs.append((str(ends[0]), str(ends[1])))
+    return pairs
