@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from netmodel.errors import InputError, explain
 
@@ -13,12 +13,32 @@ MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
+Location = tuple[int | str, ...]
 
 
 class Strict(BaseModel):
     """A value read from outside: frozen, finite, and with no key that we do not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Fault(InputError):
+    """Raised by a whole file's validator to say which part of the file is wrong."""
+
+    def __init__(self, location: Location, message: str) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def check_format(newest: int) -> AfterValidator:
+    """The check of a stored format's version."""
+
+    def check(version: int) -> int:
+        if not 1 <= version <= newest:
+            raise InputError(f"this release reads formats up to {newest}, not {version}; upgrade Mirrorplane")
+        return version
+
+    return AfterValidator(check)
 
 
 def read_text(path: Path) -> str:
@@ -46,7 +66,8 @@ def read_document(path: Path, model: type[Model]) -> Model:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except ValidationError as error:
-        line = _line_of(root, error.errors()[0]["loc"])
+        first = error.errors()[0]
+        line = _line_of(root, getattr(first.get("ctx", {}).get("error"), "location", first["loc"]))
         raise InputError(f"{path}{'' if line is None else f', line {line}'}: {explain(error)}") from None
 
 
@@ -71,7 +92,9 @@ def _check_size(text: str) -> None:
 
 def _field_names(model: type[BaseModel]) -> set[str]:
     schema = model.model_json_schema()
-    return {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
+    return {
+        name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())
+    }
 
 
 def _plain(node: yaml.Node, fields: set[str]) -> Any:
@@ -94,7 +117,7 @@ def _plain(node: yaml.Node, fields: set[str]) -> Any:
     return {name: value for name, value in (merged | own).items() if value is not None or name not in fields}
 
 
-def _line_of(node: yaml.Node | None, location: tuple[int | str, ...]) -> int | None:
+def _line_of(node: yaml.Node | None, location: Location) -> int | None:
     if node is None or not location:
         return None
     line = node.start_mark.line

@@ -49,7 +49,9 @@ Endpoint = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
 
 class Settings(Strict):
-    fabric: str | None = Field(None, description="Fabric name or file. Unset: `paper`, or what the testbed runs")
+    fabric: str | None = Field(
+        None, description="Fabric name or file. Unset: `paper`, or what the testbed runs"
+    )
     router: str = Field("ksp", description="Routing policy")
     planner: str = Field("radrl", description="Chooser of circuits; `static` never rewires")
     k: int = Field(5, ge=1, le=64, description="How many shortest paths `ksp` chooses among")
@@ -59,7 +61,9 @@ class Settings(Strict):
 
     reroute: bool = Field(True, description="Move heavy flows off contended links")
     advise_only: bool = Field(False, description="Log the rewires that would be made, and make none")
-    staged: bool = Field(True, description="Drain circuits before they switch; off, they switch under traffic")
+    staged: bool = Field(
+        True, description="Drain circuits before they switch; off, they switch under traffic"
+    )
     interval_s: float = Field(0.2, ge=0.05, le=60, description="Time between turns of the control loop")
     min_gain: float = Field(0.1, ge=0, description="Predicted gain over rerouting that a rewire needs")
     patience_s: float = Field(0.4, ge=0, description="How long contention must outlast rerouting")
@@ -75,7 +79,9 @@ class Settings(Strict):
     ocs: Endpoint = Field("127.0.0.1:5025", description="The OCS's SCPI socket")
     collector: Endpoint = Field("127.0.0.1:8008", description="The REST API of the collector, or of sFlow-RT")
     sflow: Endpoint = Field("127.0.0.1:6343", description="Where the collector receives sFlow")
-    agent: Endpoint | None = Field(None, description="The agent's ZeroMQ socket. Unset: the controller starts one")
+    agent: Endpoint | None = Field(
+        None, description="The agent's ZeroMQ socket. Unset: the controller starts one"
+    )
     journal: Path | None = Field(None, description="The journal's file. Unset: in the user's state folder")
 
     token: str | None = Field(None, min_length=16, repr=False, description="Bearer token for HTTP listeners")
@@ -95,10 +101,14 @@ def load_settings(
     config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any
 ) -> Settings:
     """The settings in force. A flag that is None was not given. `MIRRORPLANE_CONFIG` may name the file."""
-    variables = {k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v}
+    variables = {
+        k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v
+    }
     file = variables.pop("config", None)
     for name in variables.keys() - Settings.model_fields.keys():
-        raise unknown("variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields))
+        raise unknown(
+            "variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields)
+        )
     path = config or (file and Path(file))
     values = read_document(path, Settings).model_dump(exclude_unset=True) if path else {}
     try:

@@ -1,0 +1,98 @@
+"""The agent: answers the controller's questions over ZeroMQ. It keeps no state but loaded models."""
+
+import logging
+from functools import lru_cache
+from pathlib import Path
+
+import zmq
+from pydantic import ValidationError
+from zmq.auth import load_certificate
+from zmq.auth.thread import ThreadAuthenticator
+
+from agents import catalogue
+from netmodel.documents import Strict
+from netmodel.errors import InputError, explain
+from netmodel.flows import demand_matrix
+from netmodel.messages import (
+    MAX_MESSAGE_BYTES,
+    QUESTION,
+    AskPlacement,
+    AskPlan,
+    AskTables,
+    Offer,
+    Plan,
+    Prepare,
+    Question,
+    Refusal,
+    Routing,
+)
+from netmodel.planning.planner import Problem
+from netmodel.routes import Routes
+from netmodel.routing.placement import place
+from netmodel.settings import Address
+
+log = logging.getLogger(__name__)
+_router = lru_cache(16)(catalogue.load_router)
+_planner = lru_cache(16)(catalogue.load_planner)
+
+
+def answer(question: Question) -> Strict:
+    topology = question.network.topology()
+    hosts = list(topology.fabric.host)
+    match question:
+        case Prepare(router=router, planner=planner):
+            _router(router).tables(topology, {}, hosts[:1])
+            # With nothing to rewire, the planner's name need only be right.
+            if topology.fabric.uplinks or planner not in catalogue.planners():
+                _planner(planner)
+            return Offer(
+                routers=list(catalogue.routers()),
+                planners=list(catalogue.planners()),
+                splits=_router(router).splits,
+            )
+        case AskTables(router=router):
+            return Routing.of(Routes(_router(router).tables(topology, {}, hosts)))
+        case AskPlacement(router=router, utilization=light, flows=flows, current=current):
+            return Routing.of(*place(_router(router), topology, dict(light), flows, current.routes()))
+        case AskPlan(planner=planner, flows=flows, protected=protected):
+            problem = Problem(topology, demand_matrix(topology.fabric, flows), tuple(flows), protected)
+            return Plan(circuits=list(_planner(planner).plan(problem)))
+
+
+def reply(message: bytes) -> bytes:
+    """The answer to one message. Nothing in a message or a model ends the server."""
+    result: Strict
+    try:
+        result = answer(QUESTION.validate_json(message))
+    except ValidationError as error:
+        result = Refusal(error=explain(error), bad_input=False)
+    except InputError as error:
+        result = Refusal(error=str(error), bad_input=True)
+    except Exception as error:
+        log.exception("could not answer")
+        result = Refusal(error=f"{type(error).__name__}: {error}", bad_input=False)
+    return result.model_dump_json().encode()
+
+
+def serve(address: Address, curve_keys: Path | None = None) -> None:
+    """Answer until the process ends."""
+    if curve_keys is None and not address.loopback:
+        raise InputError(
+            f"{address} is beyond loopback: make keys with `mirrorplane keys` and set curve_keys"
+        )
+    context = zmq.Context.instance()
+    socket = context.socket(zmq.REP)
+    socket.maxmsgsize, socket.linger, socket.ipv6 = MAX_MESSAGE_BYTES, 0, ":" in address.host
+    try:
+        if curve_keys:
+            public, secret = load_certificate(curve_keys / "agent.key_secret")
+            socket.curve_publickey, socket.curve_secretkey, socket.curve_server = public, secret or b"", True
+            doorman = ThreadAuthenticator(context)
+            doorman.start()
+            doorman.configure_curve(location=curve_keys)
+        socket.bind(f"tcp://{address}")
+    except (OSError, ValueError, zmq.ZMQError) as error:
+        raise InputError(f"the agent cannot listen on {address}: {error}") from None
+    log.info("agent listening on %s", address)
+    while True:
+        socket.send(reply(socket.recv_multipart()[-1]))

@@ -1,0 +1,18 @@
+from typing import Annotated
+
+import typer
+
+from mirrorplane.cli.options import Config
+
+
+def command(
+    listen: Annotated[
+        str | None, typer.Option(help="host:port to answer on. [default: 127.0.0.1:5555]")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Run the agent alone: routers and planners, over ZeroMQ."""
+    from agents.__main__ import run
+    from netmodel.settings import load_settings
+
+    run(load_settings(config, agent=listen))

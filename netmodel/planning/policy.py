@@ -1,0 +1,72 @@
+"""When to rewire. The controller, the simulated experiments and the trace replays all follow this one rule.
+
+Each turn, once rerouting has done what it can, tell `due` whether trouble remains. If a plan is due, get one
+and ask whether it `pays`; then report it as `rewired` or `declined`.
+"""
+
+import math
+from collections.abc import Hashable
+
+from netmodel.planning.staging import Staging
+from netmodel.settings import Settings
+from netmodel.topology import Topology
+
+STAGE_S = 0.25
+"""How long a stage keeps its circuits out of use: the drain, the mirrors, the light and the probes."""
+
+OUTAGE_S = 0.3
+"""What a partition costs all traffic: the dark time, and then TCP's retransmission timeout."""
+
+_MAX_BACKOFF = 64
+
+
+def cost_s(topology: Topology, staging: Staging) -> float:
+    """What a change costs, as seconds of all the traffic standing still."""
+    links = len(topology.circuits) + len(topology.fabric.links)
+    dark = sum(len(stage.remove) for stage in staging.stages) / max(links, 1)
+    return STAGE_S * dark + (0.0 if staging.hitless else OUTAGE_S)
+
+
+class RewirePolicy:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._trouble: Hashable | None = None
+        self._troubled_since = self._steady_since = 0.0
+        self._rested_at = self._retry_at = -math.inf
+        self._backoff = 1
+
+    def could_gain(self, speed: float) -> bool:
+        """Whether traffic at this speed, 0..1, leaves room for a gain worth having."""
+        return speed * (1 + self._settings.min_gain) < 1
+
+    def due(self, now_s: float, trouble: Hashable | None) -> bool:
+        """Whether to ask for a plan. `trouble` is None when all is well, or else names the present flows.
+
+        Trouble must last, and its flows must hold still, so that a job is seen whole before it is planned for.
+        """
+        if self._trouble is None:
+            self._troubled_since = now_s
+        if trouble != self._trouble:
+            self._steady_since, self._retry_at = now_s, -math.inf
+        self._trouble = trouble
+        patience_s = self._settings.patience_s
+        lasted = now_s - self._steady_since >= patience_s or now_s - self._troubled_since >= 5 * patience_s
+        return trouble is not None and lasted and now_s >= max(self._rested_at, self._retry_at)
+
+    def pays(self, speed_now: float, speed_after: float, cost_s: float) -> bool:
+        """Whether, over the horizon and net of its cost, the change clearly beats staying as we are."""
+        horizon_s = self._settings.horizon_s
+        return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
+
+    def declined(self, now_s: float) -> None:
+        """No plan paid. The same trouble is not looked at again for a while."""
+        self._troubled_since, self._retry_at = now_s, now_s + self._settings.cooldown_s
+
+    def rewired(self, now_s: float) -> None:
+        self._trouble, self._rested_at = None, now_s + self._settings.cooldown_s
+
+    def judged(self, now_s: float, good: bool) -> None:
+        """How the last rewire turned out. Each bad one in a row doubles the wait before the next."""
+        self._backoff = 1 if good else min(2 * self._backoff, _MAX_BACKOFF)
+        if not good:
+            self._rested_at = now_s + self._backoff * self._settings.cooldown_s
