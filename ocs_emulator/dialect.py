@@ -1,0 +1,34 @@
+"""The points on which public sources leave a Polatis switch's behaviour open, each as a choice."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from netmodel.errors import unknown
+
+
+class Quirk(StrEnum):
+    """The other reading of an open question. A client that works with none and with all relies on neither."""
+
+    STRICT_ADD = "strict-add"  # ADD refuses a port in use, where it would displace the old connection.
+    STRICT_SUB = "strict-sub"  # SUB refuses a connection that does not exist, where it would pass over it.
+    ONLY_INTERRUPTS = "only-interrupts"  # ONLY also darkens the connections that it keeps.
+    EARLY_OPC = "early-opc"  # *OPC? answers before the light is back.
+    LATE_STATE = "late-state"  # A new connection is reported only once it has settled.
+    SPLIT_REPLIES = "split-replies"  # Each query of a message gets a line, where they would share one.
+    VAGUE_ERRORS = "vague-errors"  # Every bad port or list is -220.
+    TIGHT_ERRORS = "tight-errors"  # No space follows the comma of an error.
+    SHARED_ERRORS = "shared-errors"  # All clients have one error queue.
+    ONE_CLIENT = "one-client"  # A second connection is closed at once.
+    NO_RANGES = "no-ranges"  # `(@1:4)` is an error.
+    BARE_EMPTY = "bare-empty"  # PORT? of a free port is an empty line, not `""`.
+    REFUSE_FAILED = "refuse-failed"  # Connecting a failed port is an error, not a connection that stays dark.
+
+
+def quirks_named(names: Iterable[str]) -> frozenset[Quirk]:
+    chosen: set[Quirk] = set()
+    for name in names:
+        try:
+            chosen.update(Quirk if name == "all" else [Quirk(name)])
+        except ValueError:
+            raise unknown("quirk", name, [*Quirk, "all"]) from None
+    return frozenset(chosen)
