@@ -1,0 +1,18 @@
+"""`python -m collector`: the collector with the settings in force, and none of the command line's imports."""
+
+import sys
+
+from collector.server import serve
+from netmodel.errors import InputError
+from netmodel.settings import Address, load_settings
+
+try:
+    if sys.argv[1:]:
+        raise InputError(
+            "takes MIRRORPLANE_* variables and no arguments; for flags, run `mirrorplane collector`"
+        )
+    settings = load_settings()
+    serve(Address.parse(settings.sflow), Address.parse(settings.collector), settings.token)
+except InputError as error:
+    print(f"collector: {error}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,71 @@
+"""Who is sending: each agent's counts, and how far the samples of each of its sub-agents reach in time."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from collector.datagram import Datagram
+
+# A switch sends what it holds at least once a second. The rest is room for a late tick.
+HOLD_S = 1.2
+_REORDER_WINDOW = 64
+
+
+@dataclass(slots=True)
+class Stream:
+    """The datagrams of one sub-agent, which in Open vSwitch is one bridge."""
+
+    sequence: int
+    uptime_ms: int
+    heard_s: float
+
+    def known_until(self, now_s: float) -> float:
+        """Samples taken later than this may still be waiting in the switch. Long silence means none."""
+        return max(self.heard_s, now_s - HOLD_S)
+
+
+@dataclass
+class Agent:
+    first_seen_s: float
+    last_seen_s: float
+    sender: str = ""
+    uptime_ms: int = 0
+    streams: dict[int, Stream] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def hear(self, datagram: Datagram, sender: str, now_s: float) -> tuple[Stream, float] | None:
+        """The datagram's stream and the time over which its samples were gathered; None for a duplicate."""
+        self.last_seen_s, self.sender, self.uptime_ms = now_s, sender, datagram.uptime_ms
+        self.counts["sFlowDatagramsReceived"] += 1
+        if not (stream := self.streams.get(datagram.sub_agent)):
+            stream = self.streams[datagram.sub_agent] = Stream(datagram.sequence - 1, 0, now_s - HOLD_S)
+        ahead = (datagram.sequence - stream.sequence + 2**31) % 2**32 - 2**31
+        # A restart sets both the sequence and the uptime back; a datagram that was overtaken is only just behind.
+        restarted = ahead < -_REORDER_WINDOW or datagram.uptime_ms < stream.uptime_ms - 2000
+        if ahead == 0 and not restarted:
+            self.counts["sFlowDatagramsDuplicates"] += 1
+            return None
+        if ahead < 0 and not restarted and datagram.sequence > 1:
+            self.counts["sFlowDatagramsOutOfOrder"] += 1
+            self.counts["sFlowDatagramsLost"] = max(self.counts["sFlowDatagramsLost"] - 1, 0)
+        else:
+            if ahead > 1 and not restarted:
+                self.counts["sFlowDatagramsLost"] += ahead - 1
+            stream.sequence, stream.uptime_ms = datagram.sequence, datagram.uptime_ms
+        self.counts["sFlowFlowSamples"] += len(datagram.flows)
+        self.counts["sFlowCounterSamples"] += len(datagram.counters)
+        span_s, stream.heard_s = min(now_s - stream.heard_s, HOLD_S), now_s
+        return stream, span_s
+
+    def report(self, now_s: float) -> dict[str, object]:
+        names = ("Received", "Lost", "OutOfOrder", "Duplicates")
+        counted = (*(f"sFlowDatagrams{name}" for name in names), "sFlowFlowSamples", "sFlowCounterSamples")
+        return {
+            "firstSeen": age_ms(self.first_seen_s, now_s),
+            "lastSeen": age_ms(self.last_seen_s, now_s),
+            "uptime": self.uptime_ms,
+            "sFlowDatagramSource": [self.sender],
+        } | {name: self.counts[name] for name in counted}
+
+
+def age_ms(then_s: float, now_s: float) -> int:
+    return round(1000 * (now_s - then_s))

@@ -1,0 +1,146 @@
+"""Decoding sFlow version 5 (sflow.org/sflow_version_5.txt). Unknown samples and records are skipped."""
+
+import socket
+import struct
+from typing import NamedTuple
+
+_WORD = struct.Struct("!I").unpack_from
+_TWO = struct.Struct("!2I").unpack_from
+_FOUR = struct.Struct("!4I").unpack_from
+_FLOW = struct.Struct("!8I").unpack_from
+_EXPANDED_FLOW = struct.Struct("!11I").unpack_from
+_GENERIC = struct.Struct("!IIQIIQIIIIIIQIIIIII")
+_OPENFLOW_PORT = struct.Struct("!QI")
+_FAMILIES = {1: (socket.AF_INET, 4), 2: (socket.AF_INET6, 16)}
+_NO_PORT = 0x3FFFFFFF  # This, and any value with format bits above it, is not an ifIndex.
+_MAX_NAME_BYTES = 255
+
+
+class Malformed(ValueError):
+    """The datagram is not sFlow version 5, or contradicts its own lengths."""
+
+
+# These are named tuples, not dataclasses, because one is made for every sample.
+class FlowSample(NamedTuple):
+    sequence: int
+    source: int  # The ifIndex that the sample is credited to.
+    rate: int  # One packet in this many is sampled.
+    input: int  # An ifIndex, or 0 if the packet did not use exactly one known port.
+    output: int
+    frame_bytes: int  # With the checksum. 0 if the sample has no packet header.
+    header: bytes  # The start of the frame. Empty unless it is Ethernet.
+    vlan: int | None
+
+
+class Counters(NamedTuple):
+    """The generic interface record. Counts are running totals."""
+
+    ifindex: int
+    iftype: int
+    ifspeed: int
+    ifdirection: int
+    ifstatus: int
+    ifinoctets: int
+    ifinucastpkts: int
+    ifinmulticastpkts: int
+    ifinbroadcastpkts: int
+    ifindiscards: int
+    ifinerrors: int
+    ifinunknownprotos: int
+    ifoutoctets: int
+    ifoutucastpkts: int
+    ifoutmulticastpkts: int
+    ifoutbroadcastpkts: int
+    ifoutdiscards: int
+    ifouterrors: int
+    ifpromiscuousmode: int
+
+
+class CounterSample(NamedTuple):
+    sequence: int
+    counters: Counters | None
+    openflow: tuple[int, int] | None  # Datapath id and port number.
+    name: str | None
+
+
+class Datagram(NamedTuple):
+    agent: str
+    sub_agent: int
+    sequence: int
+    uptime_ms: int
+    flows: list[FlowSample]
+    counters: list[CounterSample]
+
+
+def decode(data: bytes) -> Datagram:
+    """The whole datagram, or `Malformed`. The work is bounded by its length, whatever counts it claims."""
+    try:
+        version, kind = _TWO(data, 0)
+        if version != 5:
+            raise Malformed(f"version {version}, not sFlow 5")
+        if kind not in _FAMILIES:
+            raise Malformed(f"unknown type {kind} of agent address")
+        family, width = _FAMILIES[kind]
+        sub_agent, sequence, uptime_ms, count = _FOUR(data, 8 + width)
+        flows, counters, end = [], [], 24 + width
+        for _ in range(count):
+            tag, length = _TWO(data, end)
+            start, end = end + 8, end + 8 + length
+            if end > len(data):
+                raise Malformed("a sample runs past the end of the datagram")
+            # Each sample is cut out, so that nothing in it can be read from its neighbour.
+            if tag in (1, 3):
+                flows.append(_flow_sample(data[start:end], expanded=tag == 3))
+            elif tag in (2, 4):
+                counters.append(_counter_sample(data[start:end], expanded=tag == 4))
+    except struct.error:
+        raise Malformed("the datagram, or a part of it, is cut short") from None
+    return Datagram(
+        socket.inet_ntop(family, data[8 : 8 + width]), sub_agent, sequence, uptime_ms, flows, counters
+    )
+
+
+def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
+    if expanded:
+        sequence, kind, index, rate, _, _, in_format, in_port, out_format, out_port, count = _EXPANDED_FLOW(
+            body
+        )
+        in_port, out_port, end = 0 if in_format else in_port, 0 if out_format else out_port, 44
+    else:
+        sequence, source, rate, _, _, in_port, out_port, count = _FLOW(body)
+        kind, index, end = source >> 24, source & 0xFFFFFF, 32
+    in_port, out_port = in_port if in_port < _NO_PORT else 0, out_port if out_port < _NO_PORT else 0
+    frame_bytes, header, vlan = 0, b"", None
+    for _ in range(count):
+        tag, length = _TWO(body, end)
+        start, end = end + 8, end + 8 + length
+        if tag == 1:
+            protocol, frame_bytes, _, size = _FOUR(body, start)
+            if 16 + size > length:
+                raise Malformed("a packet header runs past the end of its record")
+            header = body[start + 16 : start + 16 + size] if protocol == 1 else b""
+        elif tag == 1001 and length >= 16:
+            (vlan,) = _WORD(body, start)
+    if end > len(body):
+        raise Malformed("a record runs past the end of its sample")
+    # Open vSwitch has one sampler for a whole bridge (class 2), so there the input names the port.
+    source = index if kind == 0 and index else in_port
+    return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan)
+
+
+def _counter_sample(body: bytes, expanded: bool) -> CounterSample:
+    end = 16 if expanded else 12
+    (sequence,), (count,) = _WORD(body), _WORD(body, end - 4)
+    counters = openflow = name = None
+    for _ in range(count):
+        tag, length = _TWO(body, end)
+        record, end = body[end + 8 : end + 8 + length], end + 8 + length
+        if end > len(body):
+            raise Malformed("a record runs past the end of its sample")
+        if tag == 1:
+            counters = Counters._make(_GENERIC.unpack_from(record))
+        elif tag == 1004:
+            openflow = _OPENFLOW_PORT.unpack_from(record)
+        elif tag == 1005:
+            name = record[4 : 4 + min(_WORD(record)[0], _MAX_NAME_BYTES)].decode(errors="replace")
+    return CounterSample(sequence, counters, openflow, name)

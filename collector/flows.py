@@ -1,0 +1,122 @@
+"""The rates of one definition's flows, at each data source.
+
+Samples arrive in batches, up to a second late. Decaying a rate by the clock would make it a sawtooth that sags
+between batches. So a batch is spread over the time since the one before it, and a rate is read as of the last
+moment that its switch has reported on.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from math import exp, expm1
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from collector.agents import Stream
+from collector.datagram import FlowSample
+from collector.definition import Definition, compile_filter
+from collector.packet import KEYS, POSITIONS, Packet
+
+MAX_FLOWS = 100_000
+_FADED = 7  # Smoothing times after which a silent flow is under a thousandth of what it was, and has ended.
+
+Source = tuple[str, int]  # An agent and an ifIndex.
+
+
+class Rate(NamedTuple):
+    value: float  # Bytes or frames a second.
+    key: str
+    updated_s: float
+
+
+class Record(NamedTuple):
+    """An entry of the flow log."""
+
+    source: Source
+    key: str
+    total: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(slots=True)
+class _Flow:
+    stream: Stream
+    updated_s: float
+    start_s: float  # With `total`, the part of the flow that has not been logged yet.
+    total: int = 0
+    rate: float = 0.0
+
+
+class FlowTable:
+    def __init__(self, definition: Definition, log: Callable[[Record], None]) -> None:
+        self.definition = definition
+        self.refused = 0  # Samples of new flows that found the table full.
+        self._log = log
+        self._writers = [KEYS[name] for name in definition.key_names]
+        positions = [POSITIONS[name] for name in definition.key_names]
+        # Given a single position, itemgetter returns a bare value; a slice keeps it a tuple.
+        few = slice(positions[0], positions[0] + 1) if positions else slice(0)
+        self._key_of: Callable[[Packet], Any] = itemgetter(*positions) if positions[1:] else itemgetter(few)
+        self._filter = compile_filter(definition.filter) if definition.filter else None
+        self._sources: dict[Source, dict[Packet, _Flow]] = {}
+        self._size = 0
+
+    def add(
+        self, agent: str, stream: Stream, span_s: float, samples: Iterable[tuple[FlowSample, Packet]]
+    ) -> None:
+        """Count a batch that was gathered over the `span_s` before the stream was last heard."""
+        now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
+        weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t
+        for sample, packet in samples:
+            key = self._key_of(packet)
+            if None in key or (self._filter and not self._filter(packet)):
+                continue
+            amount = sample.rate * sample.frame_bytes if in_bytes else sample.rate
+            source = agent, sample.source
+            flows = self._sources.get(source)
+            if not (flow := (flows and flows.get(key)) or self._begin(source, key, stream, amount)):
+                continue
+            flow.rate = flow.rate * exp((flow.updated_s - now_s) / t) + amount * weight
+            flow.stream, flow.updated_s = stream, now_s
+            flow.total += amount
+
+    def largest(self, now_s: float) -> Iterator[tuple[Source, list[Rate]]]:
+        """Each data source with its `n` largest flows, largest first."""
+        t = self.definition.t
+        for source, flows in self._sources.items():
+            rates = [
+                (flow.rate * exp((flow.updated_s - flow.stream.known_until(now_s)) / t), key, flow.updated_s)
+                for key, flow in flows.items()
+            ]
+            top = heapq.nlargest(self.definition.n, rates, key=itemgetter(0))
+            yield source, [Rate(value, self._text(key), updated_s) for value, key, updated_s in top]
+
+    def sweep(self, now_s: float) -> None:
+        """Forget the flows that have ended, and log those and the ones that are due."""
+        definition = self.definition
+        for source, flows in list(self._sources.items()):
+            for key, flow in list(flows.items()):
+                ended = flow.stream.known_until(now_s) - flow.updated_s > _FADED * definition.t
+                if ended or now_s - flow.start_s >= definition.activeTimeout:
+                    if definition.log and flow.total and not definition.flowStart:
+                        self._log(Record(source, self._text(key), flow.total, flow.start_s, flow.updated_s))
+                    flow.start_s, flow.total = now_s, 0
+                if ended:
+                    del flows[key]
+                    self._size -= 1
+            if not flows:
+                del self._sources[source]
+
+    def _begin(self, source: Source, key: Packet, stream: Stream, amount: int) -> _Flow | None:
+        if self._size >= MAX_FLOWS:
+            self.refused += 1
+            return None
+        self._size += 1
+        if self.definition.log and self.definition.flowStart:
+            self._log(Record(source, self._text(key), amount, stream.heard_s, stream.heard_s))
+        flow = self._sources.setdefault(source, {})[key] = _Flow(stream, stream.heard_s, stream.heard_s)
+        return flow
+
+    def _text(self, key: Packet) -> str:
+        return self.definition.fs.join(write(value) for write, value in zip(self._writers, key, strict=True))

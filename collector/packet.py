@@ -1,0 +1,88 @@
+"""The flow keys of a sampled packet. They stay numbers and bytes until somebody asks for them as text."""
+
+import socket
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from collector.datagram import FlowSample
+
+_SHORT = struct.Struct("!H").unpack_from
+_PORTS = struct.Struct("!HH").unpack_from
+_IPV4 = struct.Struct("!B5xHxB2x4s4s").unpack_from
+_IPV6 = struct.Struct("!6xBx16s16s").unpack_from
+_NO_PORTS = (None, None)
+
+
+def _mac(address: bytes) -> str:
+    return address.hex().upper()
+
+
+# Each key, in the order of `dissect`, with how sFlow-RT writes its values.
+KEYS: dict[str, Callable[[Any], str]] = {
+    "inputifindex": str,
+    "outputifindex": str,
+    "macsource": _mac,
+    "macdestination": _mac,
+    "ethernetprotocol": str,
+    "vlan": str,
+    "ipsource": socket.inet_ntoa,
+    "ipdestination": socket.inet_ntoa,
+    "ipprotocol": str,
+    "ip6source": partial(socket.inet_ntop, socket.AF_INET6),
+    "ip6destination": partial(socket.inet_ntop, socket.AF_INET6),
+    "tcpsourceport": str,
+    "tcpdestinationport": str,
+    "udpsourceport": str,
+    "udpdestinationport": str,
+}
+POSITIONS = {name: position for position, name in enumerate(KEYS)}
+
+Packet = tuple[int | bytes | None, ...]
+
+
+def dissect(sample: FlowSample) -> Packet:
+    """A value for each of `KEYS`, or None where the packet has none or was cut off before it."""
+    header, vlan = sample.header, sample.vlan
+    mac_src = mac_dst = ethertype = src = dst = protocol = src6 = dst6 = None
+    tcp = udp = _NO_PORTS
+    try:
+        (ethertype,) = _SHORT(header, 12)
+        mac_dst, mac_src, at, transport = header[:6], header[6:12], 14, None
+        while ethertype in (0x8100, 0x88A8):
+            tag, ethertype = _PORTS(header, at)
+            vlan, at = vlan or tag & 0xFFF, at + 4
+        carried = ethertype
+        if ethertype == 0x8847:
+            while not header[at + 2] & 1:
+                at += 4
+            at += 4
+            carried = {4: 0x0800, 6: 0x86DD}.get(header[at] >> 4)  # MPLS does not say what it carries.
+        if carried == 0x0800:
+            first, fragment, protocol, src, dst = _IPV4(header, at)
+            transport, at = None if fragment & 0x1FFF else protocol, at + 4 * (first & 15)
+        elif carried == 0x86DD:
+            transport, src6, dst6 = _IPV6(header, at)
+            at += 40
+        if transport == 6:
+            tcp = _PORTS(header, at)
+        elif transport == 17:
+            udp = _PORTS(header, at)
+    except (struct.error, IndexError):
+        pass
+    return (
+        sample.input,
+        sample.output,
+        mac_src,
+        mac_dst,
+        ethertype,
+        vlan,
+        src,
+        dst,
+        protocol,
+        src6,
+        dst6,
+        *tcp,
+        *udp,
+    )

@@ -1,0 +1,168 @@
+"""The collector's sockets: sFlow over UDP, and the REST API over HTTP.
+
+The HTTP side is the standard library's, as a restart must be quick and a web framework takes long to import.
+"""
+
+import json
+import logging
+import signal
+import socket
+import socketserver
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+
+from collector.api import Api
+from collector.store import Store
+from netmodel.doors import check_listener, refusal
+from netmodel.errors import InputError
+from netmodel.settings import Address
+
+MAX_BODY_BYTES = 65536
+MAX_CONNECTIONS = 128
+IDLE_S = 30.0
+_SWEEP_S = 1.0
+_POLL_S = 0.05
+_RECEIVE_BUFFER_BYTES = 8 * 2**20
+
+log = logging.getLogger(__name__)
+
+
+class Collector:
+    """Binds both sockets when entered, and serves from threads of its own until it is left."""
+
+    def __init__(self, sflow: Address, http: Address, token: str | None = None) -> None:
+        check_listener(http, token)
+        self.sflow = sflow  # Port 0 becomes a free port.
+        self.http = http
+        self.store = Store()
+        self._token = token
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            address = self.sflow
+            try:
+                udp = stack.enter_context(socket.socket(_family(address), socket.SOCK_DGRAM))
+                udp.bind(address)
+                address = self.http
+                web = stack.enter_context(_HttpServer(address, Api(self.store), self._token))
+            except OSError as error:
+                raise InputError(f"the collector cannot listen on {address}: {error.strerror}") from None
+            self.sflow = Address(self.sflow.host, udp.getsockname()[1])
+            self.http = Address(self.http.host, web.socket.getsockname()[1])
+            self._stopping.clear()
+            for work, argument in ((self._receive, udp), (web.serve_forever, _POLL_S)):
+                thread = threading.Thread(target=work, args=(argument,), name="collector", daemon=True)
+                thread.start()
+                stack.callback(thread.join)
+            stack.callback(web.shutdown)
+            stack.callback(self._stopping.set)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def _receive(self, udp: socket.socket) -> None:
+        with suppress(OSError):  # Linux caps the size; other systems refuse it.
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+        udp.settimeout(_POLL_S)
+        store, swept_s = self.store, time.monotonic()
+        while not self._stopping.is_set():
+            try:
+                if time.monotonic() - swept_s >= _SWEEP_S:
+                    with store.lock:
+                        store.sweep(swept_s := time.monotonic())
+                data, sender = udp.recvfrom(65535)
+                with store.lock:
+                    store.receive(data, sender[0], time.monotonic())
+            except TimeoutError:
+                pass
+            except Exception:  # One datagram must not end the collection for good.
+                log.exception("could not take in a datagram")
+
+
+def serve(sflow: Address, http: Address, token: str | None) -> None:
+    """Run a collector until SIGINT or SIGTERM."""
+    endings = {signal.SIGINT, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, endings)
+    with Collector(sflow, http, token) as collector:
+        print(f"Collector: sFlow on {collector.sflow} (UDP), REST on http://{collector.http}", flush=True)
+        signal.sigwait(endings)
+
+
+def _family(address: Address) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address.host else socket.AF_INET
+
+
+class _HttpServer(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = MAX_CONNECTIONS
+
+    def __init__(self, address: Address, api: Api, token: str | None) -> None:
+        self.address_family = _family(address)
+        self.api, self.token = api, token
+        self._clients: set[Any] = set()
+        super().__init__(address, _Handler)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        self._clients.add(request)
+        return len(self._clients) <= MAX_CONNECTIONS
+
+    def close_request(self, request: Any) -> None:
+        self._clients.discard(request)
+        super().close_request(request)
+
+    def server_close(self) -> None:
+        for client in self._clients.copy():
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+        super().server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):
+            log.exception("could not answer %s", client_address[0])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _HttpServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    timeout = IDLE_S
+
+    def _answer(self) -> None:
+        length = self.headers.get("Content-Length", "0").strip()
+        closing = {"Connection": "close"}  # The body is left unread, so nothing after it can be understood.
+        if refused := refusal(self.command, self.client_address[0], dict(self.headers), self.server.token):
+            self._send(refused.status, refused.reason, refused.headers | closing)
+        elif "Transfer-Encoding" in self.headers or not length.isdecimal():
+            self._send(411, "a body needs a Content-Length", closing)
+        elif len(length) > 9 or int(length) > MAX_BODY_BYTES:
+            self._send(413, f"the body is past the limit of {MAX_BODY_BYTES} bytes", closing)
+        else:
+            self._send(*self.server.api.answer(self.command, self.path, self.rfile.read(int(length))), {})
+
+    do_GET = do_PUT = do_POST = do_DELETE = _answer
+
+    def _send(self, status: int, document: Any, headers: Mapping[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        body = b""
+        if document is not None:
+            text = isinstance(document, str)
+            body = (document if text else json.dumps(document)).encode(errors="replace")
+            self.send_header("Content-Type", "text/plain; charset=utf-8" if text else "application/json")
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The controller asks many times a second, which is not news."""
