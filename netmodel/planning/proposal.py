@@ -1,13 +1,15 @@
 """From a planner's pairs to circuits and stages. Every planner's answer, a user's too, comes through here."""
 
 import random
+import statistics
+from collections import Counter
 from collections.abc import Iterable
 
 from netmodel.circuits import assign_ports, realise, usable_uplinks
 from netmodel.errors import InputError
 from netmodel.fabric import Circuit, Pair
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.staging import Staging, stage
+from netmodel.planning.staging import Staging, keeps_together, stage
 from netmodel.topology import Topology
 
 _PORT_ORDERS = 8
@@ -35,7 +37,7 @@ def prepare(topology: Topology, pairs: Iterable[Pair]) -> tuple[frozenset[Circui
     free = [port for port in usable_uplinks(topology) if port not in taken]
     # Which old circuit must go before a new one can come depends on the ports that the new one is given.
     rng = random.Random(0)
-    for _ in range(0 if staging.hitless or only_rings(topology) else _PORT_ORDERS):
+    for _ in range(_PORT_ORDERS if not staging.hitless and must_be_hitless(topology) else 0):
         other = kept.union(assign_ports(rng.sample(free, len(free)), new))
         if (attempt := stage(topology, other)).hitless:
             return other, attempt
@@ -44,13 +46,16 @@ def prepare(topology: Topology, pairs: Iterable[Pair]) -> tuple[frozenset[Circui
 
 def acceptable(topology: Topology, circuits: frozenset[Circuit]) -> bool:
     """Whether the circuits connect the fabric or, if failures have split it already, split it no further."""
-    after = topology.rewired(circuits).islands
-    return all(any(island <= other for other in after) for island in topology.islands)
+    after = topology.rewired(circuits)
+    return after.connected or (bool(topology.down) and keeps_together(topology, after))
 
 
-def only_rings(topology: Topology) -> bool:
-    """Whether no switch has more than two links, so that a swap of circuits must split the fabric."""
-    return all(len(ports) <= 2 for ports in topology.neighbours.values())
+def must_be_hitless(topology: Topology) -> bool:
+    """Whether planners keep to hitless plans. With two uplinks there are none, nor from a split fabric."""
+    uplinks = Counter(port.node for port in usable_uplinks(topology))
+    if not uplinks or statistics.median(uplinks.values()) < 3:
+        return False
+    return sum(not island.isdisjoint(uplinks) for island in topology.islands) <= 1
 
 
 def _pairs(answer: object, topology: Topology) -> list[Pair]:

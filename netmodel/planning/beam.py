@@ -1,0 +1,99 @@
+"""Beam search over swaps. Planners differ in which swaps they think worth checking, and in how many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from netmodel.planning.estimate import Splitting
+from netmodel.planning.wiring import Wirings, all_swaps, swapped
+
+MAX_SWAPS = 20_000
+"""On a fabric that offers more swaps than this, each round considers a random sample."""
+
+SPREAD_WEIGHT = 0.5
+
+Ranker = Callable[[Wirings, np.ndarray, Splitting, np.ndarray], np.ndarray]
+"""Given a stack of wirings, their traffic and a list of swaps: how promising each swap is on each wiring."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    rounds: int
+    width: int
+    """Wirings kept from one round to the next."""
+    checks: int
+    """Swaps checked on each of them."""
+
+
+def cost(splitting: Splitting) -> np.ndarray:
+    """What the search descends. The MLU alone is flat wherever two bottlenecks are equal."""
+    return (1 - SPREAD_WEIGHT) * np.log(splitting.mlu) + SPREAD_WEIGHT * np.log(splitting.spread)
+
+
+def at_random(seed: int = 0) -> Ranker:
+    rng = np.random.default_rng(seed)
+    return lambda _, wirings, __, swaps: rng.random((len(wirings), len(swaps)))
+
+
+def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+    """The wirings that were checked and found connected, and their estimated MLUs.
+
+    One beam sets out from the present wiring and another from a greedy one. No wiring is visited twice, and
+    the best results of a round go on even if they are worse than their parents, so beams leave local optima.
+    """
+    rng = np.random.default_rng(0)
+    beam = space.stack([space.origin, space.joined(space.filled(space.of([])))])
+    splitting, family = space.split(beam), np.arange(len(beam))
+    found, mlus = [beam], [splitting.mlu]
+    seen = set(space.keys(beam).tolist())
+    every_swap = all_swaps(beam.shape[1])
+    for turn in range(budget.rounds):
+        costs = cost(splitting) + np.log1p(space.problem.circuit_cost) * space.changes(beam)
+        kept = _survivors(
+            costs, family if turn < budget.rounds * SPLIT else np.zeros_like(family), budget.width
+        )
+        if not len(kept):
+            break
+        beam, splitting, family = beam[kept], splitting[kept], family[kept]
+        swaps = every_swap if len(every_swap) <= MAX_SWAPS else rng.choice(every_swap, MAX_SWAPS)
+        keys, valid = space.keys_after(beam, swaps)
+        promise = np.where(valid, rank(space, beam, splitting, swaps), -np.inf)
+        parents, chosen = _most_promising(promise, keys, seen, budget.checks)
+        if not parents:
+            break
+        beam, family = swapped(beam[parents], swaps[chosen]), family[parents]
+        splitting = space.split(beam)
+        found.append(beam)
+        mlus.append(splitting.mlu)
+    wirings, estimates = np.concatenate(found), np.concatenate(mlus)
+    return wirings[np.isfinite(estimates)], estimates[np.isfinite(estimates)]
+
+
+SPLIT = 0.6
+
+
+def _survivors(costs: np.ndarray, family: np.ndarray, width: int) -> np.ndarray:
+    """The cheapest of each family, in equal numbers."""
+    order = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
+    names = np.unique(family[order])
+    return np.array([k for name in names for k in order[family[order] == name][: -(-width // len(names))]])
+
+
+def _most_promising(
+    promise: np.ndarray, keys: np.ndarray, seen: set[int], count: int
+) -> tuple[list[int], list[int]]:
+    """Up to `count` swaps for each wiring that lead somewhere new, as rows and columns. They join `seen`."""
+    rows: list[int] = []
+    columns: list[int] = []
+    for row, order in enumerate(np.argsort(-promise, axis=1)):
+        order = order[: min(np.isfinite(promise[row]).sum(), 8 * count)]
+        enough = len(rows) + count
+        for column, key in zip(order.tolist(), keys[row, order].tolist(), strict=True):
+            if key not in seen:
+                seen.add(key)
+                rows.append(row)
+                columns.append(column)
+                if len(rows) == enough:
+                    break
+    return rows, columns

@@ -1,0 +1,83 @@
+"""The final check: a few of the wirings that a planner found are scored properly, and the best one wins."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from netmodel.circuits import realise
+from netmodel.fabric import Pair
+from netmodel.planning.mlu import mlu
+from netmodel.planning.planner import Problem
+from netmodel.planning.proposal import must_be_hitless, prepare
+from netmodel.planning.wiring import Wirings
+from netmodel.routes import Routes
+from netmodel.routing.placement import place
+from netmodel.routing.shortest import Ksp
+from netmodel.simulator import Outcome, simulate
+from netmodel.topology import Topology
+
+MAX_EXACT_SWITCHES = 20
+"""On larger fabrics a linear programme takes longer than the whole search, and a finer estimate stands in."""
+
+_FINE_ROUNDS = 60
+_TIE = 1e-6
+
+
+def routed(topology: Topology, problem: Problem) -> Outcome:
+    """What the problem's flows get once `ksp` has placed each on one path."""
+    router = Ksp()
+    tables = router.tables(topology, {}, sorted({flow.dst for flow in problem.flows}))
+    routes, _ = place(router, topology, {}, problem.flows, Routes(tables))
+    return simulate(topology, routes, problem.flows)
+
+
+def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:
+    """The best of the wirings, given their estimated MLUs. On a tie, the one with the fewest new circuits."""
+    problem = space.problem
+    toll = math.log1p(problem.circuit_cost) + _TIE
+    near = _shortlist(np.log(estimates), space.changes(wirings), toll, 6 * checks, problem)
+    wirings = space.stack([space.origin, *wirings[near]])
+    changes, logs = space.changes(wirings), np.log(space.split(wirings, _FINE_ROUNDS).mlu)
+    few = [0, *1 + _shortlist(logs[1:], changes[1:], toll, checks, problem)]
+
+    def score(k: int) -> float:
+        topology = problem.topology.rewired(realise(problem.topology, space.pairs(wirings[k])))
+        if problem.flows:
+            return -math.log(routed(topology, problem).speed(problem.protected))
+        return math.log(mlu(topology, space.demand_mbps)) if space.spare <= MAX_EXACT_SWITCHES else logs[k]
+
+    ranked = _ranked(few, score, toll * changes, 0.0 if problem.flows else -math.inf)
+    return first_allowed(space, (wirings[k] for k in ranked))
+
+
+def first_allowed(space: Wirings, wirings: Iterable[np.ndarray]) -> list[Pair]:
+    """The first of the wirings that can be reached without a hit, where that is asked for."""
+    topology = space.problem.topology
+    for pairs in map(space.pairs, wirings):
+        if not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless:
+            return pairs
+    return space.pairs(space.origin)
+
+
+def _ranked(rows: list[int], score: Callable[[int], float], tolls: np.ndarray, perfect: float) -> list[int]:
+    """The rows by score plus toll, without those that even a perfect score could not put first."""
+    totals: dict[int, float] = {}
+    for k in sorted(rows, key=lambda k: tolls[k]):
+        if perfect + tolls[k] < min(totals.values(), default=math.inf):
+            totals[k] = score(k) + tolls[k]
+    return sorted(totals, key=totals.__getitem__)
+
+
+def _shortlist(
+    logs: np.ndarray, changes: np.ndarray, toll: float, count: int, problem: Problem
+) -> np.ndarray:
+    """The best rows, and for a part of the list those that do nearly as well with fewer changes."""
+    totals = logs + toll * changes
+    order = np.argsort(totals, kind="stable")
+    # Single paths can undo a large advantage in MLU, so with flows every size of change gets a hearing.
+    slack, modest = (math.inf, 2 * count // 3) if problem.flows else (0.015, count // 3)
+    close = order[totals[order] <= totals.min(initial=math.inf) + slack]
+    groups = [close[changes[close] == size] for size in np.unique(changes[close])]
+    in_turn = [group[place] for place in range(modest) for group in groups if place < len(group)]
+    return np.array(list(dict.fromkeys([*in_turn[:modest], *order[:count]]))[:count], dtype=int)
