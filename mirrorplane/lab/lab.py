@@ -1,0 +1,207 @@
+"""`Lab`: start everything, drive it, and stop it."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+import requests
+from pydantic import ValidationError
+
+from mirrorplane.lab.cpu import CpuMark
+from mirrorplane.lab.driver import Driver, Job
+from mirrorplane.lab.ocs import Ocs
+from mirrorplane.lab.service import Service, free_udp_port, reserve_port
+from netmodel.errors import InputError, explain
+from netmodel.fabric import Port
+from netmodel.fabric_file import load_fabric
+from netmodel.settings import PREFIX, Address, Settings
+from topo.errors import TestbedError
+from topo.options import Options
+
+_PYTHON = (sys.executable, "-P")  # -P, so that a user's own `agents.py` is not taken for ours.
+OUR_CONTROLLER = (*_PYTHON, "-m", "controller.launcher", str(files("controller") / "app.py"))
+
+
+class Lab:
+    """A context manager. Nothing that it starts outlives it, or the process that made it.
+
+    Addresses that `settings` leaves unset become free loopback ports, so that labs can run side by side.
+    `controller` is another controller's command, in which `{openflow_port}` is filled in, or None for none.
+    With `services` off there is no collector or agent. Logs and the journal go to `folder`, or to a temporary
+    one. With `terminal`, `prompt` can be used. `options` are those of `topo.options.Options`.
+    """
+
+    datapath: str
+    congestion_control: str
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        controller: Sequence[str] | None = OUR_CONTROLLER,
+        services: bool = True,
+        folder: Path | None = None,
+        terminal: bool = False,
+        **options: Any,
+    ) -> None:
+        self.settings = settings or Settings()
+        self.fabric = load_fabric(self.settings.fabric or "paper")
+        try:
+            self._options = Options(**options)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+        self._command, self._services, self._folder, self._terminal = controller, services, folder, terminal
+        self._http = requests.Session()
+        self._http.trust_env = False  # A proxy has no way to our loopback.
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self._http)
+            self.folder = Path(
+                self._folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="mirrorplane-"))
+            ).resolve()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.settings = self._with_addresses(stack)
+            port = str(Address.parse(self.settings.openflow).port)
+            command = [word.replace("{openflow_port}", port) for word in self._command or OUR_CONTROLLER]
+            self.collector = self._service(stack, "collector", [*_PYTHON, "-m", "collector"])
+            self.agent = self._service(stack, "agent", [*_PYTHON, "-m", "agents"])
+            self.controller = self._service(stack, "controller", command)
+            self._driver = Driver(stack, self.folder / "testbed.log", self._terminal)
+            self.ocs = Ocs(self._driver, self.fabric)
+            if self._services:
+                self.collector.start()
+            if self._services and self._command:
+                self.agent.start()
+            if self._command:
+                self.controller.start()
+            built = self._driver.call(
+                "build",
+                settings=self.settings.model_dump(mode="json"),
+                options=self._options.model_dump(mode="json"),
+            )
+            self.datapath, self.congestion_control = built["datapath"], built["congestion_control"]
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def pid(self) -> int:
+        """The testbed's process, or the sudo that runs it."""
+        return self._driver.pid
+
+    def api(self, method: str, path: str, body: Any = None, timeout_s: float = 30) -> Any:
+        """The JSON answer of the controller's HTTP API. A refusal raises `requests.HTTPError`."""
+        headers = {"Authorization": f"Bearer {self.settings.token}"} if self.settings.token else {}
+        reply = self._http.request(
+            method, f"http://{self.settings.http}{path}", json=body, headers=headers, timeout=timeout_s
+        )
+        if not reply.ok:
+            raise requests.HTTPError(
+                f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply
+            )
+        return reply.json() if reply.content else None
+
+    def journal(self) -> Any:
+        return self.api("GET", "/api/journal")
+
+    def wait_ready(self, timeout_s: float = 120, healthy: bool = True) -> None:
+        """Until every switch is connected and routed and, if `healthy`, the services answer too."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            for service in (self.controller, self.agent, self.collector):
+                service.check()
+            try:
+                status = self.api("GET", "/api/status")
+                if status["ready"] and (status["healthy"] or not (healthy and self._services)):
+                    return
+            except requests.RequestException as error:
+                status = error
+            if time.monotonic() > deadline:
+                raise TestbedError(f"the controller is not ready after {timeout_s:g} s: {str(status)[:1500]}")
+            time.sleep(0.05)
+
+    def start(self, host: str, argv: Sequence[object], env: Mapping[str, str] | None = None) -> Job:
+        """Start a command on a host, as this process's user, in its folder and with its environment."""
+        return self._driver.start(host, [str(word) for word in argv], {**os.environ, **(env or {})})
+
+    def run(self, host: str, argv: Sequence[object], timeout_s: float = 60) -> Job:
+        """Run a command on a host to its end."""
+        job = self.start(host, argv)
+        try:
+            job.wait(timeout_s)
+        finally:
+            job.stop()
+        return job
+
+    def unreachable(
+        self, pairs: Iterable[tuple[str, str]] | None = None, timeout_s: float = 1.0
+    ) -> list[tuple[str, str]]:
+        """Of these pairs of hosts, or of all, those that answered no echo for `timeout_s`."""
+        silent = self._driver.call(
+            "unreachable", pairs=None if pairs is None else list(pairs), timeout_s=timeout_s
+        )
+        return [(source, target) for source, target in silent]
+
+    def set_link(self, port: Port, up: bool) -> None:
+        """Pull or replace the cable in a port. Both ends lose carrier, also across a circuit."""
+        self._driver.call("set_link", port=port, up=up)
+
+    def set_switch(self, name: str, up: bool) -> None:
+        """Cut or restore a switch's power: links, control channel and tables."""
+        self._driver.call("set_switch", name=name, up=up)
+
+    def set_control(self, name: str, up: bool) -> None:
+        """Cut or restore only a switch's connection to the controller."""
+        self._driver.call("set_control", name=name, up=up)
+
+    def connected(self) -> list[str]:
+        """The switches that have a connection to the controller's port."""
+        return list(self._driver.call("connected"))
+
+    def ofctl(self, switch: str, *arguments: str) -> str:
+        """What `ovs-ofctl COMMAND BRIDGE ...` prints."""
+        return str(self._driver.call("ofctl", switch=switch, arguments=arguments))
+
+    def flows(self, switch: str) -> list[str]:
+        """A switch's flows, sorted and without counters, so that two dumps can be compared."""
+        return sorted(map(str.strip, self.ofctl(switch, "dump-flows", "--no-stats").splitlines()))
+
+    def groups(self, switch: str) -> list[str]:
+        return sorted(
+            line.strip() for line in self.ofctl(switch, "dump-groups").splitlines() if "group_id=" in line
+        )
+
+    def cpu(self) -> CpuMark:
+        """A reading, to be compared with an earlier one: `lab.cpu().since(mark)`."""
+        return CpuMark.now(self._driver.call("switch_cpu_s"))
+
+    def prompt(self) -> None:
+        """Give the terminal to the Mininet prompt, until the user leaves it."""
+        self._driver.call("prompt")
+
+    def say(self, text: str) -> None:
+        """Print a line without disturbing the prompt."""
+        self._driver.call("say", text=text)
+
+    def _with_addresses(self, stack: ExitStack) -> Settings:
+        own: dict[str, Any] = {
+            name: str(reserve_port(stack)) for name in ("openflow", "http", "ocs", "collector", "agent")
+        }
+        own |= {"sflow": str(free_udp_port()), "journal": self.folder / "journal.sqlite", "fabric": "paper"}
+        given = self.settings.model_dump(exclude_defaults=True)
+        return Settings(**own | given)
+
+    def _service(self, stack: ExitStack, name: str, argv: Sequence[str]) -> Service:
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
+        service = Service(name, argv, inherited | self.settings.environment(), self.folder / f"{name}.log")
+        stack.callback(service.stop)
+        return service

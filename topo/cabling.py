@@ -1,0 +1,76 @@
+"""The veth pairs of a fabric, their shapers, and the hosts' addresses."""
+
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+from netmodel.errors import InputError
+from netmodel.fabric import Fabric, Host
+from topo.devices import HOST_NIC, Devices
+from topo.errors import TestbedError
+from topo.programs import batch, run
+
+QUEUE_S = 0.012
+MIN_QUEUE_BYTES = 30_000
+_BURST_S = 0.002  # Makes up for a timer that fires late.
+_MIN_BURST_BYTES = 5_000
+
+
+def silence_ipv6() -> None:
+    """In this namespace, so that interfaces send nothing of their own accord."""
+    for setting in Path("/proc/sys/net/ipv6/conf").glob("*/disable_ipv6"):
+        setting.write_text("1")
+
+
+def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int]) -> None:
+    """Every link, with the switches' ends up and shaped. Fibres are dark."""
+    name = devices.port
+    commands = [f"link add name {name[link.a]} type veth peer name {name[link.b]}" for link in fabric.links]
+    commands += [
+        f"link add name {name[port]} type veth peer name {end}" for port, end in devices.fibre.items()
+    ]
+    # The kernel holds back carrier events for up to a second if both ends of a veth have the same index.
+    commands += [
+        f"link add name {name[host.port]} index {100_000 + i} type veth "
+        f"peer name {HOST_NIC} address {mac_address(host)} netns {host_pids[host.name]}"
+        for i, host in enumerate(fabric.hosts)
+    ]
+    batch("ip", commands + [f"link set dev {device} up" for device in name.values()])
+    batch("tc", (_shaper(device, fabric.rate_mbps[port]) for port, device in name.items()))
+
+
+def configure_host(host: Host, congestion_control: str | None) -> None:
+    """From inside the host's namespace. Every other address is on-link, whatever the fabric's numbering."""
+    silence_ipv6()
+    # The userspace datapath fills in no checksum, and a shaper must see frames at their size on the wire.
+    run("ethtool", "-K", HOST_NIC, "tx", "off", "rx", "off", "tso", "off", "gso", "off")
+    batch("tc", [_shaper(HOST_NIC, host.rate_mbps)])
+    # A namespace's sysctl may refuse any congestion control but the machine's; a route takes them all.
+    choice = f" congctl {congestion_control}" if congestion_control else ""
+    commands = [
+        "link set dev lo up",
+        f"address add {host.ip}/32 dev {HOST_NIC}",
+        f"link set dev {HOST_NIC} up",
+    ]
+    try:
+        batch("ip", [*commands, f"route add default dev {HOST_NIC}{choice}"])
+    except TestbedError as error:
+        if "congestion" not in str(error):
+            raise
+        raise InputError(f"this kernel has no TCP congestion control {congestion_control!r}") from None
+
+
+def default_congestion_control() -> str:
+    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+
+
+def mac_address(host: Host) -> str:
+    """Locally administered, and ending in the IP address."""
+    return "02:00:" + socket.inet_aton(host.ip).hex(":")
+
+
+def _shaper(device: str, rate_mbps: float) -> str:
+    bytes_per_s = rate_mbps * 1e6 / 8
+    burst = max(_MIN_BURST_BYTES, round(bytes_per_s * _BURST_S))
+    queue = max(MIN_QUEUE_BYTES, round(bytes_per_s * QUEUE_S))
+    return f"qdisc add dev {device} root tbf rate {rate_mbps * 1e6:.0f}bit burst {burst} limit {queue}"

@@ -1,0 +1,191 @@
+"""A running fabric, as a Mininet network, and the faults that can be given to it."""
+
+import resource
+import subprocess
+from collections.abc import Iterable
+from itertools import permutations
+from typing import Any
+
+from mininet.link import Intf, Link
+from mininet.net import Mininet
+from mininet.node import Switch
+
+from netmodel.errors import InputError, unknown
+from netmodel.fabric import Circuit, Fabric, Port
+from netmodel.settings import Address, Settings
+from topo import cabling, echo
+from topo.devices import HOST_NIC, Devices
+from topo.isolation import NetworkNamespace
+from topo.openvswitch import OpenVSwitch
+from topo.optics import Optics
+from topo.options import Options
+from topo.programs import batch
+from topo.relay import Relay
+
+
+class Network:
+    """Make one inside `isolation.run_isolated` only, which is also what ends it."""
+
+    def __init__(
+        self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace
+    ) -> None:
+        self.fabric = fabric
+        self.devices = Devices.of(fabric)
+        self._down_ports: set[Port] = set()
+        self._down_switches: set[str] = set()
+        self._cut_switches: set[str] = set()
+        self._cable = {end: ends for link in fabric.links for ends in [(link.a, link.b)] for end in ends}
+        self._cable |= {end: (host.port,) for host in fabric.hosts for end in (host.port, host.nic)}
+        self._cable |= {port: (port,) for port in fabric.uplink}
+
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16384), most_files))
+        cabling.silence_ipv6()
+        batch("ip", ["link set dev lo up"])
+        Mininet.inited = True  # Or it would raise a dozen limits for the whole machine.
+        self.mininet = Mininet(controller=None, build=False)
+        pids = {host.name: self.mininet.addHost(host.name).pid for host in fabric.hosts}
+        self._namespaces = {name: NetworkNamespace(pid) for name, pid in pids.items()}
+        cabling.lay_cables(fabric, self.devices, pids)
+        for host in fabric.hosts:
+            with self._namespaces[host.name].entered():
+                cabling.configure_host(host, options.congestion_control)
+        self.congestion_control = options.congestion_control or cabling.default_congestion_control()
+        self._optics = None
+        if fabric.uplinks:
+            self._optics = Optics(
+                fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine
+            )
+
+        self.relay = Relay(
+            fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine
+        )
+        self.openvswitch = OpenVSwitch(fabric, self.devices, options)
+        self.openvswitch.add_bridges(self.relay.collector)
+        self._describe_to_mininet()
+        self.openvswitch.connect(self.relay.controllers, settings.tls_ca)
+
+    @property
+    def optics(self) -> Optics:
+        if self._optics is None:
+            raise InputError(f"{self.fabric.name} has no OCS")
+        return self._optics
+
+    def circuits(self) -> frozenset[Circuit]:
+        return self._optics.circuits() if self._optics else frozenset()
+
+    def set_link(self, port: Port, up: bool) -> None:
+        """Pull or replace the cable in a port. For an uplink, that is its pair of fibres."""
+        if port not in self._cable:
+            raise unknown("port", str(port), map(str, self._cable))
+        (self._down_ports.difference_update if up else self._down_ports.update)(self._cable[port])
+        self._apply(self._cable[port])
+
+    def set_switch(self, name: str, up: bool) -> None:
+        """Cut or restore a switch's power: its links, its control channel, and with them its tables."""
+        (self._down_switches.discard if up else self._down_switches.add)(self.switch(name))
+        ends = {end for port, ends in self._cable.items() if port.node == name for end in ends}
+        if up:
+            self._apply(ends)
+        self.relay.set_control(name, up and name not in self._cut_switches)
+        if not up:
+            self._apply(ends)
+            self.openvswitch.ofctl(name, "del-flows")
+            self.openvswitch.ofctl(name, "del-groups")
+
+    def set_control(self, name: str, up: bool) -> None:
+        (self._cut_switches.discard if up else self._cut_switches.add)(self.switch(name))
+        self.relay.set_control(name, up and name not in self._down_switches)
+
+    def unreachable(self, pairs: Iterable[echo.HostPair] | None, timeout_s: float) -> list[echo.HostPair]:
+        """Of these pairs of hosts, or of all, those whose echoes go unanswered."""
+        pairs = permutations(self.fabric.host, 2) if pairs is None else pairs
+        return echo.unreachable(
+            self.fabric, self._namespaces, [(self.host(a), self.host(b)) for a, b in pairs], timeout_s
+        )
+
+    def popen(self, host: str, argv: list[str], **options: Any) -> subprocess.Popen:
+        """Start a command on a host, in a session of its own."""
+        with self._namespaces[self.host(host)].entered():
+            return subprocess.Popen(
+                ["mnexec", "-a", str(self.mininet[host].pid), *argv], start_new_session=True, **options
+            )
+
+    def host(self, name: str) -> str:
+        if name not in self.fabric.host:
+            raise unknown("host", name, self.fabric.host)
+        return name
+
+    def switch(self, name: str) -> str:
+        if name not in self.fabric.index:
+            raise unknown("switch", name, self.fabric.index)
+        return name
+
+    def _works(self, port: Port) -> bool:
+        return not any(
+            end in self._down_ports or end.node in self._down_switches for end in self._cable[port]
+        )
+
+    def _apply(self, ports: Iterable[Port]) -> None:
+        fixed = [port for port in ports if port not in self.fabric.uplink]
+        batch(
+            "ip", (f"link set dev {self.devices.port[p]} {'up' if self._works(p) else 'down'}" for p in fixed)
+        )
+        if self._optics:
+            self._optics.fibres.set_unplugged(port for port in self.fabric.uplink if not self._works(port))
+
+    def _describe_to_mininet(self) -> None:
+        """Mininet would run several commands for each interface; ours were made in a few batches."""
+        net, name = self.mininet, self.devices.port
+        for switch in self.fabric.switches:
+            net.addSwitch(switch.name, cls=_Bridge, dpid=f"{switch.dpid:x}", network=self)
+        for link in self.fabric.links:
+            net.addLink(
+                net[link.a.node],
+                net[link.b.node],
+                link.a.number,
+                link.b.number,
+                cls=_Cable,
+                intfName1=name[link.a],
+                intfName2=name[link.b],
+                up=None,
+            )
+        for host in self.fabric.hosts:
+            nic = net.addLink(
+                net[host.name],
+                net[host.switch],
+                0,
+                host.port.number,
+                cls=_Cable,
+                intfName1=HOST_NIC,
+                intfName2=name[host.port],
+                up=None,
+            ).intf1
+            nic.ip, nic.prefixLen, nic.mac = host.ip, 32, cabling.mac_address(host)
+        for port in self.fabric.uplink:
+            Intf(name[port], net[port.node], port.number, up=None)
+        net.built = True
+
+
+class _Cable(Link):
+    @classmethod
+    def makeIntfPair(cls, *_: Any, **__: Any) -> None:
+        """The veth is there already."""
+
+
+class _Bridge(Switch):
+    def __init__(self, name: str, network: Network, **options: Any) -> None:
+        super().__init__(name, **options)
+        self._network = network
+
+    def dpctl(self, *arguments: str) -> str:
+        return self._network.openvswitch.ofctl(self.name, *arguments)
+
+    def connected(self) -> bool:
+        return self._network.relay.connected(self.name)
+
+    def start(self, *_: Any) -> None:
+        self._network.set_switch(self.name, True)
+
+    def stop(self, **_: Any) -> None:
+        self._network.set_switch(self.name, False)

@@ -1,0 +1,153 @@
+"""The testbed's own Open vSwitch daemons, and the bridges on them."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from netmodel.fabric import Fabric, Switch
+from netmodel.settings import Address
+from topo.devices import Devices
+from topo.errors import TestbedError
+from topo.isolation import system_call
+from topo.options import Options
+from topo.programs import run
+
+FOLDER = Path("/var/log/openvswitch")
+"""Any folder that is sure to exist will do: a private tmpfs covers it, for the testbed's processes only."""
+
+_START_TIMEOUT_S = 120
+_PIDFD_GETFD = 438  # The same number on every architecture.
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
+_EXPERIMENTAL_FRAME = "02000000000002000000000088b5" + "00" * 46  # No host takes any notice of it.
+
+
+class OpenVSwitch:
+    def __init__(self, fabric: Fabric, devices: Devices, options: Options) -> None:
+        """Start the daemons. From here on, Open vSwitch's tools in this process's children talk to these."""
+        self._fabric, self._devices, self._options = fabric, devices, options
+        run("mount", "-t", "tmpfs", "-o", "mode=0700", "tmpfs", str(FOLDER))
+        os.environ.update({f"OVS_{kind}DIR": str(FOLDER) for kind in ("RUN", "DB", "LOG", "SYSCONF")})
+        self.datapath = options.datapath or ("kernel" if _kernel_has_datapath() else "userspace")
+        run("ovsdb-tool", "create", str(FOLDER / "conf.db"))
+        database = _daemon("ovsdb-server", str(FOLDER / "conf.db"), f"--remote=punix:{FOLDER}/db.sock")
+        while not (FOLDER / "db.sock").exists():
+            if database.poll() is not None:
+                raise TestbedError(f"ovsdb-server ended: {_log_tail('ovsdb-server')}")
+            time.sleep(0.005)
+        _vsctl("--retry", "--no-wait", "init")
+        self.pid = _daemon("ovs-vswitchd").pid
+        with suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, self.pid, -10)  # As Open vSwitch's own start-up script does.
+
+    def add_bridges(self, sflow: Address) -> None:
+        """Every switch with its ports, as yet with no controller."""
+        for number, switch in enumerate(self._fabric.switches, 1):
+            wait = [] if number == len(self._fabric.switches) else ["--no-wait"]
+            _vsctl(*wait, *self._bridge(switch, sflow))
+        faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
+        if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
+            raise TestbedError(f"the {self.datapath} datapath failed: {faults or _log_tail('ovs-vswitchd')}")
+        if self.datapath == "userspace":
+            self._enlarge_socket_buffers()
+
+    def connect(self, controllers: Mapping[str, Address], authority: Path | None) -> None:
+        """Point each switch at its controller, over TLS if the switches have a key."""
+        key, certificate = self._options.switch_key, self._options.switch_cert
+        commands = []
+        if key and certificate and authority:
+            commands += ["--", "set-ssl", *(str(path.resolve()) for path in (key, certificate, authority))]
+        scheme = "ssl" if commands else "tcp"
+        for i, (switch, address) in enumerate(controllers.items()):
+            commands += ["--", f"--id=@c{i}", "create", "controller", f'target="{scheme}:{address}"']
+            commands += ["connection_mode=out-of-band", "max_backoff=1000"]
+            commands += ["--", "set", "bridge", self._devices.bridge[switch], f"controller=@c{i}"]
+        _vsctl(*commands)
+
+    def ofctl(self, switch: str, command: str, *arguments: str) -> str:
+        return run("ovs-ofctl", "-O", "OpenFlow13", command, self._devices.bridge[switch], *arguments)
+
+    def cpu_s(self) -> float:
+        """The processor time that ovs-vswitchd has used."""
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def _bridge(self, switch: Switch, sflow: Address) -> list[str]:
+        bridge = self._devices.bridge[switch.name]
+        description = f"mirrorplane {self._fabric.name}".replace("\\", "\\\\").replace('"', '\\"')
+        commands = [
+            *("--", "--id=@sflow", "create", "sflow", "agent=lo", f'targets="{sflow}"', "header=128"),
+            *(f"sampling={self._options.sampling}", "polling=1"),
+            *("--", "add-br", bridge, "--", "set", "bridge", bridge, "sflow=@sflow", "fail_mode=secure"),
+            f"datapath_type={'system' if self.datapath == 'kernel' else 'netdev'}",
+            "protocols=OpenFlow13",
+            f"other_config:datapath-id={switch.dpid:016x}",
+            f'other_config:dp-desc="{description}"',
+            "other_config:disable-in-band=true",
+        ]
+        ports = {port.number: name for port, name in self._devices.port.items() if port.node == switch.name}
+        if ports:  # Without this kind of QoS, Open vSwitch removes the shaper that it finds on a port.
+            commands += ["--", "--id=@untouched", "create", "qos", "type=linux-noop"]
+        for number, name in ports.items():
+            commands += ["--", "add-port", bridge, name, "qos=@untouched"]
+            commands += ["--", "set", "interface", name, f"ofport_request={number}"]
+        return commands
+
+    def _enlarge_socket_buffers(self) -> None:
+        """Keep full queues on some links from stalling all the others.
+
+        The userspace datapath sends for every port through one packet socket, and a packet counts against
+        that socket's buffer for as long as it waits in a shaper. The default buffer holds five full queues,
+        and is a machine-wide setting, so we borrow the daemon's sockets and set it on them alone. The larger
+        receive buffers carry the ports over moments when the daemon waits for a processor.
+        """
+        for host in self._fabric.hosts[:1]:  # The sending socket is made on first use.
+            self.ofctl(
+                host.switch, "packet-out", "controller", f"output:{host.port.number}", _EXPERIMENTAL_FRAME
+            )
+        daemon = os.pidfd_open(self.pid)
+        for entry in Path(f"/proc/{self.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # Closed since it was listed.
+                if not os.readlink(entry).startswith("socket:"):
+                    continue
+                try:
+                    borrowed = system_call("syscall", _PIDFD_GETFD, daemon, int(entry.name), 0)
+                except OSError:
+                    if entry.exists():
+                        raise
+                    continue
+                _enlarge(borrowed)
+        os.close(daemon)
+
+
+def _enlarge(descriptor: int) -> None:
+    with socket.socket(fileno=descriptor) as borrowed:
+        if borrowed.family == socket.AF_PACKET:
+            borrowed.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, 256 << 20)
+            borrowed.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 1 << 20)
+
+
+def _kernel_has_datapath() -> bool:
+    """Asking for a datapath also loads the module. Those of other namespaces are out of reach."""
+    try:
+        run("ovs-dpctl", "add-dp", "ovs-trial")
+    except TestbedError:
+        return False
+    run("ovs-dpctl", "del-dp", "ovs-trial")
+    return True
+
+
+def _daemon(*argv: str) -> subprocess.Popen[bytes]:
+    logging = ["--pidfile", "--log-file", "-vconsole:off", "-vsyslog:off", "-vfile:warn"]
+    return subprocess.Popen([*argv, *logging], stdin=subprocess.DEVNULL, start_new_session=True)
+
+
+def _vsctl(*arguments: str) -> str:
+    return run("ovs-vsctl", f"--timeout={_START_TIMEOUT_S}", "-vsyslog:off", *arguments)
+
+
+def _log_tail(daemon: str) -> str:
+    return (FOLDER / f"{daemon}.log").read_text()[-600:]

@@ -1,0 +1,149 @@
+"""The testbed as a program's servant: JSON lines on a socket, for as long as the socket is open.
+
+A request is `{"id", "call", "arguments"}`, where `call` names a method of `Calls`. Its reply is `{"id",
+"result"}` or `{"id", "error", "input"}`. A job's output comes as `{"job", "line"}`, and its end as `{"job",
+"status"}`.
+"""
+
+import os
+import subprocess
+import threading
+from contextlib import suppress
+from itertools import chain
+from queue import SimpleQueue
+from typing import Any, NoReturn, get_args
+
+from netmodel.errors import InputError
+from netmodel.fabric import Circuit, Port
+from ocs_emulator.faults import Fault
+from topo.network import Network
+from topo.programs import as_user
+from topo.prompt import Prompt, say
+from topo.wire import Wire
+
+
+class Calls:
+    def __init__(self, network: Network, wire: Wire) -> None:
+        self._network, self._wire = network, wire
+        self._jobs: dict[int, subprocess.Popen] = {}
+        self._one_change = threading.Lock()
+
+    def build(self, **_: Any) -> dict[str, str]:
+        """The first request, which has been carried out by now."""
+        return {
+            "datapath": self._network.openvswitch.datapath,
+            "congestion_control": self._network.congestion_control,
+        }
+
+    def prompt(self) -> None:
+        Prompt(self._network)
+
+    def say(self, text: str) -> None:
+        say(text)
+
+    def start(
+        self, job: int, host: str, argv: list[str], environment: dict[str, str], folder: str, user: list[int]
+    ) -> None:
+        process = self._network.popen(
+            host,
+            [*as_user(*user), *argv],
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        self._jobs[job] = process
+        threading.Thread(target=self._report, args=(job, process), daemon=True).start()
+
+    def signal(self, job: int, number: int) -> None:
+        with suppress(KeyError, ProcessLookupError):  # It has ended.
+            os.killpg(self._jobs[job].pid, number)
+
+    def unreachable(self, pairs: list[tuple[str, str]] | None, timeout_s: float) -> list[tuple[str, str]]:
+        return self._network.unreachable(pairs, timeout_s)
+
+    def set_link(self, port: tuple[str, int], up: bool) -> None:
+        with self._one_change:
+            self._network.set_link(Port(*port), up)
+
+    def set_switch(self, name: str, up: bool) -> None:
+        with self._one_change:
+            self._network.set_switch(name, up)
+
+    def set_control(self, name: str, up: bool) -> None:
+        with self._one_change:
+            self._network.set_control(name, up)
+
+    def connected(self) -> list[str]:
+        return [name for name in self._network.fabric.index if self._network.relay.connected(name)]
+
+    def ofctl(self, switch: str, arguments: list[str]) -> str:
+        return self._network.openvswitch.ofctl(self._network.switch(switch), *arguments)
+
+    def switch_cpu_s(self) -> float:
+        return self._network.openvswitch.cpu_s()
+
+    def ocs_lit(self) -> list[tuple[int, int]]:
+        return list(self._network.optics.switch.lit().items())
+
+    def ocs_set_circuits(self, circuits: list[list[tuple[str, int]]]) -> None:
+        self._network.optics.set_circuits(Circuit.between(Port(*a), Port(*b)) for a, b in circuits)
+
+    def ocs_inject(self, fault: dict[str, Any]) -> None:
+        self._network.optics.switch.inject(_fault(**fault))
+
+    def ocs_heal(self, fault: dict[str, Any] | None) -> None:
+        self._network.optics.switch.heal(_fault(**fault) if fault else None)
+
+    def ocs_serve(self, up: bool) -> None:
+        optics = self._network.optics
+        with self._one_change:
+            (optics.serve if up else optics.server.stop)()
+
+    def ocs_drop_clients(self) -> None:
+        self._network.optics.server.drop_clients()
+
+    def _report(self, job: int, process: subprocess.Popen) -> None:
+        assert process.stdout
+        with process, suppress(OSError):
+            for line in process.stdout:
+                self._wire.send({"job": job, "line": line.rstrip("\n")})
+            self._wire.send({"job": job, "status": process.wait()})
+        del self._jobs[job]
+
+
+def _fault(kind: str, **fields: Any) -> Fault:
+    return {each.__name__: each for each in get_args(Fault)}[kind](**fields)
+
+
+def refusal(request: dict[str, Any], error: Exception) -> dict[str, Any]:
+    return {"id": request["id"], "error": str(error), "input": isinstance(error, InputError)}
+
+
+def serve(network: Network, wire: Wire, first: dict[str, Any]) -> NoReturn:
+    """Answer requests, each on a thread so that a slow one delays no other. Exit when the other side goes."""
+    calls = Calls(network, wire)
+    prompts: SimpleQueue[dict[str, Any]] = SimpleQueue()
+
+    def answer(request: dict[str, Any]) -> None:
+        try:
+            reply = {"id": request["id"], "result": getattr(calls, request["call"])(**request["arguments"])}
+        except Exception as error:
+            reply = refusal(request, error)
+        with suppress(OSError):
+            wire.send(reply)
+
+    def listen() -> None:
+        for request in chain([first], wire):
+            if request["call"] == "prompt":
+                prompts.put(request)
+            else:
+                threading.Thread(target=answer, args=(request,), daemon=True).start()
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        answer(prompts.get())  # Only the main thread sees Ctrl-C.
