@@ -8,9 +8,7 @@ from netmodel.settings import Address, load_settings
 
 try:
     if sys.argv[1:]:
-        raise InputError(
-            "takes MIRRORPLANE_* variables and no arguments; for flags, run `mirrorplane collector`"
-        )
+        raise InputError("takes MIRRORPLANE_* variables and no arguments; for flags, run `mirrorplane collector`")
     settings = load_settings()
     serve(Address.parse(settings.sflow), Address.parse(settings.collector), settings.token)
 except InputError as error:

@@ -39,7 +39,7 @@ class Agent:
         if not (stream := self.streams.get(datagram.sub_agent)):
             stream = self.streams[datagram.sub_agent] = Stream(datagram.sequence - 1, 0, now_s - HOLD_S)
         ahead = (datagram.sequence - stream.sequence + 2**31) % 2**32 - 2**31
-        # A restart sets both the sequence and the uptime back; a datagram that was overtaken is only just behind.
+        # A restart sets the sequence and the uptime far back. A datagram that was overtaken is just behind.
         restarted = ahead < -_REORDER_WINDOW or datagram.uptime_ms < stream.uptime_ms - 2000
         if ahead == 0 and not restarted:
             self.counts["sFlowDatagramsDuplicates"] += 1

@@ -74,18 +74,13 @@ class Api:
                 return 200, {
                     "sFlowDatagramsReceived": store.received,
                     "sFlowParseErrors": store.malformed,
-                    "refusedPastLimits": store.refused
-                    + sum(table.refused for table in store.tables.values()),
+                    "refusedPastLimits": store.refused + sum(table.refused for table in store.tables.values()),
                 }
             case ["agents", "json"]:
                 wanted = _among(query.get("agent", "ALL"))
-                return 200, {
-                    name: agent.report(now_s) for name, agent in store.agents.items() if wanted(name)
-                }
+                return 200, {name: agent.report(now_s) for name, agent in store.agents.items() if wanted(name)}
             case ["flow", "json"]:
-                return 200, {
-                    name: t.definition.model_dump(exclude_none=True) for name, t in store.tables.items()
-                }
+                return 200, {name: t.definition.model_dump(exclude_none=True) for name, t in store.tables.items()}
             case ["flow", name, "json"] if name in store.tables:
                 return 200, store.tables[name].definition.model_dump(exclude_none=True)
             case ["activeflows", agents, name, "json"]:
@@ -94,9 +89,7 @@ class Api:
                 return 200, self._logged(_LogQuery.model_validate(query))
             case ["metrics", "json"]:
                 found = metrics.dump(metrics.rows(store, _among("ALL"), {}, now_s), ["ALL"])
-                return 200, {
-                    m["metricName"]: m["lastUpdate"] for m in sorted(found, key=lambda m: -m["lastUpdate"])
-                }
+                return 200, {m["metricName"]: m["lastUpdate"] for m in sorted(found, key=lambda m: -m["lastUpdate"])}
             case ["metric", agent, "json"] if agent in store.agents:
                 found = metrics.dump(metrics.rows(store, _among(agent), query, now_s), ["ALL"])
                 return 200, {f"{m['dataSource']}.{m['metricName']}": m["metricValue"] for m in found}
@@ -109,9 +102,7 @@ class Api:
 
     def _active(self, wanted: Callable[[str], bool], name: str, query: _ActiveQuery) -> list[dict[str, Any]]:
         seen: dict[str, list[tuple[Rate, Source]]] = {}
-        for source, rates in (
-            self._store.tables[name].largest(self._clock()) if name in self._store.tables else ()
-        ):
+        for source, rates in self._store.tables[name].largest(self._clock()) if name in self._store.tables else ():
             for rate in rates if wanted(source[0]) else ():
                 seen.setdefault(rate.key, []).append((rate, source))
         flows: list[dict[str, Any]] = []

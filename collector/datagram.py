@@ -95,16 +95,12 @@ def decode(data: bytes) -> Datagram:
                 counters.append(_counter_sample(data[start:end], expanded=tag == 4))
     except struct.error:
         raise Malformed("the datagram, or a part of it, is cut short") from None
-    return Datagram(
-        socket.inet_ntop(family, data[8 : 8 + width]), sub_agent, sequence, uptime_ms, flows, counters
-    )
+    return Datagram(socket.inet_ntop(family, data[8 : 8 + width]), sub_agent, sequence, uptime_ms, flows, counters)
 
 
 def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
     if expanded:
-        sequence, kind, index, rate, _, _, in_format, in_port, out_format, out_port, count = _EXPANDED_FLOW(
-            body
-        )
+        sequence, kind, index, rate, _, _, in_format, in_port, out_format, out_port, count = _EXPANDED_FLOW(body)
         in_port, out_port, end = 0 if in_format else in_port, 0 if out_format else out_port, 44
     else:
         sequence, source, rate, _, _, in_port, out_port, count = _FLOW(body)

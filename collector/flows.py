@@ -1,8 +1,8 @@
 """The rates of one definition's flows, at each data source.
 
-Samples arrive in batches, up to a second late. Decaying a rate by the clock would make it a sawtooth that sags
-between batches. So a batch is spread over the time since the one before it, and a rate is read as of the last
-moment that its switch has reported on.
+Samples arrive in batches, up to a second late. Decaying a rate by the clock would make it a sawtooth that
+sags between batches. So a batch is spread over the time since the one before it, and a rate is read as of the
+last moment that its switch has reported on.
 """
 
 import heapq
@@ -62,9 +62,7 @@ class FlowTable:
         self._sources: dict[Source, dict[Packet, _Flow]] = {}
         self._size = 0
 
-    def add(
-        self, agent: str, stream: Stream, span_s: float, samples: Iterable[tuple[FlowSample, Packet]]
-    ) -> None:
+    def add(self, agent: str, stream: Stream, span_s: float, samples: Iterable[tuple[FlowSample, Packet]]) -> None:
         """Count a batch that was gathered over the `span_s` before the stream was last heard."""
         now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
         weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t

@@ -71,9 +71,7 @@ class Store:
         self.ports = {source: port for source, port in self.ports.items() if port.updated_s > oldest_s}
         self.agents = {name: agent for name, agent in self.agents.items() if agent.last_seen_s > oldest_s}
         for agent in self.agents.values():
-            agent.streams = {
-                sub: stream for sub, stream in agent.streams.items() if stream.heard_s > oldest_s
-            }
+            agent.streams = {sub: stream for sub, stream in agent.streams.items() if stream.heard_s > oldest_s}
         self._streams = sum(len(agent.streams) for agent in self.agents.values())
 
     def _agent(self, datagram: Datagram, now_s: float) -> Agent | None:

@@ -15,13 +15,9 @@ def frame(src_ip: str, dst_ip: str, protocol: int = 17, ports: tuple[int, int] =
     return (ethernet + ip + struct.pack("!HH", *ports)).ljust(128, b"\0")
 
 
-def flow_sample(
-    header: bytes, in_port: int, rate: int = 10, frame_bytes: int = 1518, out_port: int = 0
-) -> bytes:
+def flow_sample(header: bytes, in_port: int, rate: int = 10, frame_bytes: int = 1518, out_port: int = 0) -> bytes:
     raw = tagged(1, _words(1, frame_bytes, 4) + _opaque(header))
-    return tagged(
-        1, _words(1, 2 << 24 | 1000, rate, rate, 0, in_port, out_port, 2) + tagged(1001, bytes(16)) + raw
-    )
+    return tagged(1, _words(1, 2 << 24 | 1000, rate, rate, 0, in_port, out_port, 2) + tagged(1001, bytes(16)) + raw)
 
 
 def counter_sample(ifindex: int, dpid: int, of_port: int, name: str, **counts: int) -> bytes:

@@ -94,9 +94,7 @@ class OcsClient:
             if not left and not missing:
                 return
             if time.monotonic() > deadline:
-                raise OcsError(
-                    f"after the change, the OCS lacks {sorted(missing)} and still has {sorted(left)}"
-                )
+                raise OcsError(f"after the change, the OCS lacks {sorted(missing)} and still has {sorted(left)}")
             time.sleep(_READ_BACK_S)
 
     @contextmanager

@@ -142,9 +142,7 @@ class SflowClient:
     def _entry_ports(self) -> dict[str, str]:
         if self._host_ports and self._clock() >= self._entries_due_s:
             indices = self._by_port("ifindex")
-            self._entries = {
-                ip: str(indices[port]) for ip, port in self._host_ports.items() if port in indices
-            }
+            self._entries = {ip: str(indices[port]) for ip, port in self._host_ports.items() if port in indices}
             self._entries_due_s = self._clock() + (10 if len(self._entries) == len(self._host_ports) else 2)
         return self._entries
 
@@ -173,9 +171,7 @@ class SflowClient:
         try:
             yield
         except requests.Timeout:
-            raise SflowError(
-                f"no answer from the collector at {self.address} in {self.timeout_s:g} s"
-            ) from None
+            raise SflowError(f"no answer from the collector at {self.address} in {self.timeout_s:g} s") from None
         except requests.ConnectionError:
             raise SflowError(f"no connection to the collector at {self.address}") from None
         except (

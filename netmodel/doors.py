@@ -32,9 +32,7 @@ class Refusal:
 
 def check_listener(address: Address, token: str | None) -> None:
     if not address.loopback and not token:
-        raise InputError(
-            f"listening on {address} needs a token: set MIRRORPLANE_TOKEN (16 characters or more)"
-        )
+        raise InputError(f"listening on {address} needs a token: set MIRRORPLANE_TOKEN (16 characters or more)")
 
 
 def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | None) -> Refusal | None:
@@ -45,9 +43,7 @@ def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | Non
         if not _is_loopback(peer):
             return Refusal(401 if token else 403, "beyond loopback, requests need the token")
         if not _cannot_be_rebound(host):
-            return Refusal(
-                401 if token else 403, "without the token, call this server localhost or by address"
-            )
+            return Refusal(401 if token else 403, "without the token, call this server localhost or by address")
     if method.upper() not in _READS:
         own_origin = given.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
         if not own_origin or given.get("sec-fetch-site", "none") not in ("none", "same-origin"):

@@ -16,9 +16,7 @@ from ocs_emulator.session import Session, Status
 from ocs_emulator.switch import OpticalSwitch
 
 MAX_CLIENTS = 64
-_UNREAD_MS = (
-    1000  # How long a client may leave a full buffer of replies unread before further ones are dropped.
-)
+_UNREAD_MS = 1000  # How long a client may leave a full buffer of replies unread before further ones are dropped.
 
 # Any web page can make a browser post text to this port, and the lines of its body would pass for commands.
 _HTTP = re.compile(rb"[A-Z]+ /\S* HTTP/|Host: ", re.IGNORECASE)
@@ -55,9 +53,7 @@ class Server:
             raise InputError(f"the OCS cannot listen on {self.address}: {error.strerror}") from None
         self.address = Address(self.address.host, listener.getsockname()[1])
         stop, stopped = socket.socketpair()
-        thread = threading.Thread(
-            target=self._accept, args=(listener, stopped), name="ocs-accept", daemon=True
-        )
+        thread = threading.Thread(target=self._accept, args=(listener, stopped), name="ocs-accept", daemon=True)
         self._running = stop, thread
         thread.start()
 
@@ -95,9 +91,7 @@ class Server:
             if not self._left.wait_for(lambda: len(self._clients) < self._max_clients, timeout=0.1):
                 client.close()
                 return
-            session = self._clients[client] = Session(
-                self.switch, self._quirks, self._shared_status, self.address
-            )
+            session = self._clients[client] = Session(self.switch, self._quirks, self._shared_status, self.address)
         threading.Thread(target=self._serve, args=(client, session), name="ocs-client", daemon=True).start()
 
     def _serve(self, client: socket.socket, session: Session) -> None:

@@ -216,9 +216,7 @@ class Session:
     def _power(self, ports: str) -> str:
         levels = dict.fromkeys(self._switch.ingresses, LAUNCH_DBM)
         levels |= dict.fromkeys(self._switch.lit().values(), LAUNCH_DBM - LOSS_DB)
-        return (
-            f"({','.join(f'{levels.get(p, DARK_DBM):.2f}' for p in self._ports(ports, self._switch.ports))})"
-        )
+        return f"({','.join(f'{levels.get(p, DARK_DBM):.2f}' for p in self._ports(ports, self._switch.ports))})"
 
     @_on("OXC:BOOT:MODE")
     def _set_boot_mode(self, mode: str) -> None:

@@ -89,9 +89,7 @@ class OpticalSwitch:
         with self._changed:
             yield
 
-    def change(
-        self, remove: Collection[int] = (), add: Mapping[int, int] | None = None, wait: bool = True
-    ) -> None:
+    def change(self, remove: Collection[int] = (), add: Mapping[int, int] | None = None, wait: bool = True) -> None:
         """Disconnect the ports in `remove`, then connect `add`, displacing whatever uses its ports.
 
         A connection that ends up as it was is not disturbed. With `wait`, returns once the light is back.
@@ -104,9 +102,7 @@ class OpticalSwitch:
             raise InputError("two ingresses cannot share an egress")
         freed = {*remove, *add, *add.values()}
         with self._changed:
-            self._told = {i: e for i, e in self._told.items() if i not in freed and e not in freed} | dict(
-                add
-            )
+            self._told = {i: e for i, e in self._told.items() if i not in freed and e not in freed} | dict(add)
             self._move()
         if wait:
             self.settle()

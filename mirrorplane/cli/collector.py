@@ -8,16 +8,10 @@ from mirrorplane.cli.options import Config
 
 
 def command(
-    sflow_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="UDP port; 6343 unless set.")
-    ] = None,
-    http_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="TCP port; 8008 unless set.")
-    ] = None,
+    sflow_port: Annotated[int | None, typer.Option(min=0, max=65535, help="UDP port; 6343 unless set.")] = None,
+    http_port: Annotated[int | None, typer.Option(min=0, max=65535, help="TCP port; 8008 unless set.")] = None,
     sflow_host: Annotated[str | None, typer.Option(help="Address for sFlow; loopback unless set.")] = None,
-    http_host: Annotated[
-        str | None, typer.Option(help="Address for REST; beyond loopback, set a token.")
-    ] = None,
+    http_host: Annotated[str | None, typer.Option(help="Address for REST; beyond loopback, set a token.")] = None,
     config: Config = None,
 ) -> None:
     """Run the sFlow collector alone."""
