@@ -136,6 +136,11 @@ class Fabric:
         return {host.name: host for host in self.hosts}
 
     @cached_property
+    def host_at(self) -> dict[str, Host]:
+        """Hosts by IP address."""
+        return {host.ip: host for host in self.hosts}
+
+    @cached_property
     def uplink(self) -> dict[Port, Uplink]:
         return {uplink.port: uplink for uplink in self.uplinks}
 

@@ -1,6 +1,9 @@
 """The check between a router and the network: keep each route that delivers, and replace the others."""
 
+from collections.abc import Mapping
+
 from netmodel.fabric import Host, Port
+from netmodel.flows import FlowKey
 from netmodel.routes import Path, Routes, Shares, Table, delivers
 from netmodel.routing.router import Router
 from netmodel.routing.shortest import Ksp
@@ -12,13 +15,8 @@ def mend(topology: Topology, routes: Routes) -> tuple[Routes, int]:
 
     A route, for that count, is one ToR's way to one host, or one pinned path.
     """
-    fabric = topology.fabric
-    mended = {host: mend_table(topology, routes.tables.get(host, {}), host) for host in fabric.host}
-    pins = {
-        key: path
-        for key, path in routes.pins.items()
-        if delivers(topology, path, fabric.host[key.src].switch, key.dst)
-    }
+    mended = {host: mend_table(topology, routes.tables.get(host, {}), host) for host in topology.fabric.host}
+    pins = sound_pins(topology, routes.pins)
     fallbacks = sum(count for _, count in mended.values()) + len(routes.pins) - len(pins)
     return Routes({host: table for host, (table, _) in mended.items()}, pins), fallbacks
 
@@ -34,6 +32,11 @@ def mend_table(topology: Topology, table: Table, host: str) -> tuple[Table, int]
     spare = Ksp().tables(topology, {}, [host])[host]
     # Sound entries lead only to sound ones and spare entries always get closer, so the mix cannot loop.
     return {**spare, **sound}, sum(tor in spare and tor not in sound for tor in topology.fabric.tors)
+
+
+def sound_pins(topology: Topology, pins: Mapping[FlowKey, Path]) -> dict[FlowKey, Path]:
+    hosts = topology.fabric.host
+    return {key: path for key, path in pins.items() if delivers(topology, path, hosts[key.src].switch, key.dst)}
 
 
 def checked_path(

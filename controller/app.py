@@ -1,0 +1,133 @@
+"""Mirrorplane as a Ryu application: `ryu-manager controller/app.py`.
+
+This is only the shell. Its handlers pass on what the switches say, and never wait for anything.
+"""
+
+import os
+import socket
+import sys
+import time
+from functools import partial
+from typing import Any
+
+from controller import listener
+from controller.channel import Channel, describe
+from controller.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
+from controller.outbox import Outbox
+from controller.pipeline import COOKIE, encode
+from controller.service import Service
+from netmodel.errors import InputError
+from netmodel.settings import load_settings
+
+_REPLIES = [
+    ofp_event.EventOFPBarrierReply,
+    ofp_event.EventOFPErrorMsg,
+    ofp_event.EventOFPFlowStatsReply,
+    ofp_event.EventOFPGroupDescStatsReply,
+    ofp_event.EventOFPGroupStatsReply,
+    ofp_event.EventOFPPortStatsReply,
+]
+_STATES = [handler.HANDSHAKE_DISPATCHER, handler.MAIN_DISPATCHER, handler.DEAD_DISPATCHER]
+_WATCH_S = 0.1
+
+
+class Mirrorplane(App):
+    OFP_VERSIONS = (ofp.OFP_VERSION,)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        sys.setswitchinterval(0.001)  # A port's failure passes through four threads before it is routed round.
+        self._outbox = Outbox()
+        self._channels: dict[Any, Channel | None] = {}
+        try:
+            settings = load_settings()
+            listener.configure(settings)
+            self.service = Service(settings, _give_up)
+        except InputError as error:
+            _give_up(str(error))
+
+    def start(self) -> None:
+        super().start()
+        hub.spawn(self._send_loop)
+        self.service.start()
+
+    def close(self) -> None:
+        self.service.stop()
+
+    @handler.set_ev_cls(ofp_event.EventOFPStateChange, _STATES)
+    def _state_changed(self, event: Any) -> None:
+        datapath = event.datapath
+        if event.state == handler.HANDSHAKE_DISPATCHER:
+            self._channels[datapath] = None
+        elif event.state == handler.DEAD_DISPATCHER:
+            self._drop(datapath)
+        elif datapath in self._channels:
+            channel = self._channels[datapath] = Channel(
+                datapath.id,
+                send=lambda data: self._outbox.put(lambda: datapath.send(data)),
+                hang_up=lambda: self._outbox.put(lambda: datapath.socket.shutdown(socket.SHUT_RDWR)),
+            )
+            # The ports again, since one may have changed while the framework was shaking hands.
+            channel.send(
+                encode(parser.OFPPortDescStatsRequest(ANY_SWITCH)) + encode(parser.OFPDescStatsRequest(ANY_SWITCH))
+            )
+
+    @handler.set_ev_cls(ofp_event.EventOFPPortDescStatsReply, handler.MAIN_DISPATCHER)
+    def _ports_described(self, event: Any) -> None:
+        if (channel := self._channels.get(event.msg.datapath)) and not channel.receive(event.msg):
+            channel.ports_up |= {port.port_no: _up(port) for port in event.msg.body}
+
+    @handler.set_ev_cls(ofp_event.EventOFPDescStatsReply, handler.MAIN_DISPATCHER)
+    def _switch_described(self, event: Any) -> None:
+        if (channel := self._channels.get(event.msg.datapath)) and not channel.receive(event.msg):
+            channel.description = event.msg.body.dp_desc.decode(errors="replace")
+            self.service.connect(channel)
+
+    @handler.set_ev_cls(ofp_event.EventOFPPortStatus, handler.MAIN_DISPATCHER)
+    def _port_changed(self, event: Any) -> None:
+        if channel := self._channels.get(event.msg.datapath):
+            port = event.msg.desc
+            channel.ports_up[port.port_no] = event.msg.reason != ofp.OFPPR_DELETE and _up(port)
+            self.service.controller.switches.port_changed(channel, port.port_no)
+
+    @handler.set_ev_cls(ofp_event.EventOFPPacketIn, handler.MAIN_DISPATCHER)
+    def _packet_in(self, event: Any) -> None:
+        if (channel := self._channels.get(event.msg.datapath)) and event.msg.cookie in (COOKIE, 2**64 - 1):
+            self.service.controller.switches.packet_in(channel, event.msg.match["in_port"], event.msg.data)
+
+    @handler.set_ev_cls(ofp_event.EventOFPFlowRemoved, handler.MAIN_DISPATCHER)
+    def _flow_removed(self, event: Any) -> None:
+        if (channel := self._channels.get(event.msg.datapath)) and event.msg.cookie == COOKIE:
+            self.service.controller.forwarding.removed(channel, event.msg)
+
+    @handler.set_ev_cls(_REPLIES, handler.MAIN_DISPATCHER)
+    def _replied(self, event: Any) -> None:
+        channel = self._channels.get(event.msg.datapath)
+        if channel and not channel.receive(event.msg) and isinstance(event.msg, parser.OFPErrorMsg):
+            self.service.controller.forwarding.refused(channel, describe(event.msg))
+
+    def _drop(self, datapath: Any) -> None:
+        if channel := self._channels.pop(datapath, None):
+            channel.close()
+            self.service.controller.switches.disconnect(channel)
+
+    def _send_loop(self) -> None:
+        watched_s = 0.0
+        while self.is_active:
+            self._outbox.deliver(_WATCH_S)
+            if time.monotonic() > watched_s + _WATCH_S:
+                watched_s = time.monotonic()
+                # os-ken neither reports a closed connection nor ends its threads until a write to it fails.
+                for datapath in [datapath for datapath in list(self._channels) if datapath.socket.fileno() < 0]:
+                    self._drop(datapath)
+                    self._outbox.put(partial(datapath.send, b"\0"))
+
+
+def _up(port: Any) -> bool:
+    return not (port.state & ofp.OFPPS_LINK_DOWN or port.config & ofp.OFPPC_PORT_DOWN)
+
+
+def _give_up(reason: str) -> None:
+    """Neither framework lets an application end the process, least of all from another thread."""
+    print(f"mirrorplane: {reason}", file=sys.stderr, flush=True)
+    os._exit(2)

@@ -1,0 +1,80 @@
+"""The routes that the controller wants, kept up with the topology and the heavy flows, and what they will give."""
+
+from dataclasses import dataclass
+
+from controller.advisor import Advisor
+from controller.traffic import Traffic, utilization
+from netmodel.fabric import Port
+from netmodel.flows import FlowKey
+from netmodel.routes import Routes, spread
+from netmodel.routing.mend import mend_table, sound_pins
+from netmodel.simulator import Outcome, simulate
+from netmodel.topology import Topology
+
+_BUSY = 0.5
+
+
+@dataclass(frozen=True)
+class Course:
+    """Routes for one topology and one picture of the traffic."""
+
+    topology: Topology
+    idle: Routes
+    """The router's tables for this topology with no load."""
+    routes: Routes
+    outcome: Outcome
+    traffic: Traffic
+    by_router: bool
+    """False if the chosen router could not be asked for the tables."""
+    placed: bool
+    """Whether the heavy flows were free to move."""
+    fallbacks: int
+
+    def moved(self, before: Routes) -> list[FlowKey]:
+        """The heavy flows whose way differs from that in the earlier routes."""
+        keys = [flow.key for flow in self.traffic.flows] if self.placed else []
+        return [key for key in keys if spread(self.topology, before, key) != spread(self.topology, self.routes, key)]
+
+    def contention(self, traffic: Traffic, protected: frozenset[str]) -> list[Port]:
+        """Links of which several flows want more than there is.
+
+        Every TCP flow is assumed to want all it can get, so the link must also really be busy.
+        """
+        used = utilization(self.topology, self.routes, traffic.peak_mbps) if self.outcome.contended else {}
+        return sorted(
+            port
+            for port, keys in self.outcome.contended.items()
+            if used.get(port, 0.0) >= _BUSY and (not protected or any({k.src, k.dst} <= protected for k in keys))
+        )
+
+
+def steer(
+    advisor: Advisor, topology: Topology, traffic: Traffic | None, last: Course | None, current: Routes, move: bool
+) -> Course:
+    """The course to take now. With nothing new it is the last one.
+
+    Heavy flows stay where they are unless they may `move`, and always while the traffic is unknown.
+    """
+    fallbacks, move = 0, move and traffic is not None
+    if last and last.topology == topology and (last.by_router or not advisor.routing):
+        same = traffic is None or (last.traffic.flows, last.traffic.light) == (traffic.flows, traffic.light)
+        if same and (last.placed or not move):
+            return last
+        topology, idle, by_router = last.topology, last.idle, last.by_router
+    elif last is None and any(current.tables.values()) and not advisor.routing:
+        idle, by_router = Routes(current.tables), False  # Whoever installed them knew better than a fallback.
+    else:
+        (idle, fallbacks), by_router = advisor.tables(topology), advisor.routing
+    keys = set(current.pins) if traffic is None else {flow.key for flow in traffic.flows}
+    tables = dict(idle.tables)
+    if advisor.reshapes_tables:
+        for host in current.tables.keys() if traffic is None else current.tables.keys() & {key.dst for key in keys}:
+            kept, unsound = mend_table(topology, current.tables[host], host)
+            tables[host] = tables[host] if unsound else kept
+    routes = Routes(tables, sound_pins(topology, {key: path for key, path in current.pins.items() if key in keys}))
+    traffic = traffic or Traffic()
+    if move:
+        routes, more = advisor.place(topology, traffic, routes)
+        fallbacks += more
+    outcome = simulate(topology, routes, traffic.flows)
+    return Course(topology, idle, routes, outcome, traffic, by_router, move, fallbacks)

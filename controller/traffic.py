@@ -1,0 +1,99 @@
+"""From the collector's noisy rates to a steady picture: which flows are heavy, and what they want."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from controller.sflow_client import Measured
+from netmodel.demand import estimate_demand
+from netmodel.fabric import Fabric, Port
+from netmodel.flows import Flow, FlowKey, Protocol
+from netmodel.routes import Routes, spread
+from netmodel.topology import Topology, Utilization
+
+_PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
+_HEAVY = {"tcp": 0.02, "udp": 0.05}  # Of a link's rate. The bar is low for TCP, which may be starving.
+_ACK_BYTES = 200
+_HOLD_S = 2.0  # Outlasts a retransmission timeout, and samples that come a second late.
+_FADING_S = 1.4  # A rate that falls faster than this time constant is only the collector forgetting.
+_NOISE = 0.15
+
+
+@dataclass(frozen=True)
+class Traffic:
+    flows: tuple[Flow, ...] = ()
+    """The heavy flows, each with its estimated demand."""
+    carried_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
+    peak_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
+    """The most that each heavy flow has carried lately."""
+    light: Utilization = field(default_factory=dict)
+    """The load of all other traffic, where it is enough to matter."""
+
+
+@dataclass
+class _Heavy:
+    steady_mbps: float
+    alive_s: float
+    history: list[tuple[float, float]]
+
+
+class Tracker:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._link_mbps = min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf)
+        self._heavy: dict[FlowKey, _Heavy] = {}
+        self._last: tuple[float, dict[FlowKey, float]] = (-math.inf, {})
+        self._steady: list[Flow] = []
+        self._traffic = Traffic()
+
+    def update(self, now_s: float, measured: Iterable[Measured], topology: Topology, routes: Routes) -> Traffic:
+        rates = self._data_rates(measured)
+        then_s, before = self._last
+        self._last = now_s, rates
+        faded = math.exp((then_s - now_s) / _FADING_S)
+        for key, mbps in rates.items():
+            if mbps >= _HEAVY[key.protocol] * self._link_mbps and mbps > before.get(key, 0.0) * faded:
+                self._heavy.setdefault(key, _Heavy(mbps, now_s, [])).alive_s = now_s
+        self._heavy = {key: flow for key, flow in self._heavy.items() if now_s - flow.alive_s < _HOLD_S}
+        for key, flow in self._heavy.items():
+            mbps = rates.get(key, 0.0)
+            flow.history = [(at_s, rate) for at_s, rate in flow.history if now_s - at_s < _HOLD_S] + [(now_s, mbps)]
+            if key.protocol == "udp" and abs(mbps - flow.steady_mbps) > _NOISE * max(flow.steady_mbps, self._link_mbps):
+                flow.steady_mbps = mbps
+        steady = [Flow(key.src, key.dst, self._heavy[key].steady_mbps, key.protocol) for key in sorted(self._heavy)]
+        flows = self._traffic.flows if steady == self._steady else tuple(estimate_demand(self._fabric, steady))
+        self._steady = steady
+        self._traffic = Traffic(
+            flows,
+            {key: rates.get(key, 0.0) for key in self._heavy},
+            {key: max(rate for _, rate in flow.history) for key, flow in self._heavy.items()},
+            self._light({key: mbps for key, mbps in rates.items() if key not in self._heavy}, topology, routes),
+        )
+        return self._traffic
+
+    def _data_rates(self, measured: Iterable[Measured]) -> dict[FlowKey, float]:
+        """Acknowledgements are left out: they are small, and go wherever their data's sender is."""
+        at_ip, rates = self._fabric.host_at, {}
+        for flow in measured:
+            src, dst, protocol = at_ip.get(flow.src_ip), at_ip.get(flow.dst_ip), _PROTOCOLS.get(flow.ip_protocol)
+            if src and dst and src != dst and protocol and (protocol == "udp" or flow.mean_frame_bytes > _ACK_BYTES):
+                rates[FlowKey(src.name, dst.name, protocol)] = flow.mbps
+        return rates
+
+    def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
+        used, old = utilization(topology, routes, rates), self._traffic.light
+        steady = {
+            port: min(1.0, u) if abs(u - old.get(port, 0.0)) > _NOISE else old.get(port, 0.0)
+            for port, u in used.items()
+        }
+        return {port: u for port, u in steady.items() if u > _NOISE}
+
+
+def utilization(topology: Topology, routes: Routes, rates_mbps: Mapping[FlowKey, float]) -> dict[Port, float]:
+    """The load that flows of these rates put on each link."""
+    used: dict[Port, float] = defaultdict(float)
+    for key, mbps in rates_mbps.items():
+        for port, part in spread(topology, routes, key).items():
+            used[port] += part * mbps / topology.fabric.rate_mbps[port]
+    return used
