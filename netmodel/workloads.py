@@ -53,10 +53,17 @@ def all_to_all(rng: np.random.Generator, tors: int) -> np.ndarray:
 
 
 def heavy_tailed(rng: np.random.Generator, tors: int) -> np.ndarray:
-    """Every pair talks, and a few carry most of the bytes."""
+    """Every pair talks, and a few carry most of the bytes. Half of the time, all ToRs are about as busy."""
     if rng.random() < 0.5:
-        return rng.lognormal(0, rng.uniform(1, 2), (tors, tors))
-    return rng.pareto(rng.uniform(1.2, 2.5), (tors, tors))
+        matrix = rng.lognormal(0, rng.uniform(1, 2), (tors, tors))
+    else:
+        matrix = rng.pareto(rng.uniform(1.2, 2.5), (tors, tors))
+    np.fill_diagonal(matrix, 0)
+    if rng.random() < 0.5:
+        # Otherwise the uplinks of one hot ToR set the MLU, and most wirings are equally good.
+        matrix /= matrix.sum(0)
+        matrix /= matrix.sum(1, keepdims=True)
+    return matrix
 
 
 def mixed(rng: np.random.Generator, tors: int) -> np.ndarray:

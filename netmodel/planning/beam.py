@@ -43,16 +43,14 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     the best results of a round go on even if they are worse than their parents, so beams leave local optima.
     """
     rng = np.random.default_rng(0)
-    beam = space.stack([space.origin, space.joined(space.filled(space.of([])))])
+    beam = space.stack([space.origin, space.greedy()])
     splitting, family = space.split(beam), np.arange(len(beam))
     found, mlus = [beam], [splitting.mlu]
     seen = set(space.keys(beam).tolist())
     every_swap = all_swaps(beam.shape[1])
     for turn in range(budget.rounds):
         costs = cost(splitting) + np.log1p(space.problem.circuit_cost) * space.changes(beam)
-        kept = _survivors(
-            costs, family if turn < budget.rounds * SPLIT else np.zeros_like(family), budget.width
-        )
+        kept = _survivors(costs, family if turn < budget.rounds * SPLIT else np.zeros_like(family), budget.width)
         if not len(kept):
             break
         beam, splitting, family = beam[kept], splitting[kept], family[kept]
@@ -80,9 +78,7 @@ def _survivors(costs: np.ndarray, family: np.ndarray, width: int) -> np.ndarray:
     return np.array([k for name in names for k in order[family[order] == name][: -(-width // len(names))]])
 
 
-def _most_promising(
-    promise: np.ndarray, keys: np.ndarray, seen: set[int], count: int
-) -> tuple[list[int], list[int]]:
+def _most_promising(promise: np.ndarray, keys: np.ndarray, seen: set[int], count: int) -> tuple[list[int], list[int]]:
     """Up to `count` swaps for each wiring that lead somewhere new, as rows and columns. They join `seen`."""
     rows: list[int] = []
     columns: list[int] = []

@@ -76,9 +76,7 @@ class Wirings:
     def of(self, pairs: Iterable[Sequence[int]]) -> np.ndarray:
         """The wiring with these circuits, and a slot for each uplink that they leave free."""
         circuits = np.array([pair for pair in pairs if self.spare not in pair], dtype=int).reshape(-1, 2)
-        free = np.repeat(
-            np.arange(self.spare), self.ports - np.bincount(circuits.ravel(), minlength=self.spare)
-        )
+        free = np.repeat(np.arange(self.spare), self.ports - np.bincount(circuits.ravel(), minlength=self.spare))
         return np.concatenate([circuits, np.stack([free, np.full_like(free, self.spare)], axis=1)])
 
     def stack(self, wirings: Sequence[np.ndarray]) -> np.ndarray:
@@ -142,6 +140,11 @@ class Wirings:
         codes[-1] = codes[:, -1] = 0
         return codes + codes.T
 
+    def greedy(self) -> np.ndarray:
+        """A wiring made from nothing, for the demand alone."""
+        wiring = self.joined(self.filled(self.of([])))
+        return wiring if self.whole(self.capacity(wiring[None]))[0] else self.origin
+
     def filled(self, wiring: np.ndarray) -> np.ndarray:
         """The wiring with its free uplinks paired greedily, the largest demand for each link first."""
         links = self.counts(wiring[None])[0]
@@ -167,9 +170,7 @@ class Wirings:
             )
             served = affinity / np.pad(np.maximum(self.counts(wiring[None])[0], 1), (0, 1), constant_values=1)
             loss = served[a, b] + served[c, d] - affinity[a, c] - affinity[b, d]
-            tries = (
-                swapped(wiring[None], swaps[[k]])[0] for k in across[np.argsort(loss[across], kind="stable")]
-            )
+            tries = (swapped(wiring[None], swaps[[k]])[0] for k in across[np.argsort(loss[across], kind="stable")])
             better = next((after for after in tries if self._components(after)[0] < count), None)
             if better is None:
                 break
