@@ -9,6 +9,7 @@ from controller.channel import Channel
 from controller.journal import Journal, default_path
 from controller.loop import Controller
 from controller.status import Status
+from controller.web.server import WebServer
 from netmodel.builtin import builtin
 from netmodel.errors import InputError
 from netmodel.fabric import Fabric
@@ -29,6 +30,7 @@ class Service:
         self.journal = Journal(
             settings.journal or default_path(), lambda fault: self.controller.status.report("journal", fault)
         )
+        self.web = WebServer(settings, lambda: self.controller)
         self._give_up = give_up
         self._process = None if settings.agent else AgentProcess(settings)
         address = self._process.address if self._process else Address.parse(str(settings.agent))
@@ -39,6 +41,7 @@ class Service:
 
     def start(self) -> None:
         self.controller.start()
+        self.web.start()
 
     def stop(self) -> None:
         """The switches keep their rules, and so keep forwarding."""

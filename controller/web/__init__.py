@@ -1,0 +1,1 @@
+"""The controller's HTTP side: the dashboard, its JSON API, Prometheus metrics and Ryu's `ofctl_rest` routes."""
