@@ -26,9 +26,7 @@ def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int]) -
     """Every link, with the switches' ends up and shaped. Fibres are dark."""
     name = devices.port
     commands = [f"link add name {name[link.a]} type veth peer name {name[link.b]}" for link in fabric.links]
-    commands += [
-        f"link add name {name[port]} type veth peer name {end}" for port, end in devices.fibre.items()
-    ]
+    commands += [f"link add name {name[port]} type veth peer name {end}" for port, end in devices.fibre.items()]
     # The kernel holds back carrier events for up to a second if both ends of a veth have the same index.
     commands += [
         f"link add name {name[host.port]} index {100_000 + i} type veth "

@@ -33,17 +33,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "testbed.py", description="Mininet, the OCS emulator and the collector, then the Mininet prompt."
     )
-    parser.add_argument(
-        "--fabric", help="paper (the default), optical:NxD, fattree:K, each with @MBPS, or a YAML file"
-    )
+    parser.add_argument("--fabric", help="paper (the default), optical:NxD, fattree:K, each with @MBPS, or a YAML file")
     parser.add_argument("--config", type=Path, help="A YAML file of settings")
     for name in _ADDRESSES:
         parser.add_argument(f"--{name}", metavar="ADDRESS", help=Settings.model_fields[name].description)
     for name, field in Options.model_fields.items():
         parser.add_argument(f"--{name.replace('_', '-')}", help=field.description)
-    parser.add_argument(
-        "--no-collector", action="store_true", help="Start none: sFlow-RT is at those addresses"
-    )
+    parser.add_argument("--no-collector", action="store_true", help="Start none: sFlow-RT is at those addresses")
     parser.add_argument("--driver", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     os.environ["PATH"] = search_path()
@@ -54,7 +50,9 @@ def main() -> int:
 
 def _for_person(arguments: argparse.Namespace) -> int:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    settings = load_settings(arguments.config, **{name: given.get(name) for name in ("fabric", *_ADDRESSES)})
+    settings = load_settings(
+        arguments.config, os.environ, **{name: given.get(name) for name in ("fabric", *_ADDRESSES)}
+    )
     try:
         options = Options(**{name: given[name] for name in Options.model_fields.keys() & given.keys()})
     except ValidationError as error:
@@ -109,9 +107,7 @@ def _checked(settings: Settings, options: Options) -> Fabric:
     Devices.of(fabric)
     tls = [options.switch_key, options.switch_cert, settings.tls_ca]
     if any(tls) and not all(path and path.is_file() for path in tls):
-        raise InputError(
-            "OpenFlow over TLS needs three files: --switch-key, --switch-cert and the tls_ca setting"
-        )
+        raise InputError("OpenFlow over TLS needs three files: --switch-key, --switch-cert and the tls_ca setting")
     if os.geteuid():
         raise TestbedError("the testbed needs root: sudo python topo/testbed.py")
     if missing := missing_packages():
@@ -135,9 +131,7 @@ def _start_collector(settings: Settings, machine: NetworkNamespace) -> subproces
         )
 
 
-def _await_collector(
-    collector: subprocess.Popen[bytes], settings: Settings, machine: NetworkNamespace
-) -> None:
+def _await_collector(collector: subprocess.Popen[bytes], settings: Settings, machine: NetworkNamespace) -> None:
     with machine.entered():
         while not _listening(settings.collector):
             if collector.poll() is not None:

@@ -34,9 +34,7 @@ def unreachable(
         sockets = {}
         for host in {source for source, _ in silent}:
             with namespaces[host].entered():
-                sockets[host] = stack.enter_context(
-                    socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP)
-                )
+                sockets[host] = stack.enter_context(socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP))
             sockets[host].setblocking(False)
             selector.register(sockets[host], selectors.EVENT_READ, host)
 

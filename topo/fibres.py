@@ -52,10 +52,7 @@ class VethFibres:
         lit = {to for sender, to in beams.items() if not {sender, to} & self._unplugged}
         end = self._end
         batch("ip", (f"link set dev {end[port]} down" for port in self._lit - lit))
-        filters = [
-            f"filter del dev {end[sender]} ingress pref 1"
-            for sender, _ in self._beams.items() - beams.items()
-        ]
+        filters = [f"filter del dev {end[sender]} ingress pref 1" for sender, _ in self._beams.items() - beams.items()]
         filters += [
             f"filter add dev {end[sender]} ingress pref 1 protocol all u32 match u32 0 0 "
             f"action mirred egress redirect dev {end[to]}"

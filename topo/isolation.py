@@ -63,9 +63,7 @@ def run_isolated(work: Callable[[NetworkNamespace], int]) -> int:
     try:
         system_call("unshare", _CLONE_NEWPID)
     except OSError as error:
-        raise TestbedError(
-            f"cannot make namespaces ({error.strerror}); a container must be privileged"
-        ) from None
+        raise TestbedError(f"cannot make namespaces ({error.strerror}); a container must be privileged") from None
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     status_in, status_out = os.pipe()
     if (init := os.fork()) == 0:

@@ -16,8 +16,8 @@ from netmodel.settings import Address, Settings
 from topo import cabling, echo
 from topo.devices import HOST_NIC, Devices
 from topo.isolation import NetworkNamespace
-from topo.openvswitch import OpenVSwitch
-from topo.optics import Optics
+from topo.openvswitch import OpenVSwitch, use_private_daemons
+from topo.optics import Optics, circuits_in
 from topo.options import Options
 from topo.programs import batch
 from topo.relay import Relay
@@ -26,9 +26,7 @@ from topo.relay import Relay
 class Network:
     """Make one inside `isolation.run_isolated` only, which is also what ends it."""
 
-    def __init__(
-        self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace
-    ) -> None:
+    def __init__(self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace) -> None:
         self.fabric = fabric
         self.devices = Devices.of(fabric)
         self._down_ports: set[Port] = set()
@@ -40,6 +38,7 @@ class Network:
 
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16384), most_files))
+        use_private_daemons()  # Before Mininet starts its shells, which inherit it.
         cabling.silence_ipv6()
         batch("ip", ["link set dev lo up"])
         Mininet.inited = True  # Or it would raise a dozen limits for the whole machine.
@@ -53,15 +52,10 @@ class Network:
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
         self._optics = None
         if fabric.uplinks:
-            self._optics = Optics(
-                fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine
-            )
+            self._optics = Optics(fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine)
 
-        self.relay = Relay(
-            fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine
-        )
-        self.openvswitch = OpenVSwitch(fabric, self.devices, options)
-        self.openvswitch.add_bridges(self.relay.collector)
+        self.relay = Relay(fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine)
+        self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
         self._describe_to_mininet()
         self.openvswitch.connect(self.relay.controllers, settings.tls_ca)
 
@@ -72,7 +66,8 @@ class Network:
         return self._optics
 
     def circuits(self) -> frozenset[Circuit]:
-        return self._optics.circuits() if self._optics else frozenset()
+        """Those that the OCS has been told to make."""
+        return circuits_in(self.fabric, self._optics.switch.connections()) if self._optics else frozenset()
 
     def set_link(self, port: Port, up: bool) -> None:
         """Pull or replace the cable in a port. For an uplink, that is its pair of fibres."""
@@ -122,15 +117,11 @@ class Network:
         return name
 
     def _works(self, port: Port) -> bool:
-        return not any(
-            end in self._down_ports or end.node in self._down_switches for end in self._cable[port]
-        )
+        return not any(end in self._down_ports or end.node in self._down_switches for end in self._cable[port])
 
     def _apply(self, ports: Iterable[Port]) -> None:
         fixed = [port for port in ports if port not in self.fabric.uplink]
-        batch(
-            "ip", (f"link set dev {self.devices.port[p]} {'up' if self._works(p) else 'down'}" for p in fixed)
-        )
+        batch("ip", (f"link set dev {self.devices.port[p]} {'up' if self._works(p) else 'down'}" for p in fixed))
         if self._optics:
             self._optics.fibres.set_unplugged(port for port in self.fabric.uplink if not self._works(port))
 
@@ -138,7 +129,7 @@ class Network:
         """Mininet would run several commands for each interface; ours were made in a few batches."""
         net, name = self.mininet, self.devices.port
         for switch in self.fabric.switches:
-            net.addSwitch(switch.name, cls=_Bridge, dpid=f"{switch.dpid:x}", network=self)
+            net.addSwitch(switch.name, cls=Bridge, dpid=f"{switch.dpid:x}", network=self)
         for link in self.fabric.links:
             net.addLink(
                 net[link.a.node],
@@ -172,8 +163,11 @@ class _Cable(Link):
     def makeIntfPair(cls, *_: Any, **__: Any) -> None:
         """The veth is there already."""
 
+    def __str__(self) -> str:
+        return "<->".join(f"{end.node}:{end}" for end in (self.intf1, self.intf2))
 
-class _Bridge(Switch):
+
+class Bridge(Switch):
     def __init__(self, name: str, network: Network, **options: Any) -> None:
         super().__init__(name, **options)
         self._network = network

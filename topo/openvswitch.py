@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from netmodel.fabric import Fabric, Switch
@@ -13,6 +14,7 @@ from netmodel.settings import Address
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import system_call
+from topo.lag import LagMeter
 from topo.options import Options
 from topo.programs import run
 
@@ -25,12 +27,16 @@ _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _EXPERIMENTAL_FRAME = "02000000000002000000000088b5" + "00" * 46  # No host takes any notice of it.
 
 
+def use_private_daemons() -> None:
+    """Turn Open vSwitch's tools away from the system's daemons, in every child of this process from now on."""
+    os.environ.update({f"OVS_{kind}DIR": str(FOLDER) for kind in ("RUN", "DB", "LOG", "SYSCONF")})
+
+
 class OpenVSwitch:
-    def __init__(self, fabric: Fabric, devices: Devices, options: Options) -> None:
-        """Start the daemons. From here on, Open vSwitch's tools in this process's children talk to these."""
+    def __init__(self, fabric: Fabric, devices: Devices, options: Options, sflow: Address) -> None:
+        """Start the daemons, with a bridge for every switch and as yet no controller."""
         self._fabric, self._devices, self._options = fabric, devices, options
         run("mount", "-t", "tmpfs", "-o", "mode=0700", "tmpfs", str(FOLDER))
-        os.environ.update({f"OVS_{kind}DIR": str(FOLDER) for kind in ("RUN", "DB", "LOG", "SYSCONF")})
         self.datapath = options.datapath or ("kernel" if _kernel_has_datapath() else "userspace")
         run("ovsdb-tool", "create", str(FOLDER / "conf.db"))
         database = _daemon("ovsdb-server", str(FOLDER / "conf.db"), f"--remote=punix:{FOLDER}/db.sock")
@@ -39,15 +45,13 @@ class OpenVSwitch:
                 raise TestbedError(f"ovsdb-server ended: {_log_tail('ovsdb-server')}")
             time.sleep(0.005)
         _vsctl("--retry", "--no-wait", "init")
+        for switch in fabric.switches:
+            _vsctl("--no-wait", *self._bridge(switch, sflow))
+        # Started last, it sets everything up in one pass; each further change would cost a pass over all ports.
         self.pid = _daemon("ovs-vswitchd").pid
         with suppress(PermissionError):
             os.setpriority(os.PRIO_PROCESS, self.pid, -10)  # As Open vSwitch's own start-up script does.
-
-    def add_bridges(self, sflow: Address) -> None:
-        """Every switch with its ports, as yet with no controller."""
-        for number, switch in enumerate(self._fabric.switches, 1):
-            wait = [] if number == len(self._fabric.switches) else ["--no-wait"]
-            _vsctl(*wait, *self._bridge(switch, sflow))
+        _vsctl("set", "open_vswitch", ".", "other_config:n-handler-threads=1")  # Returns once it has caught up.
         faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
         if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
             raise TestbedError(f"the {self.datapath} datapath failed: {faults or _log_tail('ovs-vswitchd')}")
@@ -70,10 +74,14 @@ class OpenVSwitch:
     def ofctl(self, switch: str, command: str, *arguments: str) -> str:
         return run("ovs-ofctl", "-O", "OpenFlow13", command, self._devices.bridge[switch], *arguments)
 
-    def cpu_s(self) -> float:
-        """The processor time that ovs-vswitchd has used."""
+    def load(self) -> tuple[float, int, float]:
+        """The processor time that ovs-vswitchd has used, then the reading of its lag meter."""
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), *self._lag.reading
+
+    @cached_property
+    def _lag(self) -> LagMeter:
+        return LagMeter(FOLDER / f"ovs-vswitchd.{self.pid}.ctl")
 
     def _bridge(self, switch: Switch, sflow: Address) -> list[str]:
         bridge = self._devices.bridge[switch.name]
@@ -105,9 +113,7 @@ class OpenVSwitch:
         receive buffers carry the ports over moments when the daemon waits for a processor.
         """
         for host in self._fabric.hosts[:1]:  # The sending socket is made on first use.
-            self.ofctl(
-                host.switch, "packet-out", "controller", f"output:{host.port.number}", _EXPERIMENTAL_FRAME
-            )
+            self.ofctl(host.switch, "packet-out", "controller", f"output:{host.port.number}", _EXPERIMENTAL_FRAME)
         daemon = os.pidfd_open(self.pid)
         for entry in Path(f"/proc/{self.pid}/fd").iterdir():
             with suppress(FileNotFoundError):  # Closed since it was listed.
@@ -141,8 +147,11 @@ def _kernel_has_datapath() -> bool:
 
 
 def _daemon(*argv: str) -> subprocess.Popen[bytes]:
-    logging = ["--pidfile", "--log-file", "-vconsole:off", "-vsyslog:off", "-vfile:warn"]
-    return subprocess.Popen([*argv, *logging], stdin=subprocess.DEVNULL, start_new_session=True)
+    logging = ["-vconsole:off", "-vsyslog:off", "-vfile:warn", "--log-file", "--pidfile"]
+    # The userspace datapath allocates and frees 32 buffers at every look at a port; a larger cache makes that cheap.
+    tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=128"}
+    null = subprocess.DEVNULL
+    return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
 
 def _vsctl(*arguments: str) -> str:

@@ -28,9 +28,7 @@ def search_path() -> str:
 
 
 def missing_packages() -> list[str]:
-    return sorted(
-        {package for name, package in PACKAGE_OF.items() if not shutil.which(name, path=search_path())}
-    )
+    return sorted({package for name, package in PACKAGE_OF.items() if not shutil.which(name, path=search_path())})
 
 
 def run(*argv: str, feed: str = "") -> str:

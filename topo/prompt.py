@@ -88,9 +88,7 @@ class Prompt(CLI):
             names = [self._network.switch(name) for name in self._switches_in(line)]
             if len(names) % 2:
                 raise InputError("give the two switches of each circuit, as in: circuits s1 s2, s2 s3")
-            optics.set_circuits(
-                realise(Topology(fabric, optics.circuits()), zip(names[::2], names[1::2], strict=True))
-            )
+            optics.set_circuits(realise(Topology(fabric, optics.circuits()), zip(names[::2], names[1::2], strict=True)))
         for circuit in sorted(optics.circuits()):
             a, b = (fabric.uplink[end] for end in circuit)
             output(f"{circuit.a} <-> {circuit.b}   (OCS {a.ingress}>{b.egress}, {b.ingress}>{a.egress})\n")
@@ -158,9 +156,7 @@ class Prompt(CLI):
             assert processes[0].stdout
             processes[0].stdout.readline()  # Its banner follows its listening.
             processes.append(
-                network.popen(
-                    client, [*iperf, "-t", _IPERF_S, "-c", network.fabric.host[server].ip, *flags], **piped
-                )
+                network.popen(client, [*iperf, "-t", _IPERF_S, "-c", network.fabric.host[server].ip, *flags], **piped)
             )
             rates = [re.findall(r"[\d.]+ Mbits/sec", process.communicate()[0]) for process in processes]
         finally:
@@ -174,8 +170,4 @@ class Prompt(CLI):
     def _switches_in(self, line: str) -> list[str]:
         """Pairs may be written s1-s2, unless that is a switch's own name."""
         words = line.replace(",", " ").split()
-        return [
-            name
-            for word in words
-            for name in ([word] if word in self._network.fabric.index else word.split("-"))
-        ]
+        return [name for word in words for name in ([word] if word in self._network.fabric.index else word.split("-"))]

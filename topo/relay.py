@@ -54,17 +54,13 @@ class Relay:
         ]
         await asyncio.gather(*(server.serve_forever() for server in servers))
 
-    async def _carry(
-        self, switch: str, from_switch: asyncio.StreamReader, to_switch: asyncio.StreamWriter
-    ) -> None:
+    async def _carry(self, switch: str, from_switch: asyncio.StreamReader, to_switch: asyncio.StreamWriter) -> None:
         try:
             if switch in self._cut:
                 return
             self._connected[switch] = to_switch
             from_controller, to_controller = await asyncio.open_connection(*self._openflow)
-            await asyncio.gather(
-                _pass_bytes(from_switch, to_controller), _pass_bytes(from_controller, to_switch)
-            )
+            await asyncio.gather(_pass_bytes(from_switch, to_controller), _pass_bytes(from_controller, to_switch))
         except OSError:
             pass  # No controller yet. The switch tries again in a second.
         finally:

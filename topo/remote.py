@@ -83,8 +83,8 @@ class Calls:
     def ofctl(self, switch: str, arguments: list[str]) -> str:
         return self._network.openvswitch.ofctl(self._network.switch(switch), *arguments)
 
-    def switch_cpu_s(self) -> float:
-        return self._network.openvswitch.cpu_s()
+    def switch_load(self) -> tuple[float, int, float]:
+        return self._network.openvswitch.load()
 
     def ocs_lit(self) -> list[tuple[int, int]]:
         return list(self._network.optics.switch.lit().items())

@@ -42,9 +42,7 @@ class Job:
             with self._changed:
                 while len(self.lines) <= seen and self.returncode is None:
                     if not self._changed.wait(deadline and deadline - time.monotonic()):
-                        raise TimeoutError(
-                            f"still running after {timeout_s:g} s; last output: {self.lines[-3:]}"
-                        )
+                        raise TimeoutError(f"still running after {timeout_s:g} s; last output: {self.lines[-3:]}")
             if len(self.lines) <= seen:
                 return
             yield self.lines[seen]
@@ -92,8 +90,8 @@ class Driver:
             path = f"/proc/{os.getpid()}/fd/{folder}/driver"
             listener.bind(path)
             listener.listen()
-            apart = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "process_group": 0}
-            self._process = subprocess.Popen([*command, path], **({} if terminal else apart))  # type: ignore[call-overload]
+            apart: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "process_group": 0}
+            self._process = subprocess.Popen([*command, path], **({} if terminal else apart))
             stack.callback(self._process.wait)
             self._wire = Wire(self._accept(listener))
         stack.callback(self._wire.close)

@@ -105,9 +105,7 @@ class Lab:
             method, f"http://{self.settings.http}{path}", json=body, headers=headers, timeout=timeout_s
         )
         if not reply.ok:
-            raise requests.HTTPError(
-                f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply
-            )
+            raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
         return reply.json() if reply.content else None
 
     def journal(self) -> Any:
@@ -146,9 +144,7 @@ class Lab:
         self, pairs: Iterable[tuple[str, str]] | None = None, timeout_s: float = 1.0
     ) -> list[tuple[str, str]]:
         """Of these pairs of hosts, or of all, those that answered no echo for `timeout_s`."""
-        silent = self._driver.call(
-            "unreachable", pairs=None if pairs is None else list(pairs), timeout_s=timeout_s
-        )
+        silent = self._driver.call("unreachable", pairs=None if pairs is None else list(pairs), timeout_s=timeout_s)
         return [(source, target) for source, target in silent]
 
     def set_link(self, port: Port, up: bool) -> None:
@@ -176,13 +172,11 @@ class Lab:
         return sorted(map(str.strip, self.ofctl(switch, "dump-flows", "--no-stats").splitlines()))
 
     def groups(self, switch: str) -> list[str]:
-        return sorted(
-            line.strip() for line in self.ofctl(switch, "dump-groups").splitlines() if "group_id=" in line
-        )
+        return sorted(line.strip() for line in self.ofctl(switch, "dump-groups").splitlines() if "group_id=" in line)
 
     def cpu(self) -> CpuMark:
         """A reading, to be compared with an earlier one: `lab.cpu().since(mark)`."""
-        return CpuMark.now(self._driver.call("switch_cpu_s"))
+        return CpuMark.now(*self._driver.call("switch_load"))
 
     def prompt(self) -> None:
         """Give the terminal to the Mininet prompt, until the user leaves it."""

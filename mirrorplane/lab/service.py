@@ -92,9 +92,7 @@ class Service:
     def check(self) -> None:
         """Raise, with its last words, if it has ended of its own accord."""
         if self._process is not None and not self.running:
-            raise TestbedError(
-                f"the {self.name} ended with status {self._process.returncode}:\n{tail(self.log)}"
-            )
+            raise TestbedError(f"the {self.name} ended with status {self._process.returncode}:\n{tail(self.log)}")
 
     def _signal(self, number: int) -> None:
         if self.running:

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Inside the test VM. A system Open vSwitch forwards pings throughout the tests, and must not lose one.
+set -euo pipefail
+export PATH="$PWD/.venv/bin:/usr/sbin:/usr/bin:/sbin:/bin" HOME=/run/home TMPDIR=/run/tests CI=true
+mkdir -p $HOME $TMPDIR /run/openvswitch
+mount -t tmpfs tmpfs /var/log
+mkdir /var/log/openvswitch
+modprobe --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr
+ip link set dev lo up
+
+ovsdb-tool create /run/openvswitch/conf.db
+ovsdb-server /run/openvswitch/conf.db --remote=punix:/run/openvswitch/db.sock --pidfile --detach -vconsole:err
+ovs-vsctl --no-wait init
+ovs-vswitchd --pidfile --detach -vconsole:err
+# It has the names of the testbed's first switch. Its one rule drops nothing, and without it nothing passes.
+ovs-vsctl add-br s1 -- set-fail-mode s1 secure
+ovs-ofctl add-flow s1 actions=normal
+for i in 1 2; do
+    ip netns add bystander$i
+    ip link add name s1-eth$i up type veth peer name eth0 netns bystander$i
+    ip -n bystander$i address add 10.0.0.$i/24 dev eth0
+    ip -n bystander$i link set dev eth0 up
+    ovs-vsctl add-port s1 s1-eth$i
+done
+ip netns exec bystander1 ping -q -c 1 -w 60 10.0.0.2 >/dev/null
+ip netns exec bystander1 ping -i 0.2 10.0.0.2 >/run/pings &
+pinger=$!
+
+status=0
+TEST_DATAPATH=kernel python -m pytest -v -p no:cacheprovider --timeout $((120 * TEST_PATIENCE)) "$@" || status=$?
+
+kill $pinger
+# A lost ping leaves a hole in the sequence numbers.
+read -r answered sent < <(awk -F 'icmp_seq=' '/bytes from/ { n++; last = $2 + 0 } END { print n + 0, last + 0 }' /run/pings)
+echo "The system's bridge, on Linux $(uname -r): $answered of $sent pings answered"
+ip netns exec bystander1 ping -q -c 1 -w 60 10.0.0.2 >/dev/null && [ "$answered" = "$sent" ] || status=1
+exit $status
