@@ -17,6 +17,7 @@ MAX_ROWS = 1_000_000
 MAX_TITLE_ROWS = 100
 SEPARATORS = "\t;|, "  # Commas and spaces come last, as they also occur inside numbers.
 
+_ERROR_VALUE = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _SYNONYMS = {
     "source": "src",
     "from": "src",
@@ -97,7 +98,8 @@ class Names:
 
 
 def is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#") and not row.cells[0].endswith(("!", "N/A", "?"))  # As in `#REF!`.
+    """A remark or a Markdown fence, but not a spreadsheet's error value, such as `#REF!`."""
+    return row.cells[0].startswith(("#", "```")) and not _ERROR_VALUE.fullmatch(row.cells[0])
 
 
 def open_sheets(path: Path) -> list[Sheet]:
@@ -115,8 +117,9 @@ def find_table(sheets: Sequence[Sheet], required: Sequence[str], optional: Seque
     tops = [(sheet, row) for sheet in sheets for row in islice(sheet.rows(), MAX_TITLE_ROWS)]
 
     def likeness(top: tuple[Sheet, Row]) -> tuple[int, bool]:
-        # A title such as "src to dst" names the columns too, if it is cut at its spaces.
-        return len({*map(_column, top[1].cells)}.intersection(required)), top[0].separator != " "
+        named, spaced = len({*map(_column, top[1].cells)}.intersection(required)), top[0].separator == " "
+        # A title such as "src to dst" names columns too, if it is cut at its spaces.
+        return 0 if spaced and named < len(required) else named, not spaced
 
     if not tops or likeness(best := max(tops, key=likeness))[0] < 2:
         return None
