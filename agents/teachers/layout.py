@@ -27,8 +27,11 @@ class States:
     def __len__(self) -> int:
         return len(self.live)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "States":
+    def __getitem__(self, rows: np.ndarray | slice | tuple) -> "States":
         return States(self.live[rows], self.far[rows], self.sent[rows], self.received[rows])
+
+    def same(self, one: int, other: int) -> bool:
+        return all(np.array_equal(a[one], a[other]) for a in (self.live, self.far, self.sent, self.received))
 
 
 class Layout:
@@ -47,9 +50,12 @@ class Layout:
         self.place = {port: (fabric.index[port.node], slot) for port, slot in slots.items()}
         self.slots = max(slots.values(), default=0) + 1
         self.ports = np.full((self.switches, self.slots), None)
-        self.rate_mbps = np.zeros(self.ports.shape)
+        self.numbers, self.rate_mbps = np.zeros(self.ports.shape, dtype=np.int64), np.zeros(self.ports.shape)
+        self.whole_share = np.full(self.ports.shape, None)
+        """The table entry that sends everything by each port. Tables share them, as making each anew is slow."""
         for port, place in self.place.items():
             self.ports[place], self.rate_mbps[place] = port, fabric.rate_mbps[port]
+            self.numbers[place], self.whole_share[place] = port.number, {port.number: 1.0}
         self.host_switch, self.host_slot = self.places(host.port for host in fabric.hosts)
         self.tors = np.unique(self.host_switch)
 
@@ -69,10 +75,7 @@ class Layout:
     def _intact(self) -> tuple[np.ndarray, np.ndarray]:
         """The far switch of each slot with nothing failed, and the hops between any two switches."""
         topology = Topology.initial(self.fabric)
-        hops = [
-            [found[name] for name in self.names] + [self.switches]
-            for found in map(topology.distances, self.names)
-        ]
+        hops = [[found[name] for name in self.names] + [self.switches] for found in map(topology.distances, self.names)]
         return Reader(self, topology).far, np.array(hops, dtype=np.int16)
 
     def towards(self, hosts: np.ndarray) -> np.ndarray:
@@ -117,9 +120,7 @@ class Reader:
             found[mask] = [utilization.get(port, 0.0) for port in ports[mask].tolist()]
             return found.clip(0, 1)[None]
 
-        return States(
-            self.live[None], self.far[None], loads(self.layout.ports, sent), loads(self._peers, received)
-        )
+        return States(self.live[None], self.far[None], loads(self.layout.ports, sent), loads(self._peers, received))
 
 
 def _numbered(ports: Iterable[Port]) -> dict[Port, int]:

@@ -43,13 +43,9 @@ class _Graph:
         ahead[queries, tor, slot] = np.where(states.live[queries, tor, slot], nowhere + 1, nowhere)
         self.host_link = slot, queries, tor
         self.load = np.ascontiguousarray(states.sent.transpose(2, 0, 1))
-        self._ahead = np.ascontiguousarray(
-            (ahead + (nowhere + 2) * queries[:, None, None]).transpose(2, 0, 1)
-        )
+        self._ahead = np.ascontiguousarray((ahead + (nowhere + 2) * queries[:, None, None]).transpose(2, 0, 1))
 
-    def settle(
-        self, links: np.ndarray, extend: np.ufunc, merge: np.ufunc, none: float, arrived: float
-    ) -> np.ndarray:
+    def settle(self, links: np.ndarray, extend: np.ufunc, merge: np.ufunc, none: float, arrived: float) -> np.ndarray:
         """Bellman-Ford: each port's value, where `extend` adds a link to a path and `merge` joins a switch's ports."""
         _, queries, switches = links.shape
         values = np.full((queries, switches + 2), none)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import compress, islice
 
 import numpy as np
 
@@ -19,9 +20,7 @@ class ArrayRouter(Router):
     _reader: Reader | None = None
 
     @abstractmethod
-    def shares(
-        self, reader: Reader, utilization: Utilization, hosts: np.ndarray, switches: np.ndarray
-    ) -> np.ndarray:
+    def shares(self, reader: Reader, utilization: Utilization, hosts: np.ndarray, switches: np.ndarray) -> np.ndarray:
         """Shares by host, switch and slot. Any switch that lies between one of these and a host is among them."""
 
     def tables(self, topology: Topology, utilization: Utilization, hosts: Sequence[str]) -> dict[str, Table]:
@@ -46,9 +45,7 @@ class ArrayRouter(Router):
         reader = self._reader
         if reader is None or reader.topology is not topology:
             known = reader is not None and reader.layout.fabric is topology.fabric
-            reader = self._reader = Reader(
-                reader.layout if reader and known else layout_of(topology.fabric), topology
-            )
+            reader = self._reader = Reader(reader.layout if reader and known else layout_of(topology.fabric), topology)
         return reader
 
     def _tables(
@@ -73,14 +70,17 @@ def single_port(shares: np.ndarray, hosts: np.ndarray, switches: np.ndarray) -> 
 
 
 def _as_tables(layout: Layout, shares: np.ndarray, switches: np.ndarray) -> list[dict[str, Shares]]:
-    shares = np.where(shares < LEAST_SHARE, 0, shares)
-    host, row, slot = np.nonzero(shares)
-    parts = shares[host, row, slot] / shares.sum(axis=-1)[host, row]
-    tables: list[dict] = [{} for _ in shares]
-    ports = layout.ports[switches[row], slot]
-    for number, (node, port), part in zip(host.tolist(), ports.tolist(), parts.tolist(), strict=True):
-        tables[number].setdefault(node, {})[port] = part
-    return tables
+    used = shares >= LEAST_SHARE
+    counts = used.sum(axis=-1)
+    entries = layout.whole_share[switches, shares.argmax(axis=-1)]
+    if (split := counts > 1).any():
+        kept, numbers = used[split], np.broadcast_to(layout.numbers[switches], shares.shape)[split]
+        parts = shares[split] * kept
+        pairs = zip(numbers[kept].tolist(), (parts / parts.sum(axis=-1, keepdims=True))[kept].tolist(), strict=True)
+        entries[split] = [dict(islice(pairs, count)) for count in counts[split].tolist()]
+    names = [layout.names[switch] for switch in switches.tolist()]
+    rows = zip(entries.tolist(), counts.tolist(), strict=True)
+    return [dict(compress(zip(names, row, strict=True), forwards)) for row, forwards in rows]
 
 
 class Teacher(ArrayRouter):
@@ -89,9 +89,7 @@ class Teacher(ArrayRouter):
     def __init__(self, policy: policies.Policy) -> None:
         self.policy = policy
 
-    def shares(
-        self, reader: Reader, utilization: Utilization, hosts: np.ndarray, switches: np.ndarray
-    ) -> np.ndarray:
+    def shares(self, reader: Reader, utilization: Utilization, hosts: np.ndarray, switches: np.ndarray) -> np.ndarray:
         layout = reader.layout
         wanted = np.zeros_like(reader.live)
         wanted[switches] = layout.towards(hosts).any(axis=0)[switches] if layout.arity else True
