@@ -3,8 +3,10 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from netmodel.errors import InputError
@@ -12,6 +14,9 @@ from netmodel.settings import Address
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Without the second, on any system, Ray swaps the loopback address for the machine's own."""
 
 
 def run_all(
@@ -44,23 +49,43 @@ def _on_cluster(function: Callable[[Job], Result], jobs: Iterable[Job], address:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """The `ray` module, connected to the cluster whose head is at `host:port`."""
-    head = Address.parse(address)
+def connected(address: str | None) -> Iterator[Any]:
+    """The `ray` module, connected to the head at `host:port` or, with None, to a private node on loopback."""
+    head = None if address is None else Address.parse(address)
+    if head:
+        try:
+            # Ray itself would retry a wrong address for minutes.
+            socket.create_connection(head, timeout=5).close()
+        except OSError as error:
+            raise InputError(f"no Ray cluster answers at {head}: {error.strerror or error}") from None
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        with _environment(private_environment(Path(folder)) if not head else LOOPBACK if head.loopback else {}):
+            try:
+                import ray
+            except ImportError:
+                raise InputError("this needs Ray: pip install 'mirrorplane[ray]'") from None
+            own = {} if head else {"include_dashboard": False, "object_store_memory": 80_000_000}
+            ray.init(str(head or "local"), logging_level=logging.ERROR, log_to_driver=False, **own)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+def private_environment(folder: Path) -> dict[str, str]:
+    """The variables for a Ray node that keeps its files in the folder and talks to nothing beyond loopback."""
+    # Even with usage reports off, a head asks the clouds' metadata services where it runs, unless it finds this.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return LOOPBACK | {"HOME": str(folder), "RAY_TMPDIR": str(folder)}
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
-        # Ray itself would retry a wrong address for minutes.
-        socket.create_connection(head, timeout=5).close()
-    except OSError as error:
-        raise InputError(f"no Ray cluster answers at {head}: {error.strerror or error}") from None
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if head.loopback:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray's own ports on loopback.
-    try:
-        import ray
-    except ImportError:
-        raise InputError("a cluster needs Ray: pip install 'mirrorplane[ray]'") from None
-    ray.init(address=str(head), logging_level=logging.ERROR, log_to_driver=False)
-    try:
-        yield ray
+        yield
     finally:
-        ray.shutdown()
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

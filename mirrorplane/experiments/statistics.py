@@ -1,4 +1,4 @@
-"""Confidence intervals, all at 95%."""
+"""Confidence intervals, at 95% unless another level is given."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,7 +38,9 @@ def share_interval(successes: int, trials: int) -> Interval:
     return Interval(successes / trials, float(low), float(high))
 
 
-def ratio_interval(above: Sequence[float], below: Sequence[float], paired: bool = False) -> Interval:
+def ratio_interval(
+    above: Sequence[float], below: Sequence[float], paired: bool = False, level: float = 0.95
+) -> Interval:
     """The ratio of two means, by a seeded bootstrap. `paired` samples share a seed or a case, one to one."""
     top, bottom = np.asarray(above, float), np.asarray(below, float)
     ratio = float(top.mean() / bottom.mean())
@@ -47,5 +49,5 @@ def ratio_interval(above: Sequence[float], below: Sequence[float], paired: bool 
     rng = np.random.default_rng(0)
     picks = rng.integers(len(top), size=(4000, len(top)))
     others = picks if paired else rng.integers(len(bottom), size=(4000, len(bottom)))
-    low, high = np.quantile(top[picks].mean(1) / bottom[others].mean(1), [0.025, 0.975])
+    low, high = np.quantile(top[picks].mean(1) / bottom[others].mean(1), [(1 - level) / 2, (1 + level) / 2])
     return Interval(ratio, float(low), float(high))

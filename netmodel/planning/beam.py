@@ -11,7 +11,10 @@ from netmodel.planning.wiring import Wirings, all_swaps, swapped
 MAX_SWAPS = 20_000
 """On a fabric that offers more swaps than this, each round considers a random sample."""
 
-SPREAD_WEIGHT = 0.5
+SPREAD_WEIGHT = 0.7
+
+APART = 0.6
+"""For this part of the rounds the two beams do not compete, since the present wiring starts far behind."""
 
 Ranker = Callable[[Wirings, np.ndarray, Splitting, np.ndarray], np.ndarray]
 """Given a stack of wirings, their traffic and a list of swaps: how promising each swap is on each wiring."""
@@ -50,7 +53,7 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     every_swap = all_swaps(beam.shape[1])
     for turn in range(budget.rounds):
         costs = cost(splitting) + np.log1p(space.problem.circuit_cost) * space.changes(beam)
-        kept = _survivors(costs, family if turn < budget.rounds * SPLIT else np.zeros_like(family), budget.width)
+        kept = _survivors(costs, family if turn < budget.rounds * APART else np.zeros_like(family), budget.width)
         if not len(kept):
             break
         beam, splitting, family = beam[kept], splitting[kept], family[kept]
@@ -66,9 +69,6 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
         mlus.append(splitting.mlu)
     wirings, estimates = np.concatenate(found), np.concatenate(mlus)
     return wirings[np.isfinite(estimates)], estimates[np.isfinite(estimates)]
-
-
-SPLIT = 0.6
 
 
 def _survivors(costs: np.ndarray, family: np.ndarray, width: int) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The final check: a few of the wirings that a planner found are scored properly, and the best one wins."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from netmodel.circuits import realise
 from netmodel.fabric import Pair
+from netmodel.flows import Flow
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import must_be_hitless, prepare
@@ -24,12 +25,16 @@ _FINE_ROUNDS = 60
 _TIE = 1e-6
 
 
-def routed(topology: Topology, problem: Problem) -> Outcome:
-    """What the problem's flows get once `ksp` has placed each on one path."""
+def ksp_routes(topology: Topology, flows: Sequence[Flow], hosts: Sequence[str]) -> Routes:
+    """Tables towards the hosts, and each of the flows placed on a path of its own."""
     router = Ksp()
-    tables = router.tables(topology, {}, sorted({flow.dst for flow in problem.flows}))
-    routes, _ = place(router, topology, {}, problem.flows, Routes(tables))
-    return simulate(topology, routes, problem.flows)
+    return place(router, topology, {}, flows, Routes(router.tables(topology, {}, hosts)))[0]
+
+
+def routed(topology: Topology, problem: Problem) -> Outcome:
+    """What the problem's flows get once `ksp` has placed them."""
+    hosts = sorted({flow.dst for flow in problem.flows})
+    return simulate(topology, ksp_routes(topology, problem.flows, hosts), problem.flows)
 
 
 def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:
@@ -69,9 +74,7 @@ def _ranked(rows: list[int], score: Callable[[int], float], tolls: np.ndarray, p
     return sorted(totals, key=totals.__getitem__)
 
 
-def _shortlist(
-    logs: np.ndarray, changes: np.ndarray, toll: float, count: int, problem: Problem
-) -> np.ndarray:
+def _shortlist(logs: np.ndarray, changes: np.ndarray, toll: float, count: int, problem: Problem) -> np.ndarray:
     """The best rows, and for a part of the list those that do nearly as well with fewer changes."""
     totals = logs + toll * changes
     order = np.argsort(totals, kind="stable")
