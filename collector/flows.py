@@ -13,7 +13,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from collector.agents import Stream
-from collector.datagram import FlowSample
 from collector.definition import Definition, compile_filter
 from collector.packet import KEYS, POSITIONS, Packet
 
@@ -21,6 +20,7 @@ MAX_FLOWS = 100_000
 _FADED = 7  # Smoothing times after which a silent flow is under a thousandth of what it was, and has ended.
 
 Source = tuple[str, int]  # An agent and an ifIndex.
+Sighting = tuple[Source, int, int, Packet]  # Where, how many frames it stands for, their size, and their keys.
 
 
 class Rate(NamedTuple):
@@ -41,6 +41,7 @@ class Record(NamedTuple):
 
 @dataclass(slots=True)
 class _Flow:
+    key: str
     stream: Stream
     updated_s: float
     start_s: float  # With `total`, the part of the flow that has not been logged yet.
@@ -62,19 +63,21 @@ class FlowTable:
         self._sources: dict[Source, dict[Packet, _Flow]] = {}
         self._size = 0
 
-    def add(self, agent: str, stream: Stream, span_s: float, samples: Iterable[tuple[FlowSample, Packet]]) -> None:
+    def add(self, stream: Stream, span_s: float, samples: Iterable[Sighting]) -> None:
         """Count a batch that was gathered over the `span_s` before the stream was last heard."""
         now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
         weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t
-        for sample, packet in samples:
-            key = self._key_of(packet)
-            if None in key or (self._filter and not self._filter(packet)):
+        key_of, keep, sources = self._key_of, self._filter, self._sources
+        for source, frames, frame_bytes, packet in samples:
+            if keep and not keep(packet):
                 continue
-            amount = sample.rate * sample.frame_bytes if in_bytes else sample.rate
-            source = agent, sample.source
-            flows = self._sources.get(source)
-            if not (flow := (flows and flows.get(key)) or self._begin(source, key, stream, amount)):
-                continue
+            key, amount = key_of(packet), frames * frame_bytes if in_bytes else frames
+            try:
+                flow = sources[source][key]
+            except KeyError:
+                if None in key or not (new := self._begin(source, key, stream, amount)):
+                    continue
+                flow = new
             flow.rate = flow.rate * exp((flow.updated_s - now_s) / t) + amount * weight
             flow.stream, flow.updated_s = stream, now_s
             flow.total += amount
@@ -84,11 +87,10 @@ class FlowTable:
         t = self.definition.t
         for source, flows in self._sources.items():
             rates = [
-                (flow.rate * exp((flow.updated_s - flow.stream.known_until(now_s)) / t), key, flow.updated_s)
-                for key, flow in flows.items()
+                Rate(flow.rate * exp((flow.updated_s - flow.stream.known_until(now_s)) / t), flow.key, flow.updated_s)
+                for flow in flows.values()
             ]
-            top = heapq.nlargest(self.definition.n, rates, key=itemgetter(0))
-            yield source, [Rate(value, self._text(key), updated_s) for value, key, updated_s in top]
+            yield source, heapq.nlargest(self.definition.n, rates)
 
     def sweep(self, now_s: float) -> None:
         """Forget the flows that have ended, and log those and the ones that are due."""
@@ -98,7 +100,7 @@ class FlowTable:
                 ended = flow.stream.known_until(now_s) - flow.updated_s > _FADED * definition.t
                 if ended or now_s - flow.start_s >= definition.activeTimeout:
                     if definition.log and flow.total and not definition.flowStart:
-                        self._log(Record(source, self._text(key), flow.total, flow.start_s, flow.updated_s))
+                        self._log(Record(source, flow.key, flow.total, flow.start_s, flow.updated_s))
                     flow.start_s, flow.total = now_s, 0
                 if ended:
                     del flows[key]
@@ -111,10 +113,8 @@ class FlowTable:
             self.refused += 1
             return None
         self._size += 1
+        text = self.definition.fs.join(write(value) for write, value in zip(self._writers, key, strict=True))
         if self.definition.log and self.definition.flowStart:
-            self._log(Record(source, self._text(key), amount, stream.heard_s, stream.heard_s))
-        flow = self._sources.setdefault(source, {})[key] = _Flow(stream, stream.heard_s, stream.heard_s)
+            self._log(Record(source, text, amount, stream.heard_s, stream.heard_s))
+        flow = self._sources.setdefault(source, {})[key] = _Flow(text, stream, stream.heard_s, stream.heard_s)
         return flow
-
-    def _text(self, key: Packet) -> str:
-        return self.definition.fs.join(write(value) for write, value in zip(self._writers, key, strict=True))

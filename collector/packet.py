@@ -12,6 +12,7 @@ _SHORT = struct.Struct("!H").unpack_from
 _PORTS = struct.Struct("!HH").unpack_from
 _IPV4 = struct.Struct("!B5xHxB2x4s4s").unpack_from
 _IPV6 = struct.Struct("!6xBx16s16s").unpack_from
+_PLAIN = struct.Struct("!6s6sHB5xHxB2x4s4sHH")  # Ethernet, IPv4 with no options, and two ports.
 _NO_PORTS = (None, None)
 
 
@@ -44,7 +45,16 @@ Packet = tuple[int | bytes | None, ...]
 
 def dissect(sample: FlowSample) -> Packet:
     """A value for each of `KEYS`, or None where the packet has none or was cut off before it."""
-    header, vlan = sample.header, sample.vlan
+    _, _, _, in_port, out_port, _, header, vlan = sample
+    if len(header) >= _PLAIN.size:  # Nearly every packet is plain TCP or UDP, which one step takes apart.
+        mac_dst, mac_src, ethertype, first, fragment, protocol, src, dst, one, two = _PLAIN.unpack_from(header)
+        if ethertype == 0x0800 and first == 0x45 and not fragment & 0x1FFF and protocol in (6, 17):
+            layers = in_port, out_port, mac_src, mac_dst, ethertype, vlan, src, dst, protocol, None, None
+            return layers + ((one, two, None, None) if protocol == 6 else (None, None, one, two))
+    return in_port, out_port, *_by_layer(header, vlan)
+
+
+def _by_layer(header: bytes, vlan: int | None) -> Packet:
     mac_src = mac_dst = ethertype = src = dst = protocol = src6 = dst6 = None
     tcp = udp = _NO_PORTS
     try:
@@ -71,18 +81,4 @@ def dissect(sample: FlowSample) -> Packet:
             udp = _PORTS(header, at)
     except (struct.error, IndexError):
         pass
-    return (
-        sample.input,
-        sample.output,
-        mac_src,
-        mac_dst,
-        ethertype,
-        vlan,
-        src,
-        dst,
-        protocol,
-        src6,
-        dst6,
-        *tcp,
-        *udp,
-    )
+    return mac_src, mac_dst, ethertype, vlan, src, dst, protocol, src6, dst6, *tcp, *udp

@@ -5,6 +5,7 @@ The HTTP side is the standard library's, as a restart must be quick and a web fr
 
 import json
 import logging
+import select
 import signal
 import socket
 import socketserver
@@ -27,6 +28,8 @@ MAX_CONNECTIONS = 128
 IDLE_S = 30.0
 _SWEEP_S = 1.0
 _POLL_S = 0.05
+_GATHER_S = 0.002  # Waking for every datagram would cost more than decoding it.
+_BATCH = 256
 _RECEIVE_BUFFER_BYTES = 8 * 2**20
 
 log = logging.getLogger(__name__)
@@ -71,20 +74,27 @@ class Collector:
     def _receive(self, udp: socket.socket) -> None:
         with suppress(OSError):  # Linux caps the size; other systems refuse it.
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
-        udp.settimeout(_POLL_S)
+        udp.setblocking(False)
+        waiting = select.poll()
+        waiting.register(udp, select.POLLIN)
         store, swept_s = self.store, time.monotonic()
         while not self._stopping.is_set():
+            waiting.poll(1000 * _POLL_S)
+            batch: list[tuple[bytes, Any]] = []
+            with suppress(OSError):
+                while len(batch) < _BATCH:
+                    batch.append(udp.recvfrom(65535))
             try:
-                if time.monotonic() - swept_s >= _SWEEP_S:
-                    with store.lock:
-                        store.sweep(swept_s := time.monotonic())
-                data, sender = udp.recvfrom(65535)
                 with store.lock:
-                    store.receive(data, sender[0], time.monotonic())
-            except TimeoutError:
-                pass
+                    now_s = time.monotonic()
+                    for data, sender in batch:
+                        store.receive(data, sender[0], now_s)
+                    if now_s - swept_s >= _SWEEP_S:
+                        store.sweep(swept_s := now_s)
             except Exception:  # One datagram must not end the collection for good.
                 log.exception("could not take in a datagram")
+            if len(batch) < _BATCH:
+                time.sleep(_GATHER_S)
 
 
 def serve(sflow: Address, http: Address, token: str | None) -> None:

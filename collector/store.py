@@ -53,9 +53,9 @@ class Store:
         if not agent or not (heard := agent.hear(datagram, sender, now_s)):
             return
         if self.tables:
-            samples = [(sample, dissect(sample)) for sample in datagram.flows]
+            samples = [((datagram.agent, s.source), s.rate, s.frame_bytes, dissect(s)) for s in datagram.flows]
             for table in self.tables.values():
-                table.add(datagram.agent, *heard, samples)
+                table.add(*heard, samples)
         for sample in datagram.counters:
             if sample.counters:
                 source = datagram.agent, sample.counters.ifindex

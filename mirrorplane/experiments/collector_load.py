@@ -33,7 +33,7 @@ class Load:
     """The collector's CPU time, its start included, over the time for which samples were sent."""
     samples_per_cpu_s: float
     rate_error: float
-    """The sum of the flows' rates in the last reading, relative to the truth, less 1."""
+    """How far the sum of the flows' rates is from the truth: the median over the later half of the readings."""
     read_ms: float
     start_s: float
 
@@ -66,7 +66,8 @@ def measure(samples_per_s: int, seconds: float, flows: int) -> Load:
         finally:
             process.terminate()
     cpu_s = _children_cpu_s() - cpu_before_s
-    error = sum(flow.mbps for flow in reads[-1][1].flows) / (sent / took_s * _SAMPLE_MBIT) - 1
+    totals = [sum(flow.mbps for flow in reading.flows) for _, reading in reads[len(reads) // 2 :]]
+    error = median(totals) / (sent / took_s * _SAMPLE_MBIT) - 1
     read_ms = 1000 * median(read_s for read_s, _ in reads)
     return Load(sent / took_s, sent, received, cpu_s / took_s, received / cpu_s, error, read_ms, start_s)
 

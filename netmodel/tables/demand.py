@@ -28,7 +28,7 @@ def _listed(table: Table, fabric: Fabric) -> np.ndarray:
     """A host stands for its ToR, and rows for the same pair add up."""
     nodes = nodes_of(fabric)
     index = fabric.index | {host.name: fabric.index[host.switch] for host in fabric.hosts}
-    numbers = Numbers((cells[2] for _, cells in table.records()), table.sheet.separator)
+    numbers = Numbers(table.sheet, (cells[2] for _, cells in table.records()))
     demand = np.zeros((len(fabric.switches),) * 2)
     for row, (src, dst, mbps) in table.records():
         try:
@@ -55,7 +55,7 @@ def _square(sheets: Sequence[Sheet], fabric: Fabric) -> np.ndarray:
     if not rows:
         raise InputError(f"{sheet.path}: no demand was found; {shape}")
     header = rows.pop(0) if labels(rows[0]) else None
-    numbers = Numbers((cell for row in rows for cell in row.cells), sheet.separator)
+    numbers = Numbers(sheet, (cell for row in rows for cell in row.cells))
     labelled = sum(row.cells[0] in switches for row in rows) > len(rows) / 2
     demand, senders = np.zeros((size, size)), set()
     order = _order(sheet, header, switches, fabric) if header else range(size)

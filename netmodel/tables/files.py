@@ -36,7 +36,7 @@ def read_links(path: Path | str, topology: Topology) -> tuple[Topology, Utilizat
     """
     table = read_table(Path(path), ("src", "dst", "utilization", "up"), ("src_port",))
     nodes = nodes_of(topology.fabric)
-    numbers = Numbers((cells[2].rstrip("% ") for _, cells in table.records()), table.sheet.separator)
+    numbers = Numbers(table.sheet, (cells[2].rstrip("% ") for _, cells in table.records()))
     between: dict[tuple[str, str], list[Port]] = defaultdict(list)
     for port, far in Topology(topology.fabric, topology.circuits).peer.items():
         between[port.node, far.node].append(port)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from netmodel.errors import InputError
+from netmodel.tables.sheet import Sheet
 
 
 def _written(decimal: str, group: str) -> re.Pattern[str]:
@@ -12,6 +13,7 @@ def _written(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _FORMS = {".": _written(".", ","), ",": _written(",", ".")}
+_PLAIN = re.compile(r"\d{1,30}(?:\.\d{1,30})?(?:e[+-]\d\d)?")
 _LONGEST = 64
 
 
@@ -31,25 +33,30 @@ def is_number(text: str) -> bool:
 class Numbers:
     """Reads the numbers of one file. `1,234` means what the file's other numbers show it to mean."""
 
-    def __init__(self, cells: Iterable[str], separator: str) -> None:
+    def __init__(self, sheet: Sheet, cells: Iterable[str]) -> None:
         self._cells = cells
-        self._separator = separator
+        self._separator = sheet.separator
         self._marks: set[str] | None = None
+        commas_in_cells = ('"' if sheet.separator == "," else ",") in sheet.text
+        self._points_only = sheet.separator != ";" and not commas_in_cells
 
     def read(self, name: str, text: str, most: float) -> float:
         """A number from 0 to `most`."""
-        readings = _readings(text)
-        if not readings:
+        value = float(text) if self._points_only and _PLAIN.fullmatch(text) else self._value(name, text)
+        if not 0 <= value <= most:
+            raise InputError(f"{name} {text!r} is not from 0 to {most:g}")
+        return value
+
+    def _value(self, name: str, text: str) -> float:
+        if not (readings := _readings(text)):
             raise InputError(f"{name} {text!r:.40} is not a number" if text else f"{name} is missing")
         values = set(readings.values())
         if len(values) > 1:
             values = {readings[mark] for mark in self._decimal_marks(text)}
         if len(values) != 1:
             either = " or ".join(f"{value:.10g}" for value in sorted(readings.values()))
-            raise InputError(f"{name} {text!r} could be {either}; write it with no thousands separator")
-        if not 0 <= (value := values.pop()) <= most:
-            raise InputError(f"{name} {text!r} is not from 0 to {most:g}")
-        return value
+            raise InputError(f"{name} {text!r} could be {either}; drop the separator, or add a final 0")
+        return values.pop()
 
     def _decimal_marks(self, text: str) -> set[str]:
         if self._marks is None:  # Few files need this second pass.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from collector.api import Api
 from collector.datagram import Malformed, decode
 from collector.definition import Definition
-from collector.packet import KEYS, dissect
+from collector.packet import KEYS, _by_layer, dissect
 from collector.store import Store
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.scpi import Framer
@@ -41,6 +41,7 @@ def check_sflow(data):
         datagram = decode(data)
         assert 20 * (len(datagram.flows) + len(datagram.counters)) <= len(data)
         assert all(len(dissect(sample)) == len(KEYS) for sample in datagram.flows)
+        assert all(dissect(sample)[2:] == _by_layer(sample.header, sample.vlan) for sample in datagram.flows)
         store = Store()
         for name, definition in DEFINITIONS.items():
             store.define(name, definition)
