@@ -2,10 +2,11 @@
 
 import logging
 import os
+import secrets
 import socket
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ Result = TypeVar("Result")
 
 LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Without the second, on any system, Ray swaps the loopback address for the machine's own."""
+
+PRIVATE_TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+"""Keeps the machine's other users off the nodes that this process starts. Ray reads it once in a process."""
 
 
 def run_all(
@@ -58,25 +62,35 @@ def connected(address: str | None) -> Iterator[Any]:
             socket.create_connection(head, timeout=5).close()
         except OSError as error:
             raise InputError(f"no Ray cluster answers at {head}: {error.strerror or error}") from None
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
-        with _environment(private_environment(Path(folder)) if not head else LOOPBACK if head.loopback else {}):
-            try:
-                import ray
-            except ImportError:
-                raise InputError("this needs Ray: pip install 'mirrorplane[ray]'") from None
-            own = {} if head else {"include_dashboard": False, "object_store_memory": 80_000_000}
-            ray.init(str(head or "local"), logging_level=logging.ERROR, log_to_driver=False, **own)
+    with ExitStack() as stack:
+        if head is None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+            stack.enter_context(_environment(private_environment(Path(folder))))
+        elif head.loopback:
+            stack.enter_context(_environment(LOOPBACK))
         try:
-            yield ray
-        finally:
-            ray.shutdown()
+            import ray
+        except ImportError:
+            raise InputError("this needs Ray: pip install 'mirrorplane[ray]'") from None
+        if head is None or head.loopback:
+            # The variable comes too late if Ray was imported before.
+            constants = ray._private.ray_constants
+            stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+            constants.ENABLE_RAY_CLUSTER = False
+        own = {} if head else {"include_dashboard": False, "object_store_memory": 80_000_000}
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(str(head or "local"), logging_level=logging.ERROR, log_to_driver=False, **own)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"cannot join the Ray cluster: {' '.join(str(error).split())}") from None
+        yield ray
 
 
 def private_environment(folder: Path) -> dict[str, str]:
     """The variables for a Ray node that keeps its files in the folder and talks to nothing beyond loopback."""
     # Even with usage reports off, a head asks the clouds' metadata services where it runs, unless it finds this.
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return LOOPBACK | {"HOME": str(folder), "RAY_TMPDIR": str(folder)}
+    return LOOPBACK | PRIVATE_TOKEN | {"HOME": str(folder), "RAY_TMPDIR": str(folder)}
 
 
 @contextmanager

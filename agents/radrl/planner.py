@@ -12,11 +12,11 @@ from agents.radrl.problems import draw_problem
 from agents.weights import load_weights, restore
 from netmodel.builtin import optical
 from netmodel.fabric import Pair
-from netmodel.planning.beam import Budget, at_random, explore
-from netmodel.planning.choice import choose, first_allowed
+from netmodel.planning.beam import Budget, explore
+from netmodel.planning.choice import choose, final_checks
 from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.wiring import Wirings, all_swaps, swapped
+from netmodel.planning.wiring import Wirings
 
 WEIGHTS = Path(__file__).with_name("weights")
 
@@ -25,11 +25,11 @@ def budget(space: Wirings) -> Budget:
     """Counted in checks and not in seconds, so that the answer does not depend on the machine."""
     size = space.spare
     if size <= 10:
-        return Budget(rounds=14, width=6, checks=10)
+        return Budget(rounds=9, width=6, checks=10)
     if size <= 20:
-        return Budget(rounds=60, width=6, checks=10)
+        return Budget(rounds=44, width=6, checks=10)
     # A check costs about the cube of the size.
-    return Budget(rounds=max(2, min(2 * size, round(150 * (64 / size) ** 3))), width=2, checks=8)
+    return Budget(rounds=max(2, min(2 * size, round(100 * (64 / size) ** 3))), width=2, checks=8)
 
 
 class Guided(Planner):
@@ -42,7 +42,7 @@ class Guided(Planner):
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)
-        return choose(space, *explore(space, self.rank, budget(space)), checks=6)
+        return choose(space, *explore(space, self.rank, budget(space)), final_checks(space))
 
 
 class Learned(Guided):

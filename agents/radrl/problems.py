@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from netmodel.circuits import realise
 from netmodel.fabric import Fabric
 from netmodel.flows import demand_matrix
-from netmodel.circuits import realise
 from netmodel.planning.planner import Problem
 from netmodel.planning.wiring import Wirings, all_swaps, swapped
 from netmodel.topology import Topology

@@ -21,7 +21,9 @@ from netmodel.topology import Topology
 MAX_EXACT_SWITCHES = 20
 """On larger fabrics a linear programme takes longer than the whole search, and a finer estimate stands in."""
 
-_FINE_ROUNDS = 60
+_FINE_ROUNDS = 48
+_DOUBT = 0.08
+"""A wiring whose finer estimate is this far behind the best is not worth a linear programme."""
 _TIE = 1e-6
 
 
@@ -37,6 +39,13 @@ def routed(topology: Topology, problem: Problem) -> Outcome:
     return simulate(topology, ksp_routes(topology, problem.flows, hosts), problem.flows)
 
 
+def final_checks(space: Wirings) -> int:
+    """How many wirings are worth scoring properly. Simulating flows is quick, but estimates foretell it less well."""
+    if space.spare > MAX_EXACT_SWITCHES:
+        return 2 if space.spare <= 128 else 1
+    return 24 if space.problem.flows else 5
+
+
 def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:
     """The best of the wirings, given their estimated MLUs. On a tie, the one with the fewest new circuits."""
     problem = space.problem
@@ -45,6 +54,9 @@ def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: i
     wirings = space.stack([space.origin, *wirings[near]])
     changes, logs = space.changes(wirings), np.log(space.split(wirings, _FINE_ROUNDS).mlu)
     few = [0, *1 + _shortlist(logs[1:], changes[1:], toll, checks, problem)]
+    if not problem.flows:
+        totals = logs + toll * changes
+        few = [k for k in few if totals[k] <= totals.min() + _DOUBT]
 
     def score(k: int) -> float:
         topology = problem.topology.rewired(realise(problem.topology, space.pairs(wirings[k])))

@@ -9,13 +9,16 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components, shortest_path
+from scipy.sparse.csgraph import shortest_path
 
 from netmodel.circuits import usable_uplinks
+from netmodel.errors import InputError
 from netmodel.fabric import Pair
 from netmodel.planning.estimate import ROUNDS, Splitting, split
 from netmodel.planning.mlu import capacity_matrix, reachable
 from netmodel.planning.planner import Problem
+
+MAX_SWITCHES, MAX_UPLINKS = 256, 2048
 
 
 def all_swaps(slots: int) -> np.ndarray:
@@ -47,6 +50,8 @@ class Wirings:
         self.names = list(fabric.index)
         self.spare = size = len(self.names)
         uplinks = usable_uplinks(topology)
+        if uplinks and (size > MAX_SWITCHES or len(uplinks) > MAX_UPLINKS):
+            raise InputError(f"{fabric.name}: planners take at most {MAX_SWITCHES} switches and {MAX_UPLINKS} uplinks")
         owners = np.array([fabric.index[port.node] for port in uplinks], dtype=int)
         rates_mbps = np.array([fabric.rate_mbps[port] for port in uplinks])
         self.unit_mbps = float(rates_mbps.mean()) if uplinks else 1.0
@@ -114,6 +119,8 @@ class Wirings:
         whole = self.whole(capacity)
         capacity[~whole] = 1
         splitting = split(capacity, self.demand, self.hops, rounds)
+        if not self.demand.any():
+            splitting.mlu[:] = splitting.spread[:] = 1  # All connected wirings are then equally good.
         splitting.mlu[~whole] = splitting.spread[~whole] = np.inf
         return splitting
 
@@ -178,7 +185,9 @@ class Wirings:
         return wiring
 
     def _components(self, wiring: np.ndarray) -> tuple[int, np.ndarray]:
-        return connected_components(self.capacity(wiring[None])[0], directed=False)
+        """How many parts the fabric falls into, and for each switch the first one of its part."""
+        first = reachable(self.capacity(wiring[None])[0]).argmax(1)
+        return len(set(first.tolist())), first
 
     def _islands(self, wiring: np.ndarray) -> int:
         return len(set(self._components(wiring)[1][self._ends].tolist()))

@@ -1,12 +1,12 @@
 import socket
 
 import pytest
-from tests.ray_cluster import ray_address  # noqa: F401
 
 from mirrorplane.cluster import private_environment, run_all
 from mirrorplane.experiments.planning.training import train_seeds
 from netmodel.errors import InputError
 from netmodel.fabric_file import load_fabric
+from tests.ray_cluster import ray_address  # noqa: F401
 
 
 def test_without_an_address_jobs_run_here_in_order():
