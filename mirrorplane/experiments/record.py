@@ -1,0 +1,83 @@
+"""What happened in one run, live or simulated. Times are in seconds from its start."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+BIN_S = 0.5
+
+
+class Event(NamedTuple):
+    time_s: float
+    kind: str
+    text: str
+
+
+class Gap(NamedTuple):
+    """Probes that were lost in a row, between the last that got through and the next."""
+
+    src: str
+    dst: str
+    lost: int
+    from_s: float
+    to_s: float
+
+
+@dataclass
+class JobRecord:
+    hosts: tuple[str, ...]
+    start_s: float
+    step_ends_s: list[float] = field(default_factory=list)
+    end_s: float | None = None
+
+    @property
+    def step_seconds(self) -> list[float]:
+        return [end - start for start, end in pairwise([self.start_s, *self.step_ends_s])]
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.step_seconds)
+
+    def passed_s(self, step: int | None) -> float:
+        """When it had done that many steps, or had finished. Infinite until then."""
+        if step is not None and step <= len(self.step_ends_s):
+            return self.step_ends_s[step - 1]
+        return math.inf if self.end_s is None else self.end_s
+
+
+@dataclass
+class Record:
+    arm: str
+    seed: int
+    seconds: float = 0.0
+    jobs: dict[str, JobRecord] = field(default_factory=dict)
+    onset_s: float | None = None
+    """When the first background traffic began."""
+    megabits: dict[str, list[float]] = field(default_factory=dict)
+    """By kind of background traffic, the payload that arrived in each bin of time."""
+    events: list[Event] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    series: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    conditions: dict[str, Any] = field(default_factory=dict)
+    """The congestion control, the datapath and how busy the processors were."""
+    predicted: dict[str, JobRecord] = field(default_factory=dict)
+    """The simulator's account of the same jobs."""
+
+    def count(self, name: str, more: int = 1) -> None:
+        self.counts[name] = self.counts.get(name, 0) + more
+
+    def began(self, now_s: float, kind: str, pairs: int) -> None:
+        """Traffic of that kind has started. Probes only watch, and are no background."""
+        if kind != "probes":
+            self.onset_s = now_s if self.onset_s is None else self.onset_s
+            self.events.append(Event(now_s, "onset", f"{kind} starts between {pairs} pair(s) of hosts"))
+
+    def received(self, kind: str, from_s: float, to_s: float, megabits: float) -> None:
+        """Spread what arrived evenly over that time."""
+        bins = self.megabits.setdefault(kind, [])
+        bins += [0.0] * (math.ceil(to_s / BIN_S) - len(bins))
+        for i in range(int(from_s / BIN_S), math.ceil(to_s / BIN_S) if to_s > from_s else 0):
+            bins[i] += megabits * (min(to_s, (i + 1) * BIN_S) - max(from_s, i * BIN_S)) / (to_s - from_s)

@@ -1,0 +1,183 @@
+"""An experiment's results: the table, `results.json` and the CSV files."""
+
+import csv
+import json
+import os
+import platform
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mirrorplane.experiments.metrics import estimate, first_job, metrics_of, onset_step, ratio
+from mirrorplane.experiments.record import BIN_S, Record
+from mirrorplane.experiments.scenario import DECISIONS, Scenario
+from mirrorplane.experiments.statistics import Interval
+
+FORMAT = 1
+_PACKAGES = ("mirrorplane", "torch", "mininet", "os-ken", "numpy")
+_DECISIONS = {"rewire": "rewires", "reroute": "reroutes", "rollback": "rollbacks"}
+
+
+@dataclass
+class Results:
+    TABLES = ("summary", "steps", "events", "gaps", "series")
+
+    scenario: Scenario
+    simulated: bool
+    records: list[Record] = field(default_factory=list)
+    folder: Path | None = None
+
+    @property
+    def arms(self) -> dict[str, list[Record]]:
+        """The runs of each arm that has any."""
+        runs = {arm: [record for record in self.records if record.arm == arm] for arm in self.scenario.arms}
+        return {arm: records for arm, records in runs.items() if records}
+
+    @property
+    def baseline(self) -> str:
+        return self.scenario.baseline or next(iter(self.scenario.arms))
+
+    @property
+    def failures(self) -> list[str]:
+        return [f"{record.arm}, seed {record.seed}: {text}" for record in self.records for text in record.failures]
+
+    def counts(self, arm: str) -> dict[str, int]:
+        """Totals over the arm's runs."""
+        totals = Counter(dict.fromkeys(_DECISIONS.values(), 0))
+        for record in self.arms[arm]:
+            totals.update(_DECISIONS[event.kind] for event in record.events if event.kind in _DECISIONS)
+            totals.update(record.counts)
+        return dict(totals)
+
+    def figures(self, arm: str) -> dict[str, Interval]:
+        """Each metric, and as `NAME_ratio` its value over the baseline arm's."""
+        arms = self.arms
+        found = {}
+        for name, metric in metrics_of(arms[arm]).items():
+            found[name] = estimate(metric, arms[arm])
+            alike = name != "job_s" or self.scenario.arms[arm].steps == self.scenario.arms[self.baseline].steps
+            if metric.compared and alike and arm != self.baseline:
+                found[f"{name}_ratio"] = ratio(metric, arms[arm], arms.get(self.baseline, ()))
+        return {name: interval for name, interval in found.items() if interval}
+
+    def table(self, intervals: bool = True) -> tuple[list[str], list[list[str]]]:
+        """A header, and a row for each arm."""
+        figures, counts = ({arm: of(arm) for arm in self.arms} for of in (self.figures, self.counts))
+        columns = {"Arm": list(self.arms)}
+        for name, metric in metrics_of(self.records).items():
+            for key, title in ((name, metric.title), (f"{name}_ratio", f"/ {self.baseline}")):
+                if any(key in own for own in figures.values()):
+                    cells = [_cell(own.get(key), intervals) for own in figures.values()]
+                    columns[f"{key}\n{title}"] = cells
+        for name in dict.fromkeys(name for own in counts.values() for name in own):
+            if name in ("rewires", "packets_lost") or any(own.get(name) for own in counts.values()):
+                columns[name.replace("_", " ").capitalize()] = [f"{own.get(name, 0):,}" for own in counts.values()]
+        return [key.split("\n")[-1] for key in columns], [list(row) for row in zip(*columns.values(), strict=True)]
+
+    def notes(self) -> list[str]:
+        """What a reader of the table should know about how it was made."""
+        scenario = self.scenario
+        seeds = f"seed {scenario.seed}" + (f" to {scenario.seed + scenario.repeats - 1}" * (scenario.repeats > 1))
+        where = "Simulated"
+        if not self.simulated:
+            where = "Live ({datapath} datapath, TCP {congestion_control})".format(**self.records[0].conditions)
+        over = "runs" if scenario.repeats > 1 else "the samples of one run"
+        notes = [f"{where} on {scenario.fabric}, {seeds}. Intervals are at 95%, over {over}."]
+        if any(job.kind == "dml" and not job.data and not self.simulated for job in scenario.jobs):
+            notes.append("The CNN trained on generated images of CIFAR-10's shape; --data DIR reads the real ones.")
+        notes += [f"{arm} ran {own.steps} steps." for arm, own in scenario.arms.items() if own.steps]
+        if limited := dict.fromkeys(record.arm for record in self.records if record.conditions.get("cpu_limited")):
+            notes.append(f"The processors were saturated, and may have set the pace, in: {', '.join(limited)}.")
+        if len(self.records) < (planned := len(scenario.arms) * scenario.repeats):
+            notes.append(f"Only {len(self.records)} of {planned} runs were finished.")
+        return notes
+
+    def document(self) -> dict[str, Any]:
+        """The content of `results.json`."""
+        scenario = self.scenario
+        settings = scenario.model_dump(mode="json", exclude={"settings", "arms"})
+        settings |= scenario.settings.model_dump(mode="json", include=set(DECISIONS))
+        settings["congestion_control"] = self.records[0].conditions.get("congestion_control")
+        return {
+            "format": FORMAT,
+            "experiment": scenario.name,
+            "simulated": self.simulated,
+            "complete": len(self.records) == len(scenario.arms) * scenario.repeats,
+            "settings": settings,
+            "seed": scenario.seed,
+            "versions": {"python": platform.python_version(), "linux": platform.release()}
+            | {package: version(package) for package in _PACKAGES},
+            "cores": os.cpu_count(),
+            "baseline": self.baseline,
+            "notes": self.notes(),
+            "failures": self.failures,
+            "arms": {arm: self._arm(arm, records) for arm, records in self.arms.items()},
+        }
+
+    def _arm(self, arm: str, records: list[Record]) -> dict[str, Any]:
+        document: dict[str, Any] = self.scenario.arms[arm].model_dump(mode="json", exclude_unset=True)
+        if job := first_job(records[0]):
+            document |= {"step_seconds": job.step_seconds, "total_seconds": job.seconds}
+            document["onset_step"] = onset_step(records[0])
+        figures = {name: interval._asdict() for name, interval in self.figures(arm).items()}
+        return document | self.counts(arm) | {"metrics": figures, "runs": [_run(record) for record in records]}
+
+    def write_json(self, folder: Path) -> None:
+        draft = folder / "results.json.part"
+        draft.write_text(json.dumps(self.document(), allow_nan=False, indent=1))
+        draft.replace(folder / "results.json")
+
+    def write_csv(self, folder: Path) -> None:
+        summary: list[Sequence[object]] = []
+        for arm in self.arms:
+            summary += [(arm, name, *interval) for name, interval in self.figures(arm).items()]
+            summary += [(arm, name, total, None, None) for name, total in self.counts(arm).items()]
+        _write(folder / "summary.csv", "arm,metric,value,low,high", summary)
+        for name, header, rows in (
+            ("steps", "job,step,end_s,seconds", _step_rows),
+            ("events", "time_s,kind,text", lambda record: record.events),
+            ("gaps", "src,dst,lost,from_s,to_s", lambda record: record.gaps),
+            ("series", "name,time_s,value", _series_rows),
+        ):
+            own = [(record.arm, record.seed, *row) for record in self.records for row in rows(record)]
+            if own:
+                _write(folder / f"{name}.csv", f"arm,seed,{header}", own)
+
+
+def _cell(interval: Interval | None, bounds: bool) -> str:
+    if interval is None:
+        return "-"
+    spec = ".0f" if abs(interval.value) >= 100 else ".1f" if abs(interval.value) >= 10 else ".3f"
+    return format(interval if bounds else interval.value, spec)
+
+
+def _run(record: Record) -> dict[str, Any]:
+    document = asdict(record) | {"onset_step": onset_step(record)}
+    for key in ("jobs", "predicted"):
+        for name, job in getattr(record, key).items():
+            document[key][name] |= {"step_seconds": job.step_seconds, "total_seconds": job.seconds}
+    return document | {key: [row._asdict() for row in getattr(record, key)] for key in ("events", "gaps")}
+
+
+def _step_rows(record: Record) -> Iterable[Sequence[object]]:
+    for name, job in record.jobs.items():
+        yield from ((name, i, *step) for i, step in enumerate(zip(job.step_ends_s, job.step_seconds, strict=True)))
+
+
+def _series_rows(record: Record) -> Iterable[Sequence[object]]:
+    for kind, bins in record.megabits.items():
+        yield from ((f"{kind}_mbps", i * BIN_S, megabits / BIN_S) for i, megabits in enumerate(bins))
+    for name, points in record.series.items():
+        yield from ((name, *point) for point in points)
+
+
+def _write(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
+    def inert(cell: object) -> object:
+        """A spreadsheet would take a user's name that starts like this for a formula."""
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header.split(","), *(map(inert, row) for row in rows)])

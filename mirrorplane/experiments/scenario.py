@@ -1,0 +1,179 @@
+"""The scenario file: a fabric, what runs on it, what goes wrong, and the arms to compare."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from netmodel.documents import Fault, Location, Strict, check_format
+from netmodel.errors import InputError, unknown
+from netmodel.settings import Settings
+
+FORMAT = 1
+MAX_STEPS = 100_000
+MAX_REPEATS = 1000
+MAX_ENTRIES = 1000
+MAX_SECONDS = 86_400
+
+DECISIONS = frozenset(
+    {"router", "planner", "k", "protect", "reroute", "advise_only", "staged", "min_gain"}
+    | {name for name in Settings.model_fields if name.endswith("_s")}
+)
+"""The settings that a scenario may give. The rest, such as addresses, belong to the lab that it runs in."""
+
+SERVICES = ("controller", "agent", "collector", "ocs")
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _hosts(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else _names(value)
+
+
+def _argv(value: Any) -> Any:
+    return ("sh", "-c", value) if isinstance(value, str) else value
+
+
+def _decisions_only(settings: Settings) -> Settings:
+    for key in sorted(settings.model_fields_set - DECISIONS):
+        raise InputError(f"{key} cannot be set here; choose from {', '.join(sorted(DECISIONS))}")
+    return settings
+
+
+AnyCase = BeforeValidator(_lower)
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Two = Annotated[tuple[str, str], BeforeValidator(_names)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+Decisions = Annotated[Settings, AfterValidator(_decisions_only)]
+
+
+class Timed(Strict):
+    """Begins `at_s` after the run does, or after the jobs named in `after` finish or pass `after_step`."""
+
+    at_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
+    after: Names = ()
+    after_step: int | None = Field(None, ge=1)
+
+
+class Job(Timed):
+    name: str = Field("job", min_length=1)
+    kind: Annotated[Literal["dml", "ring", "pipeline", "all-to-all"] | None, AnyCase] = None
+    """With a `command`, this only tells the simulator what the command is like."""
+    command: Annotated[tuple[str, ...], BeforeValidator(_argv)] = ()
+    hosts: Annotated[int | tuple[str, ...], BeforeValidator(_hosts)]
+    """The workers by rank, or how many to draw from the seed."""
+    steps: Steps | None = None
+    megabytes: float = Field(0.5, gt=0, le=10_000)
+    compute_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
+    data: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.kind and not self.command:
+            raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all) or a command")
+        if (self.hosts if isinstance(self.hosts, int) else len(self.hosts)) < (2 if self.kind else 1):
+            raise InputError("a job needs at least two hosts, or one if it is only a command")
+        if self.data and self.kind != "dml":
+            raise InputError("only a dml job reads data")
+        return self
+
+
+class Traffic(Timed):
+    kind: Annotated[Literal["udp", "tcp", "probes"], AnyCase]
+    pairs: Annotated[tuple[Two, ...] | Literal["all", "racks", "permutation"], AnyCase] = "racks"
+    mbps: float | None = Field(None, gt=0, le=10_000)
+    load: float | None = Field(None, gt=0, le=10)
+    """UDP's rate as a part of a link between switches."""
+    interval_ms: float = Field(5.0, ge=1, le=10_000)
+    seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _one_rate(self) -> Self:
+        if (self.mbps is not None) + (self.load is not None) != (self.kind == "udp"):
+            raise InputError("udp takes either mbps or load, and the other kinds take neither")
+        return self
+
+
+class Mishap(Timed):
+    """An entry under `faults`. What it leaves open is drawn from the seed, anew for each of its `count`."""
+
+    kind: Annotated[Literal["link", "switch", "rewire", "controller", "agent", "collector", "ocs"], AnyCase]
+    target: Names = ()
+    circuits: tuple[Two, ...] = ()
+    seconds: Seconds | None = None
+    count: Annotated[Steps | Literal["steps"], AnyCase] = 1
+    every_s: Seconds = 1.0
+
+    @model_validator(mode="after")
+    def _fitting(self) -> Self:
+        if self.target and len(self.target) != {"link": 2, "switch": 1}.get(self.kind):
+            raise InputError("a link's target is its two ends, a switch's its name; other kinds have none")
+        if (self.circuits and self.kind != "rewire") or (self.seconds and self.kind == "rewire"):
+            raise InputError("only a rewire takes circuits, and it takes no seconds")
+        if self.count != 1 and self.kind != "rewire" and (self.seconds or MAX_SECONDS) >= self.every_s:
+            raise InputError("a fault that recurs needs seconds, and fewer than every_s")
+        return self
+
+
+class Arm(Strict):
+    settings: Decisions = Settings()
+    circuits: tuple[Two, ...] = ()
+    background: bool = True
+    """Whether the UDP and bulk TCP traffic runs."""
+    steps: Steps | None = None
+    description: str = ""
+
+
+class Scenario(Strict):
+    format: Annotated[int, check_format(FORMAT)] = FORMAT
+    name: str = ""
+    description: str = ""
+    fabric: str = "paper"
+    seed: int = Field(0, ge=0)
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
+    steps: Steps = 20
+    """Of each job. With no jobs: how often faults recur, or else the seconds that a run lasts."""
+    limit_s: Seconds = 3600
+    congestion_control: Annotated[str | None, AnyCase] = Field(None, pattern=r"^\w{1,15}$")
+    settings: Decisions = Settings()
+    jobs: tuple[Job, ...] = Field((), max_length=MAX_ENTRIES)
+    traffic: tuple[Traffic, ...] = Field((), max_length=MAX_ENTRIES)
+    faults: tuple[Mishap, ...] = Field((), max_length=MAX_ENTRIES)
+    arms: dict[str, Annotated[Arm, BeforeValidator(lambda arm: arm or {})]] = Field(
+        {"default": Arm()}, min_length=1, max_length=MAX_ENTRIES
+    )
+    baseline: str | None = None
+    """The arm that the others are compared with. Unset: the first."""
+    predict: bool = False
+    """Whether each live run is also simulated, to measure the simulator's error."""
+    driver: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.jobs or self.traffic or self.driver):
+            raise InputError("nothing to run: give jobs or traffic")
+        if self.baseline is not None and self.baseline not in self.arms:
+            raise Fault(("baseline",), str(unknown("arm", self.baseline, self.arms)))
+        earlier: dict[str, Job] = {}
+        for location, entry in self.entries():
+            for name in entry.after:
+                if name not in earlier:
+                    raise Fault((*location, "after"), str(unknown("earlier job", name, earlier)))
+            if isinstance(entry, Job):
+                if entry.name in earlier:
+                    raise Fault(location, f"two jobs are named {entry.name!r}; give each a name of its own")
+                if entry.after_step and not earlier:
+                    raise Fault((*location, "after_step"), "the first job has no other job's step to wait for")
+                earlier[entry.name] = entry
+        return self
+
+    def entries(self) -> Iterator[tuple[Location, Timed]]:
+        for section in ("jobs", "traffic", "faults"):
+            yield from (((section, i), entry) for i, entry in enumerate(getattr(self, section)))

@@ -1,0 +1,110 @@
+"""Finding a scenario by name or path, and varying it as a command line does."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError, model_validator
+
+from agents.catalogue import planners, routers
+from mirrorplane.experiments.scenario import Arm, Scenario
+from mirrorplane.experiments.trial import draw_trial
+from netmodel.builtin import builtin
+from netmodel.documents import Fault, read_document
+from netmodel.errors import InputError, explain, unknown
+from netmodel.fabric_file import load_fabric
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.yaml"))}
+
+
+def load_scenario(name: str | Path) -> Scenario:
+    """A built-in scenario, or the one in a file. Paths in a file are relative to its folder."""
+    path = BUILT_IN.get(str(name).lower(), Path(name))
+    if not path.suffix and not path.is_file():
+        raise InputError(f"{unknown('scenario', str(name), BUILT_IN)}, or give a YAML file")
+
+    class InFile(Scenario):
+        @model_validator(mode="after")
+        def _fits_its_fabric(self) -> Self:  # Checked here, a wrong name is reported with its line.
+            _check(_anchored(self, path))
+            return self
+
+    return _anchored(read_document(path, InFile), path)
+
+
+def _anchored(scenario: Scenario, path: Path) -> Scenario:
+    document = scenario.model_dump(exclude_unset=True)
+    document["name"] = scenario.name or path.stem
+    if not builtin(scenario.fabric):
+        document["fabric"] = str(path.parent / scenario.fabric)
+    for job in document.get("jobs", ()):
+        if job.get("data"):
+            job["data"] = str(path.parent / job["data"])
+    for part in (document, *document.get("arms", {}).values()):
+        for key, value in part.get("settings", {}).items():
+            if str(value).endswith(".safetensors"):
+                part["settings"][key] = str(path.parent / value)
+    return Scenario.model_validate(document)
+
+
+def _check(scenario: Scenario) -> None:
+    try:
+        fabric = load_fabric(scenario.fabric)
+    except InputError as error:
+        raise Fault(("fabric",), str(error)) from None
+    for arm in scenario.arms:
+        draw_trial(scenario, fabric, arm, scenario.seed, rehearsal=True)
+
+
+def vary(
+    scenario: Scenario,
+    arms: Sequence[str] | None = None,
+    steps: int | None = None,
+    data: Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> Scenario:
+    """The scenario with these changes. None leaves a thing as it is, and an arm's own settings prevail."""
+    document = scenario.model_dump(exclude_unset=True) | {k: v for k, v in fields.items() if v is not None}
+    chosen = scenario.arms if arms is None else dict(_arm(scenario, name) for name in arms)
+    if not chosen:
+        raise InputError(f"no arm is given; choose from {', '.join(scenario.arms)}")
+    document["arms"] = {name: arm.model_dump(exclude_unset=True) for name, arm in chosen.items()}
+    document["settings"] = document.get("settings", {}) | dict(settings or {})
+    if scenario.baseline not in chosen:
+        document.pop("baseline", None)
+    if data is not None:
+        training = [job for job in document.get("jobs", ()) if job.get("kind") == "dml"]
+        if not training:
+            raise InputError(f"the scenario {scenario.name} has no dml job to read {data}")
+        for job in training:
+            job["data"] = str(data)
+    if steps is not None:
+        _set_steps(document, steps, shorter=steps < scenario.steps)
+    try:
+        return Scenario.model_validate(document)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+
+
+def _arm(scenario: Scenario, name: str) -> tuple[str, Arm]:
+    """The scenario's arm of that name, or else one for the planner or router of that name."""
+    for known in (name, *(own for own in scenario.arms if own.lower() == name.lower())):
+        if known in scenario.arms:
+            return known, scenario.arms[known]
+    for key, catalogue in (("planner", planners()), ("router", routers())):
+        if name in catalogue:
+            return name, Arm.model_validate({"settings": {key: name}})
+    raise InputError(f"{unknown('arm', name, scenario.arms)}, or name any planner or router")
+
+
+def _set_steps(document: dict[str, Any], steps: int, shorter: bool) -> None:
+    document["steps"] = steps
+    for part in (*document.get("jobs", ()), *document["arms"].values()):
+        part.pop("steps", None)
+    # In a shorter run, what waits for a step must still begin early enough to be measured.
+    latest = max(1, min(max(5, steps // 6), steps // 2))
+    for section in ("jobs", "traffic", "faults"):
+        for entry in document.get(section, ()):
+            if shorter and entry.get("after_step"):
+                entry["after_step"] = min(entry["after_step"], latest)

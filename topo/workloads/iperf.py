@@ -1,0 +1,64 @@
+"""One end of an iperf stream: UDP at a fixed rate, or bulk TCP. The receiver reports what arrives."""
+
+import argparse
+import math
+import subprocess
+import sys
+import threading
+
+from topo.workloads.lifecycle import begin, emit, parser
+
+REPORT_S = 0.25
+DATAGRAM_BYTES = 1470
+DATAGRAM_FRAME_BYTES = DATAGRAM_BYTES + 42  # With the UDP, IP and Ethernet headers, which shapers count.
+
+
+def _command(given: argparse.Namespace) -> list[str]:
+    command = ["iperf", "-p", str(given.port), "-y", "C", "-t", str(math.ceil(given.limit_s))]
+    if given.udp_mbps:
+        command += ["-u", "-l", str(DATAGRAM_BYTES)]
+    if not given.to:
+        return [*command, "-s", "-B", given.ip, "-i", str(REPORT_S)]
+    if given.udp_mbps:
+        command += ["-b", str(round(given.udp_mbps * 1e6 * DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES))]
+    else:
+        command += ["-w", "128K"]  # What is still buffered at the end would load the links for seconds.
+    # A fixed source port makes switches that hash connections treat every run alike.
+    return [*command, "-c", given.to, "-B", f"{given.ip}:{given.port + 1}"]
+
+
+def _report(iperf: subprocess.Popen[str], receiving: bool) -> None:
+    first = True
+    for line in iperf.stdout or ():
+        cells = line.split(",")
+        if len(cells) < 9:
+            print(line, end="", flush=True)
+        elif receiving and (first or not cells[6].startswith("0.0-")):  # The last line sums up the others.
+            emit("received", bytes=int(cells[7]))
+            first = False
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--ip", required=True, help="this host's address")
+    options.add_argument("--to", metavar="IP", help="send to this host; without it, receive")
+    options.add_argument("--udp-mbps", type=float, help="UDP at this rate, headers included; else TCP")
+    given = options.parse_args()
+
+    def start() -> subprocess.Popen[str]:
+        return subprocess.Popen(_command(given), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    stopping = threading.Event()
+    server = None if given.to else start()
+    begin(given, stopping.set)
+    iperf = server or start()
+    threading.Thread(target=_report, args=(iperf, server is not None), daemon=True).start()
+    while not stopping.wait(REPORT_S):
+        if iperf.poll() is not None:
+            sys.exit(iperf.returncode)
+    iperf.kill()
+    iperf.wait()
+
+
+if __name__ == "__main__":
+    main()
