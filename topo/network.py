@@ -57,7 +57,7 @@ class Network:
         self.relay = Relay(fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
         self._describe_to_mininet()
-        self.openvswitch.connect(self.relay.controllers, settings.tls_ca)
+        self.openvswitch.connect(self.relay, settings.tls_ca)
 
     @property
     def optics(self) -> Optics:

@@ -17,6 +17,7 @@ from topo.isolation import system_call
 from topo.lag import LagMeter
 from topo.options import Options
 from topo.programs import run
+from topo.relay import Relay
 
 FOLDER = Path("/var/log/openvswitch")
 """Any folder that is sure to exist will do: a private tmpfs covers it, for the testbed's processes only."""
@@ -51,20 +52,31 @@ class OpenVSwitch:
         self.pid = _daemon("ovs-vswitchd").pid
         with suppress(PermissionError):
             os.setpriority(os.PRIO_PROCESS, self.pid, -10)  # As Open vSwitch's own start-up script does.
-        _vsctl("set", "open_vswitch", ".", "other_config:n-handler-threads=1")  # Returns once it has caught up.
+        _reconfigure()
         faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
         if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
             raise TestbedError(f"the {self.datapath} datapath failed: {faults or _log_tail('ovs-vswitchd')}")
         if self.datapath == "userspace":
             self._enlarge_socket_buffers()
 
-    def connect(self, controllers: Mapping[str, Address], authority: Path | None) -> None:
+    def connect(self, relay: Relay, authority: Path | None) -> None:
         """Point each switch at its controller, over TLS if the switches have a key."""
         key, certificate = self._options.switch_key, self._options.switch_cert
-        commands = []
         if key and certificate and authority:
-            commands += ["--", "set-ssl", *(str(path.resolve()) for path in (key, certificate, authority))]
-        scheme = "ssl" if commands else "tcp"
+            _vsctl("set-ssl", *(str(path.resolve()) for path in (key, certificate, authority)))
+            self._set_controllers("ssl", relay.controllers)
+            return
+        # Open vSwitch 3.1.0 takes up `max_backoff` only if it is reconfigured while connected. Until then, it
+        # leaves up to 8 s between tries.
+        with relay.greeting() as greeted:
+            self._set_controllers("tcp", relay.controllers)
+            while len(greeted) < len(relay.controllers):
+                _reconfigure()
+            _reconfigure()  # The round in which the last handshake is completed.
+            _reconfigure()
+
+    def _set_controllers(self, scheme: str, controllers: Mapping[str, Address]) -> None:
+        commands = []
         for i, (switch, address) in enumerate(controllers.items()):
             commands += ["--", f"--id=@c{i}", "create", "controller", f'target="{scheme}:{address}"']
             commands += ["connection_mode=out-of-band", "max_backoff=1000"]
@@ -152,6 +164,11 @@ def _daemon(*argv: str) -> subprocess.Popen[bytes]:
     tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=128"}
     null = subprocess.DEVNULL
     return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
+
+
+def _reconfigure() -> None:
+    """Make ovs-vswitchd go over its whole configuration, and wait until it has."""
+    _vsctl("set", "open_vswitch", ".", f"other_config:round={time.monotonic_ns()}")
 
 
 def _vsctl(*arguments: str) -> str:

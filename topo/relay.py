@@ -6,8 +6,8 @@ Bytes pass unread, so TLS does too. Each switch has a port of its own, so that i
 import asyncio
 import socket
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from netmodel.settings import Address
@@ -18,6 +18,8 @@ class Relay:
     def __init__(self, switches: Iterable[str], openflow: Address, sflow: Address, machine: NetworkNamespace):
         self._openflow = openflow
         self._cut: set[str] = set()
+        self._greeted: set[str] | None = None
+        self._greeting_over = asyncio.Event()
         self._connected: dict[str, asyncio.StreamWriter] = {}
         self._listeners = {name: socket.create_server(("127.0.0.1", 0)) for name in switches}
         self._loop = asyncio.new_event_loop()
@@ -35,6 +37,14 @@ class Relay:
             outlet = socket.socket(family, kind)
             threading.Thread(target=_pass_datagrams, args=(samples, outlet, target), daemon=True).start()
             threading.Thread(target=self._loop.run_until_complete, args=(self._serve(),), daemon=True).start()
+
+    @contextmanager
+    def greeting(self) -> Iterator[set[str]]:
+        """Meanwhile, shake hands with the switches in the controller's place. Gives those that have done so."""
+        self._greeted = set()
+        yield self._greeted
+        self._greeted = None
+        self._loop.call_soon_threadsafe(self._greeting_over.set)
 
     def connected(self, switch: str) -> bool:
         return switch in self._connected
@@ -55,18 +65,19 @@ class Relay:
         await asyncio.gather(*(server.serve_forever() for server in servers))
 
     async def _carry(self, switch: str, from_switch: asyncio.StreamReader, to_switch: asyncio.StreamWriter) -> None:
-        try:
-            if switch in self._cut:
-                return
-            self._connected[switch] = to_switch
-            from_controller, to_controller = await asyncio.open_connection(*self._openflow)
-            await asyncio.gather(_pass_bytes(from_switch, to_controller), _pass_bytes(from_controller, to_switch))
-        except OSError:
-            pass  # No controller yet. The switch tries again in a second.
-        finally:
-            to_switch.close()
-            if self._connected.get(switch) is to_switch:
-                del self._connected[switch]
+        with closing(to_switch), suppress(OSError):  # With no controller yet, the switch tries again in a second.
+            if (greeted := self._greeted) is not None:
+                to_switch.write(await from_switch.read(64))  # Its own hello will do for an answer.
+                greeted.add(switch)
+                await self._greeting_over.wait()
+            elif switch not in self._cut:
+                from_controller, to_controller = await asyncio.open_connection(*self._openflow)
+                self._connected[switch] = to_switch
+                if switch in self._cut:  # While we dialled.
+                    to_switch.transport.abort()
+                await asyncio.gather(_pass_bytes(from_switch, to_controller), _pass_bytes(from_controller, to_switch))
+        if self._connected.get(switch) is to_switch:
+            del self._connected[switch]
 
 
 async def _pass_bytes(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
