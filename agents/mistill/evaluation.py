@@ -30,7 +30,7 @@ def walk(layout: Layout, states: States, hosts: np.ndarray, shares: np.ndarray, 
     """Send the packets. Each switch draws a port by its shares."""
     query, here = np.arange(len(hosts))[:, None], np.tile(layout.tors, (len(hosts), 1))
     tor, host_slot = layout.host_switch[hosts, None], layout.host_slot[hosts, None]
-    forwards, slots = shares.any(axis=-1), draw_slots(shares, rng)
+    forwards, slots = shares.sum(axis=-1) > 0, draw_slots(shares, rng)
     dropped = ~forwards[query, here]
     moving, delivered = ~dropped, np.zeros_like(dropped)
     summed, peak = np.zeros(here.shape), np.zeros(here.shape)

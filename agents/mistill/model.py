@@ -48,7 +48,7 @@ class Model(nn.Module, ABC):
         """
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(values, requirements="CW")).to(self.advertiser.tops.device)
+        return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.advertiser.tops.device)
 
     @torch.inference_mode()
     def decide(self, messages: np.ndarray, rows: np.ndarray, hosts: np.ndarray, switches: np.ndarray) -> np.ndarray:

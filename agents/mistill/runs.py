@@ -81,8 +81,8 @@ class Run:
     """Kept up to date while training, and carried on from if it is there at the start."""
 
 
-def train(run: Run, progress: Callable[[int, float], object] = lambda step, loss: None) -> Distilled:
-    """Train by the recipe, then measure the model. `progress` is told each step's number and loss."""
+def train(run: Run, progress: Callable[[int], object] = lambda step: None) -> Distilled:
+    """Train by the recipe, then measure the model. `progress` is told the number of each step."""
     trainer = Trainer(
         run.recipe, run.fabric, run.policy, run.device or ("cuda" if torch.cuda.is_available() else "cpu")
     )
@@ -91,8 +91,8 @@ def train(run: Run, progress: Callable[[int, float], object] = lambda step, loss
     while trainer.steps_done < run.recipe.steps:
         if run.checkpoint and trainer.steps_done % CHECKPOINT_STEPS == 0 and trainer.steps_done:
             _snapshot(trainer, CHECKPOINT_KIND, trainer.moments(), {}).save(run.checkpoint)
-        loss = trainer.step()
-        progress(trainer.steps_done, loss)
+        trainer.step()
+        progress(trainer.steps_done)
     # Measuring stays a small part of a short run, and of one whose teacher is slow.
     states = max(8, min(run.recipe.steps // 4, 32 if isinstance(run.policy, FunctionPolicy) else 500))
     return _snapshot(trainer, KIND, {}, {"states": states, "loads": trainer.report(states)})

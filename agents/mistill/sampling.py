@@ -19,6 +19,11 @@ def _sparse(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return levels * (rng.random(shape) < rng.uniform(0.02, 0.6, (shape[0], 1, 1, 1)))
 
 
+def _saturated(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Most links full, where a path that is merely bad is easily taken for one that is broken."""
+    return 1 - _sparse(rng, shape)
+
+
 def _varied(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Any skew, in any part of the range, from nearly idle to mostly full."""
     each = (shape[0], 1, 1, 1)
@@ -37,8 +42,8 @@ PATTERNS: dict[str, Loads] = {
 
 def mixed(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """The loads to train on. A model that has seen only uniform loads is no better than ECMP on light ones."""
-    kinds = [PATTERNS["uniform"], PATTERNS["light"], _sparse, _varied]
-    counts = rng.multinomial(shape[0], [0.3, 0.15, 0.2, 0.35])
+    kinds = [PATTERNS["uniform"], PATTERNS["light"], _sparse, _saturated, _varied]
+    counts = rng.multinomial(shape[0], [0.28, 0.15, 0.17, 0.08, 0.32])
     return np.concatenate([kind(rng, (count, *shape[1:])) for kind, count in zip(kinds, counts, strict=True)])
 
 

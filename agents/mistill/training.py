@@ -43,8 +43,8 @@ class Trainer:
             torch.optim.Adam(groups, betas=(0.9, 0.98)),
         ]
 
-    def step(self) -> float:
-        """Learn from one batch of fresh states, and return the loss."""
+    def step(self) -> None:
+        """Learn from one batch of fresh states."""
         started, recipe, model = time.process_time(), self.recipe, self.model
         done = self.steps_done / recipe.steps
         if isinstance(model, TreeModel) and recipe.attention == "learned":
@@ -68,7 +68,6 @@ class Trainer:
         if isinstance(model, TreeModel) and recipe.attention == "learned":
             model.listen(0.0)
         self.cpu_s += time.process_time() - started
-        return loss.item()
 
     def _locations(self, hosts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The switches to ask. On a fat tree, mostly ToRs, whose choice is hardest, and those near the host."""

@@ -21,18 +21,18 @@ class Attention(nn.Module):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.layout, self.half = layout, layout.arity // 2
-        self.hears_own_pod = 2 + 2 * self.half <= MAX_HEADS
-        self.heads = 2 + self.half * (1 + self.hears_own_pod)
+        self.layout, self.planes = layout, layout.arity // 2
+        self.hears_own_pod = 2 + 2 * self.planes <= MAX_HEADS
+        self.heads = 2 + self.planes * (1 + self.hears_own_pod)
         # A part for each tier and one for all, through which a tier gains from what another has found.
-        self.queries = nn.Parameter(torch.zeros(4, self.heads, 6 + self.half))
+        self.queries = nn.Parameter(torch.zeros(4, self.heads, 6 + self.planes))
 
     def forward(self, tors: np.ndarray, switches: np.ndarray) -> Tensor:
         """Scores by location, head and switch, for traffic at each of `switches` for the ToR at the same index."""
         tier, pod, position = self.layout.address
         others, here, there = np.arange(self.layout.switches), switches[..., None], tors[..., None]
         traits = [others == here, others == there, pod == pod[here], pod == pod[there], tier == EDGE, tier == CORE]
-        traits += [(tier == AGGREGATION) & (position == plane) for plane in range(self.half)]
+        traits += [(tier == AGGREGATION) & (position == plane) for plane in range(self.planes)]
         keys = torch.as_tensor(np.stack(np.broadcast_arrays(*traits), axis=-2), device=self.queries.device)
         by_tier = (self.queries[-1] + 0.2 * self.queries[:-1]).flatten(1)
         queries = embedding(torch.as_tensor(tier[switches], device=keys.device), by_tier)
@@ -42,9 +42,9 @@ class Attention(nn.Module):
         """Switches that touch every link on the way: the location, the ToR, and both pods' aggregation switches."""
         tier, pod, _ = self.layout.address
         here, there = np.broadcast_arrays(switches[..., None], tors[..., None])
-        aggregation = len(self.layout.tors) + np.arange(self.half)
-        own = np.where(tier[here] == CORE, here, aggregation + pod[here] * self.half)
-        return np.concatenate([here, there, aggregation + pod[there] * self.half, own], axis=-1)[..., : self.heads]
+        aggregation = len(self.layout.tors) + np.arange(self.planes)
+        own = np.where(tier[here] == CORE, here, aggregation + pod[here] * self.planes)
+        return np.concatenate([here, there, aggregation + pod[there] * self.planes, own], axis=-1)[..., : self.heads]
 
     def fit_to_cover(self) -> None:
         switches = np.arange(self.layout.switches)
@@ -60,7 +60,7 @@ class Attention(nn.Module):
 class TreeModel(Model):
     def __init__(self, layout: Layout, design: Design) -> None:
         super().__init__(layout, design)
-        width, self.half = design.width, layout.arity // 2
+        width, self.planes = design.width, layout.arity // 2
         self.attention = Attention(layout)
         self._temperature = 0.0
         self._picks: dict[int, np.ndarray] = {}
@@ -79,7 +79,7 @@ class TreeModel(Model):
 
     def _map_addresses(self) -> None:
         """Tables of what the addresses alone say, by host, switch and slot."""
-        layout, half = self.layout, self.half
+        layout, half = self.layout, self.planes
         tier, pod, position = (part[:, None] for part in layout.address)
         tor, slot = layout.host_switch[:, None, None], np.arange(layout.slots)
         same_tor = np.arange(layout.switches)[:, None] == tor
@@ -88,14 +88,14 @@ class TreeModel(Model):
         self._situation = situation[..., 0]
         self._role = 4 * situation + 2 * ((slot >= half) & (tier != CORE)) + (slot == digit)
         plane = np.choose(tier, [slot % half, position, position // half])
-        self._planes = (plane[..., None] == np.arange(half)).any(axis=1)
+        self._crossed = (plane[..., None] == np.arange(half)).any(axis=1)
         # Each of a switch's planes gives a row for each lane and one for all. A ToR's uplink leads to a whole plane.
         self._behind = np.choose(tier, [plane * (half + 1) + half, slot % half, position % half])
         self._map_fields(plane)
 
     def _map_fields(self, plane: np.ndarray) -> None:
         """Where each lane's and each port's inputs stand in what a switch hears."""
-        half, heads = self.half, self.attention.heads
+        half, heads = self.planes, self.attention.heads
         fields = np.arange(heads * 2 * half * SYMBOLS).reshape(heads, 2 * half, SYMBOLS)
         own, tor, crossings, ascents = fields[0], fields[1], fields[2 : 2 + half, half:], fields[2 + half :, half:]
         last_link, nothing = fields.size, fields.size + 1
@@ -138,12 +138,12 @@ class TreeModel(Model):
         heard = self._hear(fields, rows, hosts, switches)
         host, here = hosts.repeat(switches.shape[1]), switches.ravel()
 
-        decision, plane = np.nonzero(self._planes[here])
+        decision, plane = np.nonzero(self._crossed[here])
         wanted = self._lane_fields[plane] + heard.shape[1] * decision[:, None, None]
         lanes = self.lane_in(heard.flatten().index_select(0, tensor(wanted.ravel())).view(wanted.shape))
         lanes = self.lane_out(lanes.add_(self.locate(tensor(self._situation[host, here][decision]))[:, None]).relu_())
-        whole = torch.cat([lanes.amax(1)[:, : width // 2], lanes.sum(1)[:, width // 2 :] / self.half], -1)
-        first = np.searchsorted(decision, np.arange(len(here))) * (self.half + 1)
+        whole = torch.cat([lanes.amax(1)[:, : width // 2], lanes.sum(1)[:, width // 2 :] / self.planes], -1)
+        first = np.searchsorted(decision, np.arange(len(here))) * (self.planes + 1)
         behind = torch.cat([lanes, whole[:, None]], 1).flatten(0, 1)
         behind = behind.index_select(0, tensor((first[:, None] + self._behind[here]).ravel()))
 

@@ -14,6 +14,7 @@ from netmodel.topology import Topology, Utilization
 
 LEAST_SHARE = 1e-6
 _CELLS_AT_ONCE = 2**20
+_TIED = 0.5  # A model gives tied ports only roughly equal shares, which loads that do not matter would tip.
 
 
 class ArrayRouter(Router):
@@ -65,15 +66,16 @@ def single_port(shares: np.ndarray, hosts: np.ndarray, switches: np.ndarray) -> 
     key = ((hosts * 4099 + switches)[..., None] * 257 + slots).astype(np.uint64)
     for _ in range(2):
         key = (key ^ key >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15)
-    tied = shares > shares.max(axis=-1, keepdims=True) * (1 - 1e-4)
+    tied = shares > shares.max(axis=-1, keepdims=True) * _TIED
     return (tied & (slots == ((key | np.uint64(1)) * tied).argmax(axis=-1)[..., None])).astype(float)
 
 
 def _as_tables(layout: Layout, shares: np.ndarray, switches: np.ndarray) -> list[dict[str, Shares]]:
     used = shares >= LEAST_SHARE
-    counts = used.sum(axis=-1)
+    counts: np.ndarray = np.count_nonzero(used, axis=-1)
     entries = layout.whole_share[switches, shares.argmax(axis=-1)]
-    if (split := counts > 1).any():
+    split = counts > 1
+    if split.any():
         kept, numbers = used[split], np.broadcast_to(layout.numbers[switches], shares.shape)[split]
         parts = shares[split] * kept
         pairs = zip(numbers[kept].tolist(), (parts / parts.sum(axis=-1, keepdims=True))[kept].tolist(), strict=True)

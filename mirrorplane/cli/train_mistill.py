@@ -1,15 +1,17 @@
+"""`mirrorplane train mistill`"""
+
 import re
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
+from mirrorplane.cli.progress import progress_bar
+from mirrorplane.cli.train_radrl import RayAddress
 
 Policy = Annotated[str, typer.Option(help="lcp, minmax, wcmp, or your own as FILE.py:FUNCTION.")]
 Splits = Annotated[bool, typer.Option("--splits", help="Your policy's weights divide the traffic.")]
-RayAddress = Annotated[str | None, typer.Option(help="HOST:PORT of a Ray cluster to run on.")]
 
 
 def command(
@@ -33,9 +35,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Distil a routing policy into a Mistill model."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from agents.mistill.recipe import recipe_from
     from agents.mistill.runs import Run
     from agents.mistill.teaching import load_policy
@@ -56,16 +55,7 @@ def command(
     )
     run = Run(recipe, load_fabric(recipe.fabric), load_policy(policy), device)
     name = re.sub(r"[^\w-]", "", f"mistill-{policy.rpartition(':')[2]}-{run.fabric.name}")
-    console, total = Console(stderr=True), recipe.steps * seeds
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("training", total=total)
-
-        def progress(done: int, loss: float | None) -> None:
-            text = f"step {done} of {total}" + ("" if loss is None else f", loss {loss:.3f}")
-            bar.update(task, completed=done, description=text)
-            if not console.is_terminal and done % max(1, total // 10) == 0:
-                print(text, file=sys.stderr)
-
+    with progress_bar("training steps") as progress:
         models = train_seeds(run, seeds, out or Path("runs", f"{name}.safetensors"), resume, ray_address, progress)
     if as_json:
         print_json({"models": [{"path": str(path), **m.record.model_dump()} for path, m in models.items()]})
@@ -74,7 +64,7 @@ def command(
         loads = model.record.results["loads"]
         measures = list(dict.fromkeys(measure for found in loads.values() for measure in found))
         rows = [
-            [pattern, *("-" if m not in found else f"{found[m]:{'.4f' if 'kl' in m else '.3%'}}" for m in measures)]
+            [pattern, *("-" if m not in found else f"{found[m]:z{'.4f' if 'kl' in m else '.3%'}}" for m in measures)]
             for pattern, found in loads.items()
         ]
         print_table(["loads", *(measure.replace("_", " ") for measure in measures)], rows)

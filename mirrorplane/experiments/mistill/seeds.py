@@ -20,15 +20,15 @@ def train_seeds(
     out: Path,
     resume: bool = False,
     ray_address: str | None = None,
-    progress: Callable[[int, float | None], object] = lambda steps, loss: None,
+    progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> dict[Path, Distilled]:
-    """A model for each seed from the recipe's on, by the file that holds it. `progress` is told all steps done."""
+    """A model for each seed from the recipe's on, by the file that holds it. `progress` counts all their steps."""
     check_trainable(layout_of(run.fabric), run.recipe)
     if run.device == "cuda" and ray_address is None and not torch.cuda.is_available():
         raise InputError("--device cuda: torch finds no GPU here")
     if out.suffix != ".safetensors":
         raise InputError(f"{out}: the name must end in .safetensors, by which --router knows a model")
-    first = run.recipe.seed
+    first, total = run.recipe.seed, seeds * run.recipe.steps
     paths = {s: out if seeds == 1 else out.with_stem(f"{out.stem}-seed{s}") for s in range(first, first + seeds)}
     finished: dict[Path, Distilled] = {}
     jobs = []
@@ -44,17 +44,17 @@ def train_seeds(
             jobs.append(job if ray_address else replace(job, checkpoint=_checkpoint(path)))
     if resume and not finished and not any(job.checkpoint and job.checkpoint.exists() for job in jobs):
         raise InputError(f"nothing to resume: there is no {_checkpoint(paths[first])}")
-    _check_writable(out.parent)
+    check_writable(out.parent)
 
     def keep(distilled: Distilled) -> None:
         path = paths[distilled.record.seed]
         distilled.save(path)
         _checkpoint(path).unlink(missing_ok=True)
         finished[path] = distilled
-        progress(len(finished) * run.recipe.steps, None)
+        progress(len(finished) * run.recipe.steps, total)
 
     def train_here(job: Run) -> Distilled:
-        return train(job, lambda step, loss: progress(len(finished) * run.recipe.steps + step, loss))
+        return train(job, lambda step: progress(len(finished) * run.recipe.steps + step, total))
 
     run_all(train if ray_address else train_here, jobs, ray_address, keep)
     return {path: finished[path] for path in paths.values()}
@@ -64,8 +64,8 @@ def _checkpoint(path: Path) -> Path:
     return path.with_suffix(".checkpoint")
 
 
-def _check_writable(folder: Path) -> None:
-    """Fail now, not after the training."""
+def check_writable(folder: Path) -> None:
+    """Fail now, not after minutes of work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

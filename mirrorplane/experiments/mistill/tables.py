@@ -1,0 +1,51 @@
+"""The benchmark's results as tables to read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Table = tuple[str, list[str], list[list[object]]]
+"""A title, the header and the rows."""
+
+_QUALITY = ["Mistill (99% interval)", "ECMP", "delivered", "dropped at once"]
+
+
+def tables(results: dict[str, Any]) -> Iterator[Table]:
+    for policy, cases in results.get("routing", {}).items():
+        title = f"{policy}: {'KL divergence' if policy == 'wcmp' else 'stretch'}"
+        yield title, ["loads", *_QUALITY], [[name, *_quality(found)] for name, found in cases.items()]
+    if speed := results.get("speed"):
+        rows = [[policy, *times.values()] for policy, times in speed.items()]
+        yield "inference on one core", ["policy", "all tables, ms", "a decision, us", "one path, ms"], rows
+    if bits := results.get("bits"):
+        rows = [[length, *_quality(found)] for length, found in bits.items()]
+        yield "minmax: stretch by length of message", ["bits", *_QUALITY], rows
+    if encoding := results.get("encoding"):
+        rows = [[encoding["load_bits"], encoding["failure_only_bits"]]]
+        yield "bits of a minmax message", ["follow a load", "follow failures alone"], rows
+    if attention := results.get("attention"):
+        header = ["attention", "cover found", "picks outside it", "most messages", *_QUALITY]
+        rows = [
+            [name, f"{one['cover_found']:.1%}", f"{one['outside_cover']:.1%}", one["most_messages"], *_quality(one)]
+            for name, one in attention.items()
+            if "delivered" in one
+        ]
+        yield "minmax: attention beside the edge cover", header, rows
+    if protocol := results.get("protocol"):
+        header = ["traffic", "most messages a link", "busiest link", "mean link", "paper's bound"]
+        parts = ("busiest_link", "mean_link", "papers_bound")
+        rows = [[r["traffic"], r["most_messages"], *(f"{r[p]:.3%}" for p in parts)] for r in protocol["overhead"]]
+        yield "overhead at 10 Gbit/s, every millisecond", header, rows
+        rows = [[row["period_ms"], row["age_ms"], *_quality(row)] for row in protocol["staleness"]]
+        title = f"lcp: stretch by age, when a load lasts {protocol['load_lasts_ms']:g} ms"
+        yield title, ["period, ms", "mean age, ms", *_QUALITY], rows
+
+
+def _quality(found: dict[str, Any]) -> list[str]:
+    name, spec = ("kl", ".4f") if "kl" in found else ("stretch", ".2%")
+    cells = [
+        f"{found[measure]['value']:z{form}}" if measure in found else "-"
+        for measure, form in ((name, spec), (f"ecmp_{name}", spec), ("delivered", ".4%"), ("dropped", ".4%"))
+    ]
+    if found.get(name, {}).get("low") is not None:
+        cells[0] += f" ({found[name]['low']:z{spec}} to {found[name]['high']:z{spec}})"
+    return cells

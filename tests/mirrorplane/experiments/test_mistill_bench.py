@@ -1,0 +1,57 @@
+import json
+
+import numpy as np
+import pytest
+
+from agents.mistill.sampling import PATTERNS, Sampler
+from agents.teachers.layout import layout_of
+from mirrorplane.experiments.mistill.bench import PARTS, Bench
+from mirrorplane.experiments.mistill.tables import tables
+from mirrorplane.experiments.mistill.traffic import GENERATED, from_coflows, routed
+from netmodel.builtin import builtin
+from netmodel.errors import InputError
+from netmodel.traces import read_coflows
+
+TREE = layout_of(builtin("fattree:4"))
+
+
+def test_every_part_gives_its_figure_and_nothing_is_overwritten(tmp_path):
+    bench = Bench(TREE, states=16, steps=2, traffic=GENERATED)
+    results = bench.run(bench.choose([]), tmp_path, print)
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert {path.stem for path in tmp_path.glob("*.png")} == {f"mistill-{p}" for p in PARTS if p != "speed"}
+    assert all(len(row) == len(header) for _, header, rows in tables(results) for row in rows)
+    for found in results["routing"]["lcp"].values():
+        assert found["stretch"]["high"] < 0.03 and found["stretch"]["high"] < found["ecmp_stretch"]["low"]
+    assert results["attention"]["fitted"]["cover_found"] == 1 and results["attention"]["fitted"]["outside_cover"] == 0
+    fresh, *_, stale = results["protocol"]["staleness"]
+    assert fresh["age_ms"] < stale["age_ms"] and fresh["stretch"]["value"] < stale["stretch"]["value"]
+    everyone, neighbours = results["protocol"]["overhead"]
+    assert neighbours["mean_link"] < everyone["mean_link"] < everyone["busiest_link"] < everyone["papers_bound"]
+    with pytest.raises(InputError, match="exists"):
+        bench.run(["speed"], tmp_path, print)
+
+
+def test_a_fabric_with_circuits_has_only_the_parts_that_need_no_tree():
+    bench = Bench(layout_of(builtin("optical:8x3")), states=4, steps=1, traffic=GENERATED)
+    assert list(bench.run(bench.choose([]), None, print)["routing"]) == ["lcp"]
+    with pytest.raises(InputError, match="needs a fat tree"):
+        bench.choose(["protocol"])
+
+
+@pytest.mark.parametrize("name", ["fattree:4", "optical:8x3"])
+def test_a_routed_flow_loads_one_whole_path_at_both_ends_of_each_link(name):
+    layout, rng = layout_of(builtin(name)), np.random.default_rng(0)
+    wiring = Sampler(layout, rng).draw(5, PATTERNS["uniform"], failures=False)
+    states = routed(layout, wiring, lambda *_: (np.array([0]), np.array([15]), np.array([3.0])), rng)
+    sent, received = ((loads * layout.rate_mbps).sum(axis=-1) for loads in (states.sent, states.received))
+    assert sent == pytest.approx(received) and (sent[:, layout.host_switch[[0, 15]]] > 0).all()
+
+
+def test_the_coflow_trace_loads_the_fabric(public_data):
+    traffic, rng = (
+        from_coflows(read_coflows(public_data / "coflow-fb2010/FB2010-1Hr-150-0.txt")),
+        np.random.default_rng(0),
+    )
+    states = routed(TREE, Sampler(TREE, rng).draw(8, PATTERNS["uniform"]), traffic, rng)
+    assert (states.sent.max(axis=(1, 2)) >= 0.5).all() and states.sent.max() <= 1
