@@ -1,65 +1,98 @@
-"""The JSON API."""
+"""The JSON API. Routes that are not `async` may wait, and get a thread to do it in."""
 
-from collections.abc import Callable
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from fastapi import APIRouter, Query
 
-from controller.journal import MAX_ENTRIES, Entry
-from controller.loop import Controller, NotNow
-from controller.optics import named
-from netmodel.errors import InputError
-
-
-class Pause(BaseModel):
-    paused: bool = True
-
-
-class Rewire(BaseModel):
-    circuits: list[tuple[str, str]]
+from controller.journal import MAX_ENTRIES
+from controller.loop import NotNow
+from controller.web import models, views
+from controller.web.history import History
+from controller.web.loads import Loads
+from controller.web.server import Current
+from netmodel.errors import InputError, unknown
+from netmodel.flows import FlowKey, Protocol
 
 
-def build(current: Callable[[], Controller]) -> FastAPI:
-    app = FastAPI(docs_url=None, redoc_url=None)
-    app.add_exception_handler(InputError, lambda _, error: JSONResponse({"error": str(error)}, 400))
-    app.add_exception_handler(NotNow, lambda _, error: JSONResponse({"error": str(error)}, 409))
+def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
+    routes = APIRouter(prefix="/api", tags=["Mirrorplane"])
+    planning = threading.Lock()
 
-    @app.get("/api/status")
-    async def status() -> dict[str, Any]:
-        c = current()
-        ready, degraded, circuits = c.ready, c.degraded(), c.switches.topology().circuits
-        return {
-            "ready": ready,
-            "healthy": ready and not degraded,
-            "degraded": degraded,
-            "health": c.status.health,
-            "paused": c.paused,
-            "fabric": c.fabric.name,
-            "router": c.settings.router,
-            "planner": c.settings.planner,
-            "counters": c.status.counters,
-            "circuits": [circuit.pair for circuit in sorted(circuits)],
-            "circuit_ports": named(circuits),
-            "desired_ports": named(c.optics.desired or ()),
-            "in_step": c.forwarding.in_step and c.optics.in_step,
-            "rewiring": bool(c.optics.rewirer.phases),
-            "turn_ms": round(c.turn_s * 1000, 2),
-        }
+    @contextmanager
+    def alone() -> Iterator[None]:
+        """The control loop pauses for each plan, so they may not queue up in front of it."""
+        if not planning.acquire(blocking=False):
+            raise NotNow("another preview or rewire is in progress")
+        try:
+            yield
+        finally:
+            planning.release()
 
-    @app.get("/api/journal")
-    def journal(after: int = 0, limit: int = MAX_ENTRIES) -> list[Entry]:
-        return current().journal.entries(after, limit)
+    @routes.get("/status")
+    async def status() -> models.Status:
+        """The health of each part, the circuits and the counters."""
+        return views.status(current())
 
-    @app.post("/api/pause")
-    def pause(body: Pause | None = None) -> Pause:
-        body = body or Pause()
+    @routes.get("/fabric")
+    def fabric() -> models.Fabric:
+        """The switches and hosts."""
+        return views.fabric(current().fabric)
+
+    @routes.get("/network")
+    def network() -> models.Network:
+        """The links with their load, the heavy flows, the demand, and the phases of the latest rewires."""
+        controller = current()
+        return views.network(controller, loads.sent_mbps(controller))
+
+    @routes.get("/route")
+    async def route(src: str, dst: str, protocol: Protocol = "tcp") -> models.Route:
+        """The links that the controller's routes take from one host to another."""
+        return views.route(current(), FlowKey(src, dst, protocol))
+
+    @routes.get("/history")
+    async def history(after: float = 0) -> list[models.Sample]:
+        """The traffic of the last five minutes, four samples a second, later than the time `after`."""
+        return past.after(after)
+
+    @routes.get("/journal")
+    def journal(
+        after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Annotated[int, Query(ge=0, lt=2**63)] = MAX_ENTRIES
+    ) -> list[models.Entry]:
+        """The newest `limit` decisions whose id is above `after`, oldest first."""
+        return [models.Entry(**vars(entry)) for entry in current().journal.entries(after, limit)]
+
+    @routes.post("/pause")
+    def pause(body: models.Pause | None = None) -> models.Pause:
+        """Stop or resume automatic reroutes and rewires. Failures are routed round and repaired all the same."""
+        body = body or models.Pause()
         current().pause(body.paused)
         return body
 
-    @app.post("/api/rewire")
-    def rewire(body: Rewire) -> dict[str, Any]:
-        return current().apply(body.circuits).details()
+    @routes.post("/preview")
+    def preview(body: models.Preview | None = None) -> models.Plan:
+        """What a planner's circuits for the present traffic, or your own, would do. Nothing changes."""
+        body, controller = body or models.Preview(), current()
+        if body.planner is not None and body.circuits is not None:
+            raise InputError("give a planner or circuits, not both")
+        # The agent would also take the name of a file, which is not for a request to choose.
+        if body.planner not in (None, *(known := views.planners(controller))):
+            raise unknown("planner", str(body.planner), known)
+        with alone():
+            return views.plan(controller.preview(body.planner, body.circuits))
 
-    return app
+    @routes.post("/rewire")
+    def rewire(body: models.Rewire) -> models.Plan:
+        """Change to these circuits, through the same check and stages as any rewire. Returns when it is done."""
+        with alone():
+            return views.plan(current().apply(body.circuits))
+
+    @routes.post("/undo")
+    def undo() -> models.Plan:
+        """Go back to the circuits before the last rewire."""
+        with alone():
+            return views.plan(current().undo())
+
+    return routes

@@ -1,0 +1,121 @@
+"""What every connection and request must get past: the doors, and the limits on size, nesting and rate."""
+
+import asyncio
+import re
+import time
+from itertools import accumulate
+from typing import Any
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from netmodel.documents import MAX_DEPTH
+from netmodel.doors import Refusal, refusal
+
+MAX_BODY_BYTES = 2 * 2**20
+MAX_CONNECTIONS = 128
+REQUESTS_PER_S = 500
+BURST = 2000
+PATIENCE_S = 10.0
+"""For a request's head, and again for its body."""
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+_TOO_LARGE = Refusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+_CROWDED = b"HTTP/1.1 503 Too Many Connections\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+_ALL_BUT_BRACKETS = re.compile(rb"""(?:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|[^][{}()"']++)++""", re.DOTALL)
+
+
+def complaint(status: int, reason: object, headers: Any = None) -> JSONResponse:
+    return JSONResponse({"error": str(reason).encode(errors="replace").decode()}, status, headers)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app = app
+        self._token = token
+        self._allowance, self._allowance_s = float(BURST), time.monotonic()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        request = Request(scope, receive)
+        peer = request.client.host if request.client else ""
+        # The doors come first, so that those who are turned away cannot use up the others' allowance.
+        body = refusal(request.method, peer, request.headers, self._token) or self._pace() or await _read(request)
+        if isinstance(body, Refusal):
+            await complaint(body.status, body.reason, body.headers)(scope, receive, send_with_headers)
+            return
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        MutableHeaders(scope=scope)["Content-Type"] = "application/json"  # `curl -d` says that it sends a form.
+        await self._app(scope, receive_again, send_with_headers)
+
+    def _pace(self) -> Refusal | None:
+        now_s = time.monotonic()
+        self._allowance = min(BURST, self._allowance + (now_s - self._allowance_s) * REQUESTS_PER_S)
+        self._allowance_s = now_s
+        if self._allowance < 1:
+            return Refusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
+        self._allowance -= 1
+        return None
+
+
+async def _read(request: Request) -> bytes | Refusal:
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        return _TOO_LARGE
+    body = bytearray()
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    return _TOO_LARGE
+    except (TimeoutError, ClientDisconnect):
+        return Refusal(408, f"the body did not arrive within {PATIENCE_S:g} s")
+    depths = accumulate(1 if bracket in b"[{(" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", body))
+    if any(depth > MAX_DEPTH for depth in depths):
+        return Refusal(400, f"the body is nested deeper than the limit of {MAX_DEPTH} levels")
+    return bytes(body)
+
+
+class LimitedConnection(H11Protocol):
+    """uvicorn would accept any number of connections, and wait for ever for a request's head."""
+
+    _impatience: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CONNECTIONS:
+            transport.write(_CROWDED)
+            transport.close()
+        self._expect_request()
+
+    def on_response_complete(self) -> None:
+        self._expect_request()
+        super().on_response_complete()
+
+    def _expect_request(self) -> None:
+        if self._impatience:
+            self._impatience.cancel()
+        self._impatience = self.loop.call_later(PATIENCE_S, self._hang_up_if_idle)
+
+    def _hang_up_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.abort()

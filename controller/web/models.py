@@ -1,0 +1,183 @@
+"""What the JSON API takes and gives. The OpenAPI description is made from these."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from netmodel.documents import Strict
+from netmodel.fabric import Pair
+from netmodel.flows import Protocol
+
+PortName = Annotated[str, Field(description="A node and its port; a host's is 0", examples=["s1:2"])]
+CircuitName = Annotated[str, Field(description="The two uplinks of a circuit", examples=["s1:1-s3:1"])]
+Time = Annotated[float, Field(description="Seconds since the epoch")]
+
+
+class Documented(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
+
+
+class Problem(Documented):
+    error: str
+
+
+class Pause(Strict):
+    paused: bool = True
+
+
+class Rewire(Strict):
+    circuits: list[Pair] = Field(description="All circuits that there should be, each as two switches")
+
+
+class Preview(Strict):
+    planner: str | None = Field(default=None, description="One of the status's `planners`. Unset: the one in use")
+    circuits: list[Pair] | None = Field(default=None, description="Circuits of your own, in place of a planner's")
+
+
+class Status(Documented):
+    ready: bool
+    """Every switch is connected and holds its routes."""
+    healthy: bool
+    """Ready, and nothing is degraded."""
+    degraded: dict[str, str]
+    """Each part that is not well, with the reason."""
+    health: dict[str, str | None]
+    """Every part, with what is wrong with it or null."""
+    paused: bool
+    advise_only: bool
+    started: Time
+    fabric: str
+    router: str
+    planner: str
+    planners: list[str]
+    """Those that a preview may name, plugins included."""
+    counters: dict[str, int]
+    circuits: list[Pair]
+    """The circuits that probes have crossed."""
+    circuit_ports: list[CircuitName]
+    desired_ports: list[CircuitName]
+    contention: list[PortName]
+    """Links of which several flows want more than there is."""
+    in_step: bool
+    """The tables and the circuits are as desired."""
+    rewiring: bool
+    can_undo: bool
+    turn_ms: float
+    """The last turn of the control loop, without the planner."""
+
+
+class Switch(Documented):
+    name: str
+    dpid: int
+    uplinks: int
+    """How many of its ports are cabled to the OCS."""
+    tier: int
+    """Fixed links between it and the nearest ToR."""
+
+
+class Host(Documented):
+    name: str
+    ip: str
+    switch: str
+
+
+class Fabric(Documented):
+    name: str
+    switches: list[Switch]
+    hosts: list[Host]
+
+
+class Link(Documented):
+    a: PortName
+    b: PortName
+    kind: Literal["host", "fixed", "circuit"]
+    up: bool
+    rate_mbps: float
+    mbps: tuple[float, float]
+    """What it carries from a to b, and from b to a."""
+
+
+class Flow(Documented):
+    src: str
+    dst: str
+    protocol: Protocol
+    carried_mbps: float
+    demand_mbps: float
+    """What it would take if it could."""
+
+
+class Demand(Documented):
+    src: str
+    dst: str
+    mbps: float
+
+
+class Phase(Documented):
+    time: Time
+    phase: Literal["drain", "switch", "undrain", "done", "failed"]
+    """What began then. It lasts until the next one's time; `done` and `failed` end a change."""
+    remove: list[CircuitName]
+    add: list[CircuitName]
+
+
+class Network(Documented):
+    measured: bool
+    """False while the collector cannot be trusted. All rates are then 0."""
+    absent: list[str]
+    """Switches that are not connected."""
+    links: list[Link]
+    flows: list[Flow]
+    """The heavy flows."""
+    demand: list[Demand]
+    """Their demand from ToR to ToR."""
+    phases: list[Phase]
+    """The latest phases of changes of circuits, oldest first."""
+
+
+class Sample(Documented):
+    time: Time
+    tcp_mbps: float | None
+    """What all heavy TCP flows carry together; null while it is not known."""
+    udp_mbps: float | None
+    contended_links: int
+
+
+class Hop(Documented):
+    port: PortName
+    to: PortName
+    share: float
+    """The part of the flow that takes this link."""
+
+
+class Route(Documented):
+    hops: list[Hop]
+    """Empty if the traffic would be lost."""
+    pinned: bool
+    """Whether the flow has a path of its own, in place of its destination's table."""
+
+
+class Stage(Documented):
+    remove: list[CircuitName]
+    add: list[CircuitName]
+
+
+class Plan(Documented):
+    circuits: list[Pair]
+    """All circuits afterwards, as `/api/rewire` takes them."""
+    removed: list[CircuitName]
+    added: list[CircuitName]
+    stages: list[Stage]
+    hitless: bool
+    """Whether the fabric stays connected throughout."""
+    speed_before: float
+    """How near the traffic comes to what it wants, 0..1, in the simulator."""
+    speed_after: float
+
+
+class Entry(Documented):
+    id: int
+    time: Time
+    kind: str
+    """reroute, rewire, outcome, rollback, repair, failure, hold, refusal, advice, adopt, pause or resume."""
+    summary: str
+    details: dict[str, Any]

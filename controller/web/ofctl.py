@@ -1,0 +1,158 @@
+"""Ryu's `ofctl_rest` routes, so that a lab's scripts work unchanged. The framework gives the replies their shape."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+
+from controller.channel import Channel, SwitchError
+from controller.framework import ANY_SWITCH, ofctl, ofp, parser
+from controller.pipeline import encode
+from controller.web.flow_entries import COMMANDS, flow_change, flow_filter, read_entry
+from controller.web.server import Current
+from netmodel.errors import InputError, unknown
+
+_ENTRY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+
+Statistics = dict[str, Any]
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+Body = Annotated[bytes, Depends(_body)]
+
+
+def ofctl_routes(current: Current) -> APIRouter:
+    routes = APIRouter(prefix="/stats", tags=["ofctl_rest"])
+
+    def channel_of(dpid: object) -> Channel:
+        number = _number("dpid", dpid)
+        for channel in current().switches.channels.values():
+            if channel.dpid == number:
+                return channel
+        raise HTTPException(404, f"no switch with datapath id {dpid} is connected")
+
+    def read(dpid: str, statistics: Callable[..., Statistics], *arguments: Any) -> Statistics:
+        datapath = _Datapath(channel_of(dpid))
+        return statistics(datapath, datapath.waiters, *arguments)
+
+    async def may_write() -> None:
+        if not current().settings.flow_writes:
+            raise HTTPException(403, "changing flows is off; start the controller with MIRRORPLANE_FLOW_WRITES=1")
+
+    def write(channel: Channel, message: Any) -> Response:
+        controller = current()
+        _ask(channel, _Confirmed(message))
+        # Only a change of many flows at once can have reached the controller's own.
+        wide = message.command in (ofp.OFPFC_MODIFY, ofp.OFPFC_DELETE) or message.table_id == ofp.OFPTT_ALL
+        if wide and (switch := controller.switches.name_of(channel)):
+            controller.forwarding.doubt(switch)
+            controller.forwarding.request()
+        return Response()
+
+    @routes.get("/switches")
+    async def switches() -> list[int]:
+        """The datapath ids of the fabric's switches that are connected."""
+        return sorted(channel.dpid for channel in current().switches.channels.values())
+
+    @routes.get("/desc/{dpid}")
+    def desc(dpid: str) -> Statistics:
+        """What a switch says that it is."""
+        return read(dpid, ofctl.get_desc_stats)
+
+    @routes.get("/flow/{dpid}")
+    @routes.post("/flow/{dpid}", name="filtered_flows", openapi_extra=_ENTRY)
+    def flows(dpid: str, body: Body) -> Statistics:
+        """A switch's flows. A body picks some by table_id, cookie, priority, match, out_port or out_group."""
+        return read(dpid, ofctl.get_flow_stats, flow_filter(read_entry(body)))
+
+    @routes.get("/port/{dpid}", name="ports")
+    @routes.get("/port/{dpid}/{number}")
+    def port(dpid: str, request: Request) -> Statistics:
+        """The counters of a switch's ports, or of one."""
+        number = request.path_params.get("number", "ALL")
+        return read(dpid, ofctl.get_port_stats, None if number == "ALL" else _number("port", number, 32))
+
+    @routes.get("/portdesc/{dpid}")
+    def portdesc(dpid: str) -> Statistics:
+        """The names, addresses and states of a switch's ports."""
+        return read(dpid, ofctl.get_port_desc)
+
+    @routes.get("/group/{dpid}")
+    def group(dpid: str) -> Statistics:
+        """The counters of a switch's groups."""
+        return read(dpid, ofctl.get_group_stats)
+
+    @routes.get("/groupdesc/{dpid}")
+    def groupdesc(dpid: str) -> Statistics:
+        """The buckets of a switch's groups."""
+        return read(dpid, ofctl.get_group_desc)
+
+    @routes.post("/flowentry/{command}", dependencies=[Depends(may_write)], openapi_extra=_ENTRY)
+    def flowentry(command: str, body: Body) -> Response:
+        """add, modify, modify_strict, delete or delete_strict. Returns once the switch has done it."""
+        if command not in COMMANDS:
+            raise HTTPException(404, str(unknown("command", command, COMMANDS)))
+        entry = read_entry(body)
+        if "dpid" not in entry:
+            raise InputError("dpid is missing")
+        return write(channel_of(entry["dpid"]), flow_change(entry, COMMANDS[command]))
+
+    @routes.delete("/flowentry/clear/{dpid}", dependencies=[Depends(may_write)])
+    def clear(dpid: str) -> Response:
+        """Empty all of a switch's tables. Returns once the controller has put its own rules back."""
+        return write(channel_of(dpid), flow_change({"table_id": ofp.OFPTT_ALL}, ofp.OFPFC_DELETE))
+
+    return routes
+
+
+def _number(name: str, given: object, bits: int = 64) -> int:
+    try:
+        if 0 <= (number := ofctl.str_to_int(given)) < 2**bits:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be a number such as 17 or 0x11, not {given!r:.60}")
+
+
+def _ask(channel: Channel, request: Any) -> list[Any]:
+    answer = channel.ask(request)
+    try:
+        return answer.wait()
+    except SwitchError as error:
+        if answer.done.done() and not channel.closed:  # It answered, so the fault is in the request.
+            raise InputError(str(error)) from None
+        raise
+
+
+class _Confirmed:
+    """A message and a barrier with one transaction id. The first answer is the message's error, if it has one."""
+
+    xid = 0
+
+    def __init__(self, message: Any) -> None:
+        self._messages = message, parser.OFPBarrierRequest(ANY_SWITCH)
+
+    def serialize(self) -> None:
+        self.buf = b"".join(encode(message, self.xid) for message in self._messages)
+
+
+class _Datapath:
+    """As much of the framework's datapath as its functions for statistics use, over a channel."""
+
+    ofproto, ofproto_parser = ofp, parser
+
+    def __init__(self, channel: Channel) -> None:
+        self.id = channel.dpid
+        self.waiters: dict[int, dict[int, Any]] = {}
+        self._channel = channel
+
+    def set_xid(self, request: Any) -> None:
+        request.xid = 0
+
+    def send_msg(self, request: Any) -> None:
+        answered, replies = self.waiters[self.id][request.xid]
+        replies += _ask(self._channel, request)
+        answered.set()

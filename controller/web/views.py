@@ -1,0 +1,130 @@
+"""The controller's state, as the API's models. Nothing here waits for the control loop."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal
+
+from controller.loop import Controller
+from controller.optics import named
+from controller.proposal import Proposal
+from controller.web import models
+from netmodel.errors import InputError, unknown
+from netmodel.fabric import Fabric, Pair, Port
+from netmodel.flows import FlowKey
+from netmodel.routes import spread
+from netmodel.topology import Topology
+
+_STARTED = time.time()
+_PHASES = 60
+
+
+def planners(controller: Controller) -> list[str]:
+    offer = controller.advisor.offer
+    return list(dict.fromkeys([controller.settings.planner, *(offer.planners if offer else ())]))
+
+
+def status(controller: Controller) -> models.Status:
+    settings, optics, circuits = controller.settings, controller.optics, controller.switches.topology().circuits
+    ready, degraded = controller.ready, controller.degraded()
+    return models.Status(
+        ready=ready,
+        healthy=ready and not degraded,
+        degraded=degraded,
+        health=controller.status.health | degraded,
+        paused=controller.paused,
+        advise_only=settings.advise_only,
+        started=_STARTED,
+        fabric=controller.fabric.name,
+        router=settings.router,
+        planner=settings.planner,
+        planners=planners(controller),
+        counters=controller.status.counters,
+        circuits=[circuit.pair for circuit in sorted(circuits)],
+        circuit_ports=named(circuits),
+        desired_ports=named(optics.desired or ()),
+        contention=[str(port) for port in controller.contention],
+        in_step=controller.forwarding.in_step and optics.in_step,
+        rewiring=bool(optics.rewirer.phases),
+        can_undo=controller.previous is not None,
+        turn_ms=round(controller.turn_s * 1000, 2),
+    )
+
+
+def fabric(of: Fabric) -> models.Fabric:
+    cabled, tiers, front = Topology(of, frozenset()), dict.fromkeys(of.tors, 0), list(of.tors)
+    for here in front:
+        for _, there in cabled.neighbours[here]:
+            if there not in tiers:
+                tiers[there] = tiers[here] + 1
+                front.append(there)
+    uplinks: dict[str, int] = defaultdict(int)
+    for port in of.uplink:
+        uplinks[port.node] += 1
+    return models.Fabric(
+        name=of.name,
+        switches=[
+            models.Switch(name=s.name, dpid=s.dpid, uplinks=uplinks[s.name], tier=tiers.get(s.name, 0))
+            for s in of.switches
+        ],
+        hosts=[models.Host(name=host.name, ip=host.ip, switch=host.switch) for host in of.hosts],
+    )
+
+
+def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.Network:
+    cabling, traffic, patch = controller.fabric, controller.traffic, controller.optics.patch
+    topology = controller.switches.topology()
+
+    def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.Link:
+        up = topology.peer.get(a) == b
+        mbps = (round(sent_mbps.get(a, 0.0), 2), round(sent_mbps.get(b, 0.0), 2)) if up else (0.0, 0.0)
+        return models.Link(a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps)
+
+    links = [link(host.nic, host.port, "host") for host in cabling.hosts]
+    links += [link(cable.a, cable.b, "fixed") for cable in cabling.links]
+    links += [link(a, b, "circuit") for a, b in sorted(topology.circuits.union(patch.circuits if patch else ()))]
+    flows = [
+        models.Flow(
+            src=flow.src,
+            dst=flow.dst,
+            protocol=flow.protocol,
+            carried_mbps=round(traffic.carried_mbps[flow.key], 2),
+            demand_mbps=round(flow.mbps, 2),
+        )
+        for flow in (traffic.flows if traffic else ())
+        if traffic
+    ]
+    demand: dict[Pair, float] = defaultdict(float)
+    for flow in flows:
+        demand[cabling.host[flow.src].switch, cabling.host[flow.dst].switch] += flow.demand_mbps
+    return models.Network(
+        measured=traffic is not None,
+        absent=controller.switches.absent(),
+        links=links,
+        flows=flows,
+        demand=[models.Demand(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
+        phases=[
+            models.Phase(time=mark.time, phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add))
+            for mark in controller.optics.rewirer.marks[-_PHASES:]
+        ],
+    )
+
+
+def route(controller: Controller, key: FlowKey) -> models.Route:
+    for name in (key.src, key.dst):
+        if name not in controller.fabric.host:
+            raise unknown("host", name, controller.fabric.host)
+    if key.src == key.dst:
+        raise InputError("a route needs two different hosts")
+    topology, routes = controller.switches.topology(), controller.forwarding.desired.routes
+    hops = [
+        models.Hop(port=str(port), to=str(topology.peer[port]), share=round(share, 4))
+        for port, share in spread(topology, routes, key).items()
+    ]
+    return models.Route(hops=hops, pinned=key in routes.pins)
+
+
+def plan(proposal: Proposal) -> models.Plan:
+    stages = [models.Stage(remove=named(stage.remove), add=named(stage.add)) for stage in proposal.staging.stages]
+    pairs = [circuit.pair for circuit in sorted(proposal.circuits)]
+    return models.Plan.model_validate(proposal.details() | {"circuits": pairs, "stages": stages})
