@@ -8,7 +8,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from netmodel.documents import Strict
 from netmodel.errors import InputError, explain
@@ -23,9 +23,9 @@ class Record(Strict):
     command: str
     """The command that makes these weights again."""
     seed: int
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     """What is needed to build the model, and to carry on training it."""
-    results: dict[str, Any] = {}
+    results: dict[str, Any] = Field(default_factory=dict)
     """What was measured when training ended."""
     format: int = FORMAT
 
@@ -85,9 +85,7 @@ def _record(path: Path | str, text: str | None) -> Record:
     try:
         version = _Version.model_validate_json(text).format
         if version > FORMAT:
-            raise InputError(
-                f"{path}: format {version} is newer than {FORMAT}; upgrade Mirrorplane to read it"
-            )
+            raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade Mirrorplane to read it")
         return Record.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{path}: its record is damaged: {explain(error)}") from None

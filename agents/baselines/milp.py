@@ -14,7 +14,7 @@ from scipy.sparse import block_array, coo_array, csc_array
 
 from netmodel.errors import InputError
 from netmodel.fabric import Pair
-from netmodel.planning.choice import choose, first_allowed
+from netmodel.planning.choice import choose, final_checks, first_allowed
 from netmodel.planning.mlu import flow_constraints, mlu, programme
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.wiring import Wirings
@@ -55,7 +55,7 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     found = [np.rint(saved.col_value[: len(pairs)]).astype(int) for saved in solver.getSavedMipSolutions()]
     wirings = space.stack([space.origin, *(space.of(pairs.repeat(counts, 0).tolist()) for counts in found)])
     if problem.flows or problem.circuit_cost:
-        best = choose(space, wirings, space.split(wirings).mlu, checks=12)
+        best = choose(space, wirings, space.split(wirings).mlu, final_checks(space))
     else:
         best = first_allowed(space, wirings[::-1])
     most = -solver.getInfo().mip_dual_bound
@@ -102,9 +102,7 @@ def _solver(space: Wirings, pairs: np.ndarray) -> highspy.Highs:
     return solver
 
 
-def _flow(
-    tails: np.ndarray, heads: np.ndarray, demand: np.ndarray
-) -> tuple[csc_array, np.ndarray, csc_array]:
+def _flow(tails: np.ndarray, heads: np.ndarray, demand: np.ndarray) -> tuple[csc_array, np.ndarray, csc_array]:
     """What switches keep of a flow, what they should keep, and the load on each arc."""
     (rows, columns, values), arrivals = flow_constraints(tails, heads, demand)
     matrix = coo_array((values, (rows, columns))).tocsr()

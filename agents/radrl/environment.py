@@ -43,7 +43,7 @@ class Preview:
         return ~np.isfinite(self.traffic.mlu)
 
 
-class RewiringEnv(gymnasium.Env[Observation, np.int64]):
+class RewiringEnv(gymnasium.Env[Any, np.int64]):
     """Action 0 stops, and action k makes `swaps[k - 1]`. The reward is the gain in score less `swap_cost`.
 
     Where a problem has flows, the score is their speed in the flow-level simulator, each on the path that

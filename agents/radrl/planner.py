@@ -1,5 +1,6 @@
 """The planners `radrl` and `drl`: the agent proposes swaps, and the simulator checks the few that it likes best."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -35,8 +36,9 @@ def budget(space: Wirings) -> Budget:
 class Guided(Planner):
     """A beam search on a small budget, which `rank` decides how to spend."""
 
+    @abstractmethod
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        """How promising each swap is on each wiring."""
 
     def plan(self, problem: Problem) -> list[Pair]:
         space = Wirings(problem)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from netmodel.builtin import builtin
 from netmodel.circuits import realise
 from netmodel.fabric import Fabric
 from netmodel.flows import demand_matrix
@@ -15,7 +16,7 @@ JOB = frozenset({"h1", "h2", "h3", "h4"})
 
 def draw_problem(fabric: Fabric, rng: np.random.Generator) -> Problem:
     """On `paper`, its job with UDP between any two hosts; elsewhere, any kind of demand. Circuits are random."""
-    if fabric.name.partition("@")[0] != "paper":
+    if not (fabric.name.startswith("paper") and fabric == builtin(fabric.name)):
         return shuffled(Problem(Topology.initial(fabric), draw_demand(fabric, rng.choice(list(PATTERNS)), rng)), rng)
     src, dst = rng.choice(list(fabric.host), 2, replace=False).tolist()
     flows = paper_flows(tor_mbps(fabric) / 2, (src, dst) if rng.random() < 0.9 else None, rng.uniform(0.5, 0.95))

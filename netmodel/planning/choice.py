@@ -43,7 +43,7 @@ def final_checks(space: Wirings) -> int:
     """How many wirings are worth scoring properly. Simulating flows is quick, but estimates foretell it less well."""
     if space.spare > MAX_EXACT_SWITCHES:
         return 2 if space.spare <= 128 else 1
-    return 24 if space.problem.flows else 5
+    return 24 if space.problem.flows else 5 if space.spare <= 10 else 10
 
 
 def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:

@@ -81,9 +81,7 @@ def split(capacity: np.ndarray, demand: np.ndarray, hops: int, rounds: int = ROU
             price, drift = raised, raised - price
         spread = np.sqrt(np.add.reduceat(rate * used**2, firsts) / np.add.reduceat(rate, firsts))
     lost = ~np.isfinite(mlu + spread) | ((closeness == 0) & (demand > 0)).any((1, 2))
-    return Splitting(
-        np.where(lost, np.inf, mlu), np.where(lost, np.inf, spread), capacity, weight, closeness, pull
-    )
+    return Splitting(np.where(lost, np.inf, mlu), np.where(lost, np.inf, spread), capacity, weight, closeness, pull)
 
 
 def _free_weight(capacity: np.ndarray) -> np.ndarray:

@@ -78,9 +78,7 @@ def flow_constraints(
     sources = np.flatnonzero(demand.any(1))
     columns = np.arange(len(sources) * arcs)
     commodity, arc = np.divmod(columns, arcs)
-    rows = np.concatenate(
-        [commodity * size + heads[arc], commodity * size + tails[arc], len(sources) * size + arc]
-    )
+    rows = np.concatenate([commodity * size + heads[arc], commodity * size + tails[arc], len(sources) * size + arc])
     arrivals = (demand - np.diag(demand.sum(1)))[sources].ravel()
     return (rows, np.tile(columns, 3), np.repeat([1.0, -1.0, 1.0], len(columns))), arrivals
 

@@ -58,6 +58,8 @@ def draw_problems(fabric: Fabric, kinds: Sequence[str], count: int, seed: int) -
     """The kinds in turn. Every second round of them starts from random circuits instead of the fabric's own."""
     if len(fabric.tors) > MAX_TORS:
         raise InputError(f"{fabric.name}: the benchmark takes at most {MAX_TORS} ToRs")
+    if not Topology.initial(fabric).connected:
+        raise InputError(f"{fabric.name} starts with circuits that do not connect its ToRs")
     problems = []
     for number in range(count):
         rng = np.random.default_rng([2, seed, number])  # Training draws from [1, seed].
@@ -86,8 +88,6 @@ def compare(
         peak_mb[name] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     cases = {name: [_score(*pair) for pair in zip(problems, found, strict=True)] for name, found in answers.items()}
     best = np.min([[case.mlu for case in found] for found in cases.values()], axis=0)
-    if not np.isfinite(best).all():
-        raise InputError(f"{problems[0].topology.fabric.name}: no planner connects all of its ToRs")
     bounds = np.array([solution.bound for solution in milp.solutions])
     bounded = len(bounds) == len(problems) and bool(bounds.all())
     reference = np.minimum(bounds, best) if bounded else best

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def _saving(radrl: Sequence[Result], drl: Sequence[Result]) -> dict[str, Any] | 
 def _curve(runs: Sequence[Result]) -> Curve:
     """The mean reward. A run that has converged and stopped counts with the mean of its steady episodes."""
     length = max(len(run.rewards) for run in runs)
-    padded = [[*r.rewards, *[np.mean(r.rewards[-STEADY_EPISODES:])] * (length - len(r.rewards))] for r in runs]
+    padded = [[*r.rewards, *[fmean(r.rewards[-STEADY_EPISODES:])] * (length - len(r.rewards))] for r in runs]
     rewards = np.mean(padded, axis=0)
     return [
         {

@@ -18,6 +18,7 @@ from agents.radrl.training import Run, train
 from agents.weights import Record, save_weights
 from mirrorplane.cluster import run_all
 from mirrorplane.experiments.planning.curves import Curve, reserve, write_curves
+from netmodel.errors import InputError
 from netmodel.fabric_file import load_fabric
 
 _TEST_EPISODES = 40
@@ -42,7 +43,8 @@ def train_seeds(
 ) -> dict[Path, Record]:
     """Train a model for each seed. Each is saved as soon as it is done, with its curves."""
     fabric, kind = load_fabric(fabric_name), "radrl" if reversibility else "drl"
-    RewiringEnv(fabric)  # Refuses a fabric with nothing to rewire, before any file is made.
+    if not RewiringEnv(fabric).reset(seed=0)[1]["action_mask"][1:].any():
+        raise InputError(f"{fabric.name} can be wired in only one way, so there is nothing to learn")
     reserve(out, (f"{kind}-seed{seed}.{ending}" for seed in seeds for ending in ("safetensors", "csv", "png")))
     records: dict[Path, Record] = {}
 

@@ -1,0 +1,140 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from netmodel.builtin import optical, paper
+from netmodel.circuits import realise
+from netmodel.errors import InputError
+from netmodel.fabric import Circuit, Port
+from netmodel.fabric_file import load_fabric
+from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.proposal import prepare, propose
+from netmodel.planning.staging import Staging, keeps_together, stage
+from netmodel.topology import Topology
+
+
+def pairs(text):
+    return [(f"s{pair[0]}", f"s{pair[1]}") for pair in text.split()]
+
+
+def wired(fabric, text):
+    dark = Topology(fabric, frozenset())
+    return dark.rewired(realise(dark, pairs(text)))
+
+
+def replay(topology, staging):
+    """The topology during each stage, and the circuits at the end. No port may be used twice on the way."""
+    circuits, during = set(topology.circuits), []
+    for step in staging.stages:
+        assert circuits >= set(step.remove)
+        circuits -= set(step.remove)
+        during.append(topology.rewired(circuits))
+        circuits |= set(step.add)
+        assert len({end for circuit in circuits for end in circuit}) == 2 * len(circuits)
+    return during, circuits
+
+
+@st.composite
+def changes(draw, sizes):
+    fabric = optical(*draw(st.sampled_from(sizes)))
+    ports = sorted(fabric.uplink)
+
+    def circuits():
+        order = draw(st.permutations(ports))
+        return frozenset(
+            Circuit.between(a, b) for a, b in zip(order[::2], order[1::2], strict=False) if a.node != b.node
+        )
+
+    down = frozenset(draw(st.lists(st.sampled_from(ports), max_size=2)))
+    return Topology(fabric, circuits(), down), circuits()
+
+
+@given(changes([(4, 2), (5, 3), (8, 3), (8, 4)]))
+def test_stages_end_at_the_target_and_a_hitless_one_cuts_nobody_off(change):
+    topology, target = change
+    staging = stage(topology, target)
+    during, end = replay(topology, staging)
+    assert end == target
+    if staging.hitless:
+        assert all(keeps_together(topology, now) and keeps_together(topology.rewired(target), now) for now in during)
+
+
+@given(changes([(4, 2), (4, 3), (3, 4)]))
+def test_it_gives_up_only_where_no_order_keeps_the_fabric_connected(change):
+    topology, target = change
+
+    def works(order):
+        circuits = set(topology.circuits)
+        for new in order:
+            circuits = {old for old in circuits if set(old).isdisjoint(new)}
+            if not topology.rewired(circuits).connected:
+                return False
+            circuits.add(new)
+        return True
+
+    if topology.connected and topology.rewired(target).connected:
+        assert stage(topology, target).hitless == any(map(works, permutations(target - topology.circuits)))
+
+
+def test_a_large_change_never_has_more_than_two_circuits_dark():
+    topology = Topology.initial(optical(16, 4))
+    name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(0).permutation(16))}
+    _, staging = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
+    assert staging.hitless and len(staging.stages) > 10
+    assert min(len(now.circuits) for now in replay(topology, staging)[0]) == 30
+
+
+def test_with_two_uplinks_everything_moves_at_once():
+    _, staging = prepare(Topology.initial(paper()), pairs("12 23 34 41"))
+    assert not staging.hitless
+    assert [(len(step.remove), len(step.add)) for step in staging.stages] == [(2, 2)]
+
+
+def test_fixed_links_make_two_uplinks_hitless():
+    assert prepare(Topology.initial(load_fabric("examples/hybrid.yaml")), pairs("13 13 24 24"))[1].hitless
+
+
+def test_no_change_needs_no_stage():
+    topology = Topology.initial(paper())
+    assert stage(topology, topology.circuits) == Staging((), True)
+
+
+def test_healing_a_split_fabric_keeps_each_island_whole():
+    topology = wired(optical(4, 3), "12 12 12 34 34 34")
+    _, staging = prepare(topology, pairs("12 34 13 24 14 23"))
+    assert not staging.hitless
+    assert all(len(now.islands) <= 2 for now in replay(topology, staging)[0])
+
+
+class Fixed(Planner):
+    def __init__(self, answer):
+        self.answer = answer
+
+    def plan(self, problem):
+        return self.answer
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (pairs("12 12 34 34"), "partitions the fabric into s1 s2 | s3 s4"),
+        (pairs("12 13 14 23"), "s1 has no uplink left"),
+        (pairs("11"), "to itself"),
+        (pairs("19"), "not a pair of the fabric's switch names"),
+        ([(0, 1)], "not a pair"),
+        (None, "must return pairs"),
+    ],
+)
+def test_an_unsafe_plan_is_refused_with_its_cause(answer, cause):
+    with pytest.raises(InputError, match="the plan of Fixed is refused") as refusal:
+        propose(Fixed(answer), Problem(Topology.initial(paper()), np.zeros((4, 4))))
+    assert cause in str(refusal.value)
+
+
+def test_a_tor_that_failures_have_cut_off_does_not_block_a_plan():
+    topology = Topology.initial(paper()).without([Port("s4", 1), Port("s4", 2)])
+    circuits, staging = prepare(topology, pairs("12 23 31"))
+    assert len(circuits) == 3 and staging.hitless
