@@ -77,10 +77,8 @@ def reply(message: bytes) -> bytes:
 def serve(address: Address, curve_keys: Path | None = None) -> None:
     """Answer until the process ends."""
     if curve_keys is None and not address.loopback:
-        raise InputError(
-            f"{address} is beyond loopback: make keys with `mirrorplane keys` and set curve_keys"
-        )
-    context = zmq.Context.instance()
+        raise InputError(f"{address} is beyond loopback: make keys with `mirrorplane keys` and set curve_keys")
+    context: zmq.Context = zmq.Context.instance()
     socket = context.socket(zmq.REP)
     socket.maxmsgsize, socket.linger, socket.ipv6 = MAX_MESSAGE_BYTES, 0, ":" in address.host
     try:

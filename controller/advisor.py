@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from controller.agent_client import AgentClient, AgentError, AgentRefusal, Reply
-from controller.status import Status
+from controller.status import STARTING, Status
 from controller.traffic import Traffic
 from controller.worker import Worker
 from netmodel.fabric import Fabric, Pair
@@ -41,7 +41,7 @@ class Advisor:
         self._local = {"ksp": self._ksp, "ecmp": Ecmp()}.get(settings.router)
         network = Network.of(Topology.initial(fabric))
         self._prepare = Prepare(network=network, router=settings.router, planner=settings.planner)
-        status.report("agent", "starting")
+        status.report("agent", STARTING)
 
     @property
     def routing(self) -> bool:

@@ -62,7 +62,7 @@ class AgentClient:
         return reply
 
     def _connect(self) -> zmq.Socket:
-        socket = zmq.Context.instance().socket(zmq.REQ)
+        socket: zmq.Socket = zmq.Context.instance().socket(zmq.REQ)
         socket.maxmsgsize, socket.linger, socket.ipv6 = MAX_MESSAGE_BYTES, 0, ":" in self.address.host
         if self._keys:
             socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = self._keys  # type: ignore[assignment]

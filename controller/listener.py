@@ -23,7 +23,11 @@ def configure(settings: Settings) -> None:
         socket.create_server(where, family=family).close()
     except OSError as error:
         raise InputError(f"cannot listen for switches on {address}: {error}") from None
-    options = {"ofp_listen_host": where[0], "ofp_tcp_listen_port": address.port, "ofp_ssl_listen_port": address.port}
+    options: dict[str, object] = {
+        "ofp_listen_host": where[0],
+        "ofp_tcp_listen_port": address.port,
+        "ofp_ssl_listen_port": address.port,
+    }
     options |= {"echo_request_interval": 1.0, "maximum_unreplied_echo_requests": 5}
     for name, value in (options | _tls(settings)).items():
         CONF.set_override(name, value)

@@ -93,18 +93,16 @@ class Controller:
             if pairs is None:
                 if self.traffic is None:
                     raise NotNow(f"the traffic is not known: {self.status.health['collector']}")
-                try:
-                    pairs = self._plan(course, planner or self.settings.planner)
-                except AgentError as error:
-                    raise NotNow(str(error)) from None
+                pairs = self._plan(course, planner or self.settings.planner)
             return self._weigh(course, pairs)
 
     def apply(self, pairs: Iterable[Pair], reason: str = "on request") -> Proposal:
         """Change to these circuits, and return when that is done."""
         with self._between_turns() as course:
             started_s, proposal = time.monotonic(), self._weigh(course, pairs)
-            if obstacle := "the controller is in advise-only mode" if self.settings.advise_only else self._obstacle():
-                raise NotNow(obstacle)
+            if self.settings.advise_only:
+                raise NotNow("the controller is in advise-only mode")
+            self._require_clear_way()
             if proposal.staging.stages and (failure := self._rewire(proposal, "rewire", reason, started_s)):
                 raise NotNow(failure)
             return proposal
@@ -180,18 +178,19 @@ class Controller:
         troubled = self.contention and self._policy.could_gain(course.outcome.speed(self._protected))
         flows = frozenset(flow.key for flow in course.traffic.flows)
         if not self._policy.due(started_s, flows if troubled else None):
-            return None
+            return
         self._policy.declined(started_s)
         why = f"contention on {' '.join(map(str, self.contention[:8]))} outlasts rerouting"
-        if obstacle := self._obstacle():
-            return self._remark("hold", (flows, obstacle), f"{why}, but {obstacle}", started_s)
         try:
+            self._require_clear_way()
             proposal = self._weigh(course, self._plan(course, self.settings.planner))
-        except AgentError as error:
-            return self._remark("hold", (flows, "agent"), f"{why}, but there is no plan: {error}", started_s)
+        except NotNow as obstacle:
+            self._remark("hold", (flows, str(obstacle)), f"{why}, but {obstacle}", started_s)
+            return
         except InputError as error:
             self.status.count("refused_plans")
-            return self._remark("refusal", (flows, str(error)), f"{why}, but the plan is refused: {error}", started_s)
+            self._remark("refusal", (flows, str(error)), f"{why}, but the plan is refused: {error}", started_s)
+            return
         if not self._policy.pays(proposal.speed_before, proposal.speed_after, proposal.cost_s):
             gain = f"{proposal.speed_before:.0%} to {proposal.speed_after:.0%}"
             self._remark("hold", flows, f"{why}, but the best circuits found (speed {gain}) do not pay", started_s)
@@ -208,16 +207,19 @@ class Controller:
             details = proposal.details() if proposal else {}
             self.journal.record(kind, f"{text}; took {took_ms:.0f} ms", took_ms=round(took_ms, 1), **details)
 
-    def _obstacle(self) -> str | None:
-        """Why the circuits cannot be changed safely now."""
+    def _require_clear_way(self) -> None:
         if self.optics.patch is None:
-            return "the OCS cannot be reached" if self.fabric.uplinks else "the fabric has no OCS"
+            raise NotNow("the OCS cannot be reached" if self.fabric.uplinks else "the fabric has no OCS")
         if absent := self.switches.absent():
-            return f"{absent[0]} is not connected"
-        return None if self.optics.in_step else "the circuits are being repaired"
+            raise NotNow(f"{absent[0]} is not connected")
+        if not self.optics.in_step:
+            raise NotNow("the circuits are being repaired")
 
     def _plan(self, course: Course, planner: str) -> list[Pair]:
-        return self.advisor.plan(plannable(course.topology, self.optics.suspect), course.traffic.flows, planner)
+        try:
+            return self.advisor.plan(plannable(course.topology, self.optics.suspect), course.traffic.flows, planner)
+        except AgentError as error:
+            raise NotNow(f"there is no plan: {error}") from None
 
     def _weigh(self, course: Course, pairs: Iterable[Pair]) -> Proposal:
         return weigh(self.advisor, course, pairs, self.optics.suspect, self._protected)
@@ -252,8 +254,9 @@ class Controller:
             return
         self._trial = None
         self.journal.record("outcome", trial.summary(verdict), **trial.details(verdict))
-        if verdict == "worse" and not self.paused and not self._obstacle():
-            with suppress(InputError):  # The old circuits may need a port that has failed since.
+        if verdict == "worse" and not self.paused:
+            with suppress(InputError, NotNow):  # The old circuits may need a port that has failed since.
+                self._require_clear_way()
                 back = self._weigh(course, [circuit.pair for circuit in trial.previous])
                 self._rewire(back, "rollback", "the last rewire slowed the traffic", now_s)
         self._policy.judged(time.monotonic(), good=verdict != "worse")

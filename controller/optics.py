@@ -8,7 +8,7 @@ from controller.journal import Journal
 from controller.ocs_client import OcsClient, OcsError
 from controller.patching import Patch, attainable, cross_connects, ends
 from controller.rewiring import RewireError, Rewirer
-from controller.status import Status
+from controller.status import STARTING, Status
 from netmodel.fabric import Circuit, Port
 from netmodel.planning.staging import Staging, stage
 from netmodel.routes import Routes
@@ -42,7 +42,7 @@ class Optics:
         self._connections: Mapping[int, int] = {}
         self._outside = False
         self._retry_s = 0.0
-        status.report("ocs", "starting" if self.fabric.uplinks else None)
+        status.report("ocs", STARTING if self.fabric.uplinks else None)
 
     @property
     def suspect(self) -> frozenset[Port]:

@@ -7,6 +7,8 @@ log = logging.getLogger(__name__)
 
 PARTS = ("switches", "links", "rules", "ocs", "circuits", "collector", "agent", "journal")
 
+STARTING = "starting"
+
 COUNTERS = {
     "rewires": "Changes of circuits made for speed or on request",
     "reroutes": "Turns in which heavy flows were moved",
@@ -28,10 +30,8 @@ class Status:
 
     def report(self, part: str, fault: str | None) -> None:
         before, self.health[part] = self.health[part], fault
-        if fault and fault != before:
-            log.warning("%s: %s", part, fault)
-        elif before and not fault:
-            log.info("%s: well", part)
+        if fault != before and fault != STARTING:
+            log.log(logging.WARNING if fault else logging.INFO, "%s: %s", part, fault or "well")
 
     def count(self, counter: str, amount: int = 1) -> None:
         with self._lock:

@@ -1,7 +1,7 @@
 """The traffic as the collector has it, or nothing at all when what it has cannot be trusted."""
 
 from controller.sflow_client import SflowClient, SflowError
-from controller.status import Status
+from controller.status import STARTING, Status
 from controller.traffic import Tracker, Traffic
 from netmodel.fabric import Fabric
 from netmodel.routes import Routes
@@ -22,7 +22,7 @@ class Telemetry:
         self.client = sflow_client(fabric, settings)
         self._tracker = Tracker(fabric)
         self._status = status
-        status.report("collector", "starting")
+        status.report("collector", STARTING)
 
     def measure(self, now_s: float, topology: Topology, routes: Routes) -> Traffic | None:
         try:
@@ -32,7 +32,7 @@ class Telemetry:
             return None
         if reading.age_s > STALE_S or not reading.warm:
             silent = reading.age_s > STALE_S
-            self._status.report("collector", f"no sFlow for over {STALE_S:g} s" if silent else "starting")
+            self._status.report("collector", f"no sFlow for over {STALE_S:g} s" if silent else STARTING)
             return None
         self._status.report(
             "collector", "at its limit of flows, so small ones are missed" if reading.truncated else None

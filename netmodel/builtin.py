@@ -48,9 +48,7 @@ def optical(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS) -> Fabric:
     return _optical(_named(name, rate_mbps), tors, uplinks, 2 * tors, pairs, rate_mbps)
 
 
-def _optical(
-    name: str, tors: int, uplinks: int, hosts: int, pairs: list[tuple[int, int]], rate_mbps: float
-) -> Fabric:
+def _optical(name: str, tors: int, uplinks: int, hosts: int, pairs: list[tuple[int, int]], rate_mbps: float) -> Fabric:
     names = [f"s{i + 1}" for i in range(tors)]
     ports = [Port(tor, number + 1) for tor, number in product(names, range(uplinks))]
     host_mbps = 5 * uplinks * rate_mbps  # Well above all uplinks together, so never the bottleneck.
@@ -79,18 +77,14 @@ def fattree(arity: int, rate_mbps: float = LINK_MBPS) -> Fabric:
     slots = list(product(range(arity), range(half)))
     addresses = {f"e{pod * half + i + 1}": f"10.{pod}.{i}.1" for pod, i in slots}
     addresses |= {f"a{pod * half + i + 1}": f"10.{pod}.{half + i}.1" for pod, i in slots}
-    addresses |= {
-        f"c{i * half + j + 1}": f"10.{arity}.{i + 1}.{j + 1}" for i in range(half) for j in range(half)
-    }
+    addresses |= {f"c{i * half + j + 1}": f"10.{arity}.{i + 1}.{j + 1}" for i in range(half) for j in range(half)}
     hosts: list[Host] = []
     links = []
     for (pod, i), j in product(slots, range(half)):
         edge, up = f"e{pod * half + i + 1}", half + j + 1
         hosts.append(Host(f"h{len(hosts) + 1}", f"10.{pod}.{i}.{j + 2}", Port(edge, j + 1), rate_mbps))
         links.append(Link(Port(edge, up), Port(f"a{pod * half + j + 1}", i + 1), rate_mbps))
-        links.append(
-            Link(Port(f"a{pod * half + i + 1}", up), Port(f"c{i * half + j + 1}", pod + 1), rate_mbps)
-        )
+        links.append(Link(Port(f"a{pod * half + i + 1}", up), Port(f"c{i * half + j + 1}", pod + 1), rate_mbps))
     switches = (Switch(name, dpid, address) for dpid, (name, address) in enumerate(addresses.items(), 1))
     return Fabric(_named(f"fattree:{arity}", rate_mbps), tuple(switches), tuple(hosts), tuple(links))
 

@@ -92,9 +92,7 @@ def _check_size(text: str) -> None:
 
 def _field_names(model: type[BaseModel]) -> set[str]:
     schema = model.model_json_schema()
-    return {
-        name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())
-    }
+    return {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
 
 
 def _plain(node: yaml.Node, fields: set[str]) -> Any:

@@ -29,9 +29,7 @@ def load_fabric(name: str | Path) -> Fabric:
 
 def _name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise InputError(
-            f"{text!r} is not a name: use up to 63 letters, digits, dots, dashes and underscores"
-        )
+        raise InputError(f"{text!r} is not a name: use up to 63 letters, digits, dots, dashes and underscores")
     return text
 
 
@@ -92,9 +90,9 @@ class _FabricFile(Strict):
     link_mbps: _Rate = LINK_MBPS
     host_mbps: _Rate | None = None
     ocs_size: int | None = Field(None, ge=1, le=_MAX_OCS_SIZE)
-    switches: tuple[
-        Annotated[_Switch, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)], ...
-    ] = Field(min_length=1, max_length=MAX_SWITCHES)
+    switches: tuple[Annotated[_Switch, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)], ...] = (
+        Field(min_length=1, max_length=MAX_SWITCHES)
+    )
     hosts: tuple[_Host, ...] = Field(max_length=MAX_HOSTS)
     links: tuple[Annotated[_Link, BeforeValidator(_ends)], ...] = ()
     circuits: tuple[Annotated[_Circuit, BeforeValidator(_ends)], ...] = ()
@@ -153,9 +151,7 @@ class _Builder:
             for j, given in enumerate(switch.uplinks):
                 where = ("switches", i, "uplinks", j)
                 if self.file.ocs_size is None and (given.ingress, given.egress) != (None, None):
-                    raise Fault(
-                        where, "an uplink that names OCS ports needs `ocs_size` at the top of the file"
-                    )
+                    raise Fault(where, "an uplink that names OCS ports needs `ocs_size` at the top of the file")
                 ingress = len(uplinks) + 1 if given.ingress is None else given.ingress
                 egress = ingress + size if given.egress is None else given.egress
                 for kind, number, low in (("ingress", ingress, 1), ("egress", egress, size + 1)):
@@ -204,9 +200,7 @@ class _Builder:
         ports: list[list[Port]] = [[] for _ in self.file.circuits]
         for i, switch, number in sorted(ends, key=lambda end: end[2] is None):  # Named ports go first.
             if not free[switch] or (number is not None and number not in free[switch]):
-                raise Fault(
-                    ("circuits", i), f"{switch} has no free uplink" + (f" {number}" if number else "")
-                )
+                raise Fault(("circuits", i), f"{switch} has no free uplink" + (f" {number}" if number else ""))
             if ports[i] and ports[i][0].node == switch:
                 raise Fault(("circuits", i), f"the circuit joins {switch} to itself")
             ports[i].append(Port(switch, number or free[switch][0]))

@@ -44,8 +44,6 @@ def demand_matrix(fabric: Fabric, flows: Iterable[Flow]) -> np.ndarray:
     """Mbit/s from switch to switch, in the order of `fabric.switches`. Traffic inside a rack is left out."""
     matrix = np.zeros((len(fabric.switches),) * 2)
     for flow in flows:
-        matrix[fabric.index[fabric.host[flow.src].switch], fabric.index[fabric.host[flow.dst].switch]] += (
-            flow.mbps
-        )
+        matrix[fabric.index[fabric.host[flow.src].switch], fabric.index[fabric.host[flow.dst].switch]] += flow.mbps
     np.fill_diagonal(matrix, 0)
     return matrix

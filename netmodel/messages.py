@@ -33,13 +33,11 @@ class Routing(Strict):
 
     tables: dict[str, dict[str, dict[int, _Share]]]
     pins: list[tuple[FlowKey, Path]]
-    fallbacks: int = Field(0, ge=0)
+    fallbacks: int = Field(default=0, ge=0)
 
     @classmethod
     def of(cls, routes: Routes, fallbacks: int = 0) -> "Routing":
-        return cls.model_validate(
-            {"tables": routes.tables, "pins": routes.pins.items(), "fallbacks": fallbacks}
-        )
+        return cls.model_validate({"tables": routes.tables, "pins": routes.pins.items(), "fallbacks": fallbacks})
 
     def routes(self) -> Routes:
         return Routes(self.tables, dict(self.pins))

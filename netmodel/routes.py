@@ -36,9 +36,7 @@ def walk(topology: Topology, table: Table, switch: str, salt: str | None = None)
     seen = set()
     while switch not in seen and (shares := table.get(switch)):
         seen.add(switch)
-        path.append(
-            Port(switch, max(shares, key=shares.__getitem__) if salt is None else _draw(shares, salt, switch))
-        )
+        path.append(Port(switch, max(shares, key=shares.__getitem__) if salt is None else _draw(shares, salt, switch)))
         if path[-1] not in topology.peer:
             break
         switch = topology.peer[path[-1]].node
@@ -66,11 +64,7 @@ def spread(topology: Topology, routes: Routes, key: FlowKey) -> dict[Port, float
         return {}
     if key in routes.pins:
         path = routes.pins[key]
-        return (
-            dict.fromkeys((source.nic, *path), 1.0)
-            if delivers(topology, path, source.switch, key.dst)
-            else {}
-        )
+        return dict.fromkeys((source.nic, *path), 1.0) if delivers(topology, path, source.switch, key.dst) else {}
     table = routes.tables.get(key.dst, {})
     parts = defaultdict(float, {source.nic: 1.0})
     front = {source.switch: 1.0}

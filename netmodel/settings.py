@@ -50,46 +50,44 @@ Endpoint = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
 class Settings(Strict):
     fabric: str | None = Field(
-        None, description="Fabric name or file. Unset: `paper`, or what the testbed runs"
+        default=None, description="Fabric name or file. Unset: `paper`, or what the testbed runs"
     )
-    router: str = Field("ksp", description="Routing policy")
-    planner: str = Field("radrl", description="Chooser of circuits; `static` never rewires")
-    k: int = Field(5, ge=1, le=64, description="How many shortest paths `ksp` chooses among")
+    router: str = Field(default="ksp", description="Routing policy")
+    planner: str = Field(default="radrl", description="Chooser of circuits; `static` never rewires")
+    k: int = Field(default=5, ge=1, le=64, description="How many shortest paths `ksp` chooses among")
     protect: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
-        (), description="Hosts of the job whose speed decides rewires. Unset: all traffic counts"
+        default=(), description="Hosts of the job whose speed decides rewires. Unset: all traffic counts"
     )
 
-    reroute: bool = Field(True, description="Move heavy flows off contended links")
-    advise_only: bool = Field(False, description="Log the rewires that would be made, and make none")
-    staged: bool = Field(
-        True, description="Drain circuits before they switch; off, they switch under traffic"
-    )
-    interval_s: float = Field(0.2, ge=0.05, le=60, description="Time between turns of the control loop")
-    min_gain: float = Field(0.1, ge=0, description="Predicted gain over rerouting that a rewire needs")
-    patience_s: float = Field(0.4, ge=0, description="How long contention must outlast rerouting")
-    horizon_s: float = Field(10.0, gt=0, description="How long a rewire's gain is assumed to last")
-    cooldown_s: float = Field(3.0, ge=0, description="Least time between automatic rewires")
-    drain_s: float = Field(0.03, ge=0, le=10, description="Time for a switch's queues and caches to empty")
-    light_timeout_s: float = Field(1.0, gt=0, le=60, description="How long a new circuit may take to light")
-    quarantine_s: float = Field(60.0, ge=0, description="How long an uplink that failed to light is avoided")
-    agent_timeout_s: float = Field(3.0, gt=0, description="How long the agent may take to answer")
+    reroute: bool = Field(default=True, description="Move heavy flows off contended links")
+    advise_only: bool = Field(default=False, description="Log the rewires that would be made, and make none")
+    staged: bool = Field(True, description="Drain circuits before they switch; off, they switch under traffic")
+    interval_s: float = Field(default=0.2, ge=0.05, le=60, description="Time between turns of the control loop")
+    min_gain: float = Field(default=0.1, ge=0, description="Predicted gain over rerouting that a rewire needs")
+    patience_s: float = Field(default=0.4, ge=0, description="How long contention must outlast rerouting")
+    horizon_s: float = Field(default=10.0, gt=0, description="How long a rewire's gain is assumed to last")
+    cooldown_s: float = Field(default=3.0, ge=0, description="Least time between automatic rewires")
+    drain_s: float = Field(default=0.03, ge=0, le=10, description="Time for a switch's queues and caches to empty")
+    light_timeout_s: float = Field(default=1.0, gt=0, le=60, description="How long a new circuit may take to light")
+    quarantine_s: float = Field(default=60.0, ge=0, description="How long an uplink that failed to light is avoided")
+    agent_timeout_s: float = Field(default=3.0, gt=0, description="How long the agent may take to answer")
 
-    openflow: Endpoint = Field("127.0.0.1:6653", description="Where the controller listens for switches")
-    http: Endpoint = Field("127.0.0.1:8080", description="Where the controller serves its dashboard and API")
-    ocs: Endpoint = Field("127.0.0.1:5025", description="The OCS's SCPI socket")
-    collector: Endpoint = Field("127.0.0.1:8008", description="The REST API of the collector, or of sFlow-RT")
-    sflow: Endpoint = Field("127.0.0.1:6343", description="Where the collector receives sFlow")
+    openflow: Endpoint = Field(default="127.0.0.1:6653", description="Where the controller listens for switches")
+    http: Endpoint = Field(default="127.0.0.1:8080", description="Where the controller serves its dashboard and API")
+    ocs: Endpoint = Field(default="127.0.0.1:5025", description="The OCS's SCPI socket")
+    collector: Endpoint = Field(default="127.0.0.1:8008", description="The REST API of the collector, or of sFlow-RT")
+    sflow: Endpoint = Field(default="127.0.0.1:6343", description="Where the collector receives sFlow")
     agent: Endpoint | None = Field(
-        None, description="The agent's ZeroMQ socket. Unset: the controller starts one"
+        default=None, description="The agent's ZeroMQ socket. Unset: the controller starts one"
     )
-    journal: Path | None = Field(None, description="The journal's file. Unset: in the user's state folder")
+    journal: Path | None = Field(default=None, description="The journal's file. Unset: in the user's state folder")
 
-    token: str | None = Field(None, min_length=16, repr=False, description="Bearer token for HTTP listeners")
-    flow_writes: bool = Field(False, description="Let the `ofctl_rest` routes change flows")
-    curve_keys: Path | None = Field(None, description="Folder of CURVE keys, from `mirrorplane keys`")
-    tls_key: Path | None = Field(None, description="The controller's private key, for OpenFlow over TLS")
-    tls_cert: Path | None = Field(None, description="The controller's certificate")
-    tls_ca: Path | None = Field(None, description="The authority that signed the switches' certificates")
+    token: str | None = Field(default=None, min_length=16, repr=False, description="Bearer token for HTTP listeners")
+    flow_writes: bool = Field(default=False, description="Let the `ofctl_rest` routes change flows")
+    curve_keys: Path | None = Field(default=None, description="Folder of CURVE keys, from `mirrorplane keys`")
+    tls_key: Path | None = Field(default=None, description="The controller's private key, for OpenFlow over TLS")
+    tls_cert: Path | None = Field(default=None, description="The controller's certificate")
+    tls_ca: Path | None = Field(default=None, description="The authority that signed the switches' certificates")
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
@@ -97,18 +95,12 @@ class Settings(Strict):
         return {PREFIX + k.upper(): ",".join(v) if isinstance(v, tuple) else str(v) for k, v in given.items()}
 
 
-def load_settings(
-    config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any
-) -> Settings:
+def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
     """The settings in force. A flag that is None was not given. `MIRRORPLANE_CONFIG` may name the file."""
-    variables = {
-        k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v
-    }
+    variables = {k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v}
     file = variables.pop("config", None)
     for name in variables.keys() - Settings.model_fields.keys():
-        raise unknown(
-            "variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields)
-        )
+        raise unknown("variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields))
     path = config or (file and Path(file))
     values = read_document(path, Settings).model_dump(exclude_unset=True) if path else {}
     try:

@@ -28,9 +28,7 @@ class _Load(Mapping[Port, float]):
 
     def __init__(self, topology: Topology, light: Utilization) -> None:
         self.rate_mbps = topology.fabric.rate_mbps
-        self.fixed_mbps = defaultdict(
-            float, {port: used * self.rate_mbps[port] for port, used in light.items()}
-        )
+        self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
         self.elastic: dict[Port, float] = defaultdict(float)
         self.newcomer: Flow
 
@@ -135,9 +133,7 @@ def _propose(router: Router, topology: Topology, load: Utilization, group: list[
     """The router's routes for the group, checked, and whether `ksp` had to stand in."""
     flow = group[0]
     if router.splits:
-        table, fallbacks = mend_table(
-            topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst
-        )
+        table, fallbacks = mend_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
         return Routes({flow.dst: table}), fallbacks > 0
     path, failed = checked_path(router, topology, load, topology.fabric.host[flow.src].switch, flow.dst)
     return Routes(pins={flow.key: path}), failed

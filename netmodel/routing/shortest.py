@@ -53,9 +53,7 @@ class _ShortestTables(Router):
             if host.switch not in choices:
                 others = list(topology.distances(host.switch))[1:]
                 choices[host.switch] = {s: closer_ports(topology, s, host.switch) for s in others}
-            table = {
-                s: self._shares(s, ports, number[host.name]) for s, ports in choices[host.switch].items()
-            }
+            table = {s: self._shares(s, ports, number[host.name]) for s, ports in choices[host.switch].items()}
             tables[host.name] = table | {host.switch: {host.port.number: 1.0}}
         return tables
 

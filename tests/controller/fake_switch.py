@@ -1,0 +1,197 @@
+"""Switches that apply real OpenFlow messages, joined by links and by the real OCS emulator's light."""
+
+import struct
+import threading
+from types import SimpleNamespace
+
+from controller.channel import Channel
+from controller.framework import ANY_SWITCH, ofp, parser
+from controller.pipeline import PROBE_ETHERTYPE
+from netmodel.fabric import Port
+
+
+def split(data):
+    while data:
+        length = struct.unpack_from("!H", data, 2)[0]
+        yield data[:length]
+        data = data[length:]
+
+
+class FakeSwitch:
+    def __init__(self):
+        self.flows = {}
+        self.groups = {}
+        self.modifications = 0
+
+    def modify(self, data):
+        version, kind, length, xid = struct.unpack_from("!BBHI", data)
+        self.modifications += 1
+        if kind == ofp.OFPT_GROUP_MOD:
+            return self._modify_group(data)
+        assert kind == ofp.OFPT_FLOW_MOD
+        flow = parser.OFPFlowMod.parser(ANY_SWITCH, version, kind, length, xid, data)
+        place = flow.table_id, flow.priority, tuple(sorted(flow.match.items()))
+        if flow.command == ofp.OFPFC_ADD:
+            assert self._groups_of(flow) <= self.groups.keys(), "a flow arrived before its group"
+            self.flows[place] = flow
+        else:
+            assert flow.command == ofp.OFPFC_DELETE_STRICT
+            if place in self.flows and not (self.flows[place].cookie ^ flow.cookie) & flow.cookie_mask:
+                del self.flows[place]
+        return None
+
+    def _modify_group(self, data):
+        command, kind, number = struct.unpack_from("!HBxI", data, 8)
+        if command == ofp.OFPGC_DELETE:
+            assert not any(number in self._groups_of(flow) for flow in self.flows.values()), "a group in use went"
+            del self.groups[number]
+            return
+        assert command == ofp.OFPGC_ADD and number not in self.groups, "group exists"
+        buckets, offset = [], 16
+        while offset < len(data):
+            buckets.append(parser.OFPBucket.parser(data, offset))
+            offset += buckets[-1].len
+        self.groups[number] = SimpleNamespace(group_id=number, type=kind, buckets=buckets)
+
+    @staticmethod
+    def _groups_of(flow):
+        actions = [action for step in flow.instructions for action in getattr(step, "actions", ())]
+        return {action.group_id for action in actions if isinstance(action, parser.OFPActionGroup)}
+
+    def outputs(self, packet, table=0):
+        """Every port by which the packet may leave, whatever its hash."""
+        hits = [f for (t, _, fields), f in self.flows.items() if t == table and set(fields) <= packet.items()]
+        if not hits or not (steps := max(hits, key=lambda flow: flow.priority).instructions):
+            return []
+        if isinstance(steps[0], parser.OFPInstructionGotoTable):
+            return self.outputs(packet, steps[0].table_id)
+        [action] = steps[0].actions
+        if isinstance(action, parser.OFPActionGroup):
+            return [bucket.actions[0].port for bucket in self.groups[action.group_id].buckets]
+        return [action.port]
+
+
+class FakeNetwork:
+    """Also the `Fibres` of an emulated OCS. `watch` is called after every message and every move of a mirror."""
+
+    def __init__(self, fabric):
+        self.fabric = fabric
+        self.switch = {name: FakeSwitch() for name in fabric.index}
+        self.leads = {a: b for link in fabric.links for a, b in ((link.a, link.b), (link.b, link.a))}
+        self.leads |= {host.port: host.nic for host in fabric.hosts}
+        self.at_ocs = {number: u.port for u in fabric.uplinks for number in (u.ingress, u.egress)}
+        self.watch = lambda: None
+        self.lock = threading.RLock()
+        self.channels = {}
+        self.controller = None
+
+    def packet(self, src, dst, protocol="tcp"):
+        hosts = self.fabric.host
+        if protocol == "arp":
+            return {"eth_type": 0x0806, "arp_tpa": hosts[dst].ip}
+        number = {"tcp": 6, "udp": 17}[protocol]
+        return {"eth_type": 0x0800, "ip_proto": number, "ipv4_src": hosts[src].ip, "ipv4_dst": hosts[dst].ip}
+
+    def fates(self, src, dst, protocol="tcp"):
+        """What may become of a packet: a host's name, "dropped" or "loop"."""
+        packet = self.packet(src, dst, protocol)
+
+        def follow(node, seen):
+            if node in self.fabric.host or node in seen:
+                return {"loop" if node in seen else node}
+            ends = [self.leads.get(Port(node, number)) for number in set(self.switch[node].outputs(packet))]
+            return set().union(*(follow(end.node, {*seen, node}) if end else {"dropped"} for end in ends)) or {
+                "dropped"
+            }
+
+        with self.lock:
+            return follow(self.fabric.host[src].switch, set())
+
+    def path(self, src, dst, protocol):
+        path, node = [], self.fabric.host[src].switch
+        with self.lock:
+            while node in self.switch and len(path) < 20:
+                ports = self.switch[node].outputs(self.packet(src, dst, protocol))
+                if not ports or Port(node, ports[0]) not in self.leads:
+                    break
+                path.append(Port(node, ports[0]))
+                node = self.leads[path[-1]].node
+        return tuple(path)
+
+    def broken(self, protocols=("tcp",)):
+        hosts = self.fabric.host
+        trips = ((a, b, protocol) for a in hosts for b in hosts for protocol in protocols if a != b)
+        return [trip for trip in trips if self.fates(*trip) != {trip[1]}]
+
+    def modifications(self):
+        return sum(switch.modifications for switch in self.switch.values())
+
+    def connect(self, controller, names=None):
+        self.controller = controller
+        for switch in self.fabric.switches:
+            if names is None or switch.name in names:
+                channel = Channel(switch.dpid, lambda data, name=switch.name: self._receive(name, data), lambda: None)
+                with self.lock:
+                    channel.ports_up = {p.number: self._lit(p) for p in self.fabric.rate_mbps if p.node == switch.name}
+                    self.channels[switch.name] = channel
+                    controller.switches.connect(channel)
+
+    def disconnect(self, name):
+        channel = self.channels.pop(name)
+        channel.close()
+        self.controller.switches.disconnect(channel)
+
+    def cut(self, port):
+        with self.lock:
+            far = self.leads.pop(port)
+            self.leads.pop(far, None)
+            self._announce([port, far])
+
+    def darken(self, egresses):
+        with self.lock:
+            ports = [self.at_ocs[egress] for egress in egresses if egress in self.at_ocs]
+            self.leads = {a: b for a, b in self.leads.items() if b not in ports}
+            self._announce(ports)
+
+    def light(self, connections):
+        with self.lock:
+            ours = {self.at_ocs[i]: self.at_ocs[e] for i, e in connections.items() if {i, e} <= self.at_ocs.keys()}
+            self.leads |= ours
+            self._announce(ours.values())
+
+    def _lit(self, port):
+        return port in self.leads.values() or self.leads.get(port, port).node in self.fabric.host
+
+    def _announce(self, ports):
+        self.watch()
+        for port in ports:
+            if channel := self.channels.get(port.node):
+                channel.ports_up[port.number] = self._lit(port)
+                self.controller.switches.port_changed(channel, port.number)
+
+    def _receive(self, name, data):
+        with self.lock:
+            for message in split(data) if name in self.channels else ():
+                _, kind, _, xid = struct.unpack_from("!BBHI", message)
+                if kind == ofp.OFPT_PACKET_OUT:
+                    self._probe(Port(name, struct.unpack_from("!I", message, 28)[0]), message[40:])
+                elif kind in (ofp.OFPT_BARRIER_REQUEST, ofp.OFPT_MULTIPART_REQUEST):
+                    body = self._statistics(self.switch[name], message[8:10])
+                    self.channels[name].receive(SimpleNamespace(xid=xid, body=body))
+                else:
+                    self.switch[name].modify(message)
+                    self.watch()
+
+    @staticmethod
+    def _statistics(switch, kind):
+        return {
+            ofp.OFPMP_FLOW: list(switch.flows.values()),
+            ofp.OFPMP_GROUP_DESC: list(switch.groups.values()),
+        }.get(int.from_bytes(kind), [])
+
+    def _probe(self, port, frame):
+        far = self.leads.get(port)
+        if far and far.node in self.channels:
+            packet = {"eth_type": PROBE_ETHERTYPE, "in_port": far.number}
+            if self.switch[far.node].outputs(packet) == [ofp.OFPP_CONTROLLER]:
+                self.controller.switches.packet_in(self.channels[far.node], far.number, frame)

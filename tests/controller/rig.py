@@ -1,0 +1,110 @@
+"""The real controller, OCS server and agent over real sockets, round a network of fake switches."""
+
+import threading
+import time
+
+import zmq
+
+from agents.server import reply
+from controller.agent_client import AgentClient
+from controller.journal import Journal
+from controller.loop import Controller
+from controller.patching import cross_connects
+from controller.sflow_client import Measured, Reading
+from controller.status import Status
+from netmodel.fabric_file import load_fabric
+from netmodel.routes import Routes
+from netmodel.settings import Address, Settings
+from netmodel.simulator import simulate
+from netmodel.topology import Topology
+from ocs_emulator.server import Server
+from ocs_emulator.switch import OpticalSwitch
+from tests.controller.fake_switch import FakeNetwork
+
+QUICK = {"interval_s": 0.05, "patience_s": 0.1, "cooldown_s": 0.3, "drain_s": 0.001, "planner": "search"}
+
+
+def until(condition, timeout_s=20):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+class Rig:
+    def __init__(self, folder, fabric, **settings):
+        self.fabric = load_fabric(fabric)
+        self.folder = folder
+        self.network = FakeNetwork(self.fabric)
+        self.ocs = OpticalSwitch(max(self.fabric.ocs_size, 1), self.network, switching_s=0.002)
+        self.ocs.replace(cross_connects(self.fabric, self.fabric.circuits))
+        self.server = Server(self.ocs, Address("127.0.0.1", 0))
+        self.server.start()
+        self.settings = Settings(**(QUICK | settings), ocs=str(self.server.address))
+        self.flows = []
+        self.age_s = 0.0
+        self.slowdown = 1.0
+        self.answer = reply
+        self.controller = None
+        self._open = True
+        socket = zmq.Context.instance().socket(zmq.ROUTER)
+        self._agent = Address("127.0.0.1", socket.bind_to_random_port("tcp://127.0.0.1"))
+        threading.Thread(target=self._serve, args=(socket,), daemon=True).start()
+
+    def start(self, healthy=True):
+        self.journal = Journal(self.folder / "journal.sqlite")
+        agent = AgentClient(self._agent)
+        self.controller = Controller(self.fabric, self.settings, self.journal, Status(), agent, print)
+        self.controller.telemetry.client = self
+        self.network.connect(self.controller)
+        self.controller.start()
+        until(lambda: self.controller.ready and not (healthy and self.controller.degraded()))
+        return self
+
+    def kill(self):
+        """As abrupt as a thread allows: from here on nothing that it does reaches anything."""
+        self.controller.stop()
+        self.controller.optics.ocs.change = self.journal.intend = self.journal.record = lambda *args, **kwargs: None
+        for channel in self.network.channels.values():
+            channel.send = lambda data: None
+            channel.close()
+        self.network.channels = {}
+
+    def close(self):
+        self.kill()
+        self._open = False
+        self.server.stop()
+
+    def turns(self, count=8):
+        for _ in range(count):
+            last = self.controller.turn_s
+            until(lambda last=last: self.controller.turn_s != last)
+
+    def kinds(self):
+        return [entry.kind for entry in self.journal.entries()]
+
+    def pairs(self):
+        return sorted(circuit.pair for circuit in self.controller.switches.topology().circuits)
+
+    def rates(self):
+        """What the flows get from the rules that the switches really hold."""
+        topology = Topology(self.fabric, self.controller.switches.topology().circuits)
+        routes = Routes(pins={flow.key: self.network.path(*flow.key) for flow in self.flows})
+        return simulate(topology, routes, self.flows).rates_mbps
+
+    def read(self):
+        hosts = self.fabric.host
+        flows = [
+            Measured(hosts[src].ip, hosts[dst].ip, 6 if protocol == "tcp" else 17, mbps * self.slowdown, 1500)
+            for (src, dst, protocol), mbps in self.rates().items()
+        ]
+        return Reading(flows, self.age_s, warm=True, truncated=False)
+
+    def _serve(self, socket):
+        while self._open:
+            if socket.poll(50):
+                *envelope, question = socket.recv_multipart()
+                if (answer := self.answer(question)) is not None:
+                    socket.send_multipart([*envelope, answer])
+        socket.close(0)

@@ -1,0 +1,189 @@
+"""The controller against failing links, switches and optics."""
+
+import threading
+
+import pytest
+
+from controller.loop import NotNow
+from controller.patching import cross_connects
+from controller.worker import Worker
+from netmodel.errors import InputError
+from netmodel.fabric import Port
+from ocs_emulator.faults import FailedPort, SlowSettling, StuckMirror, WrongCrossConnect
+from tests.controller.rig import until
+from tests.controller.test_loop import BEST_RING, FIRST_RING
+
+SWAP = {"s1": "s3", "s3": "s1", "s4": "s7", "s7": "s4"}
+
+
+def settled(lab):
+    return lab.controller.optics.in_step and lab.controller.forwarding.in_step and not lab.network.broken()
+
+
+@pytest.mark.parametrize("router", ["ksp", "ecmp"])
+def test_a_failed_link_is_routed_round(rig, router):
+    lab = rig("fattree:4", router=router).start()
+    for port in (Port("e1", 3), Port("a2", 3), Port("a3", 1)):
+        lab.network.cut(port)
+        until(lambda: not lab.network.broken(("tcp", "arp")))
+    until(lambda: "e1:3 is down" in lab.controller.degraded().get("links", ""))
+
+
+def test_traffic_for_an_unreachable_host_dies_at_its_first_switch(rig):
+    lab = rig("fattree:4").start()
+    lab.network.cut(lab.fabric.host["h16"].port)
+    until(lambda: not any(s.outputs(lab.network.packet("h1", "h16")) for s in lab.network.switch.values()))
+    assert {dst for _, dst, _ in lab.network.broken()} == {"h16"}
+
+
+def test_a_switch_that_is_lost_in_the_middle_of_a_change_leaves_no_traffic_down(rig):
+    lab = rig("fattree:4").start()
+
+    def lose_core():
+        lab.network.watch = lambda: None
+        lab.network.disconnect("c3")
+        lab.network.switch["c3"].flows.clear()
+
+    lab.network.cut(Port("a1", 3))
+    lab.network.watch = lose_core
+    lab.network.cut(Port("e1", 3))
+    until(lambda: "c3" in lab.controller.degraded().get("switches", "") and not lab.network.broken())
+    lab.network.connect(lab.controller, ["c3"])
+    until(lambda: lab.controller.ready and len(lab.network.switch["c3"].flows) > 32)
+
+
+def test_the_hosts_of_a_switch_that_only_lost_its_control_channel_stay_reachable(rig):
+    lab, faults = rig().start(), []
+    lab.network.watch = lambda: faults.extend(lab.network.broken())
+    lab.network.disconnect("s2")
+    lab.turns()
+    with pytest.raises(NotNow, match="s2 is not connected"):
+        lab.controller.apply(lab.pairs()[:0] + [("s1", "s3"), ("s1", "s4"), ("s3", "s4")])
+    assert faults == []
+
+
+def test_a_fixed_link_that_is_cabled_elsewhere_is_reported_and_unused(rig):
+    lab = rig("fattree:4")
+    a, b, c, d = Port("e1", 3), Port("a1", 1), Port("e3", 3), Port("a3", 1)
+    lab.network.leads |= {a: d, d: a, c: b, b: c}
+    lab.start(healthy=False)
+    until(lambda: "e1:3 is cabled to a3:1" in lab.controller.degraded().get("links", ""))
+    until(lambda: not lab.network.broken())
+
+
+def test_rules_that_someone_deleted_come_back(rig):
+    lab = rig().start()
+    with lab.network.lock:
+        lab.network.switch["s1"].flows.clear()
+    until(lambda: not lab.network.broken(("tcp", "arp")))
+
+
+@pytest.mark.parametrize("fault", [StuckMirror(1), WrongCrossConnect(1, 16), SlowSettling(3, 1)], ids=repr)
+def test_a_rewire_that_meets_bad_optics_is_undone_and_not_tried_again(rig, fault):
+    lab = rig(light_timeout_s=0.5).start()
+    lab.ocs.inject(fault)
+    with pytest.raises(NotNow):
+        lab.controller.apply(BEST_RING)
+    until(lambda: settled(lab))
+    with pytest.raises(InputError):
+        lab.controller.apply(BEST_RING)
+
+
+def test_failed_ports_are_worked_round_and_used_again_once_mended(rig):
+    lab = rig().start()
+    # Two opposite circuits of the ring fail, so the halves must be joined by the ends that are left.
+    for circuit in lab.fabric.circuits[::2]:
+        lab.ocs.inject(FailedPort(lab.fabric.uplink[circuit.a].ingress))
+    until(lambda: "repair" in lab.kinds() and settled(lab))
+    assert "failed" in lab.controller.degraded()["circuits"]
+    lab.ocs.heal()
+    until(lambda: lab.pairs() == FIRST_RING and not lab.controller.degraded())
+
+
+def test_a_dark_ocs_gets_the_fabrics_circuits(rig):
+    lab = rig()
+    lab.ocs.replace({})
+    lab.start()
+    until(lambda: lab.pairs() == FIRST_RING and settled(lab))
+
+
+def test_an_outside_change_is_undone_if_it_harms_and_adopted_if_it_is_sound(rig):
+    lab = rig().start()
+    ring = lab.ocs.connections()
+    lab.ocs.change(remove=[1, 3])
+    until(lambda: lab.ocs.connections() == ring and settled(lab))
+    lab.ocs.replace(cross_connects(lab.fabric, lab.controller.preview(pairs=BEST_RING).circuits))
+    until(lambda: "adopt" in lab.kinds() and lab.pairs() == BEST_RING and settled(lab))
+
+
+def test_other_ports_of_a_shared_ocs_are_never_touched(rig):
+    lab = rig("examples/equipment.yaml")
+    theirs = {1: 33, 2: 40, 21: 34}  # The last one has even taken an ingress of ours.
+    lab.ocs.change(add=theirs)
+    lab.start(healthy=False)
+    until(lambda: "taken" in lab.controller.degraded().get("circuits", "") and settled(lab))
+    lab.controller.apply([("rack-a", "rack-b"), ("rack-b", "rack-c")])
+    assert theirs.items() <= lab.ocs.connections().items()
+    assert lab.network.broken() == []
+
+
+def test_forwarding_needs_no_ocs_server(rig):
+    lab = rig()
+    lab.server.stop()
+    lab.start(healthy=False)
+    assert lab.network.broken() == []
+    with pytest.raises(NotNow, match="cannot be reached"):
+        lab.controller.apply(BEST_RING)
+    lab.server.start()
+    until(lambda: not lab.controller.degraded())
+
+
+def test_a_restart_finishes_a_rewire_that_was_cut_short(rig):
+    lab = rig("optical:8x3").start()
+    target = sorted(tuple(sorted((SWAP.get(a, a), SWAP.get(b, b)))) for a, b in lab.pairs())
+    change, killed = lab.controller.optics.ocs.change, threading.Event()
+
+    def half_a_change(remove, add):
+        change(remove, {})
+        lab.kill()
+        killed.set()
+
+    lab.controller.optics.ocs.change = half_a_change
+    with pytest.raises(NotNow):
+        lab.controller.apply(target)
+    assert killed.is_set()
+    lab.start()
+    until(lambda: lab.pairs() == target and settled(lab))
+    until(lambda: lab.journal.intent(lab.fabric) is None)
+
+
+def test_an_ocs_that_goes_away_in_a_rewire_is_put_back_when_it_returns(rig):
+    lab = rig().start()
+    change = lab.controller.optics.ocs.change
+
+    def half_a_change(remove, add):
+        lab.controller.optics.ocs.change = change
+        change(remove, {})
+        lab.server.stop()
+        change({}, add)
+
+    lab.controller.optics.ocs.change = half_a_change
+    with pytest.raises(NotNow):
+        lab.controller.apply(BEST_RING)
+    lab.server.start()
+    until(lambda: lab.pairs() == FIRST_RING and settled(lab))
+
+
+def test_an_exception_does_not_end_a_background_loop():
+    turns = []
+
+    def turn():
+        turns.append(worker.fault)
+        return 0.01 / (len(turns) - 1)
+
+    worker = Worker("test", turn)
+    worker.start()
+    until(lambda: len(turns) > 2)
+    worker.stop()
+    assert "ZeroDivisionError" in turns[1]
+    assert turns[2] is None

@@ -1,0 +1,179 @@
+"""The loop's decisions, from measurement to circuits."""
+
+import json
+import random
+
+import pytest
+
+from agents.server import reply
+from controller.loop import NotNow
+from netmodel.errors import InputError
+from netmodel.flows import Flow
+from tests.controller.rig import until
+
+JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]
+BACKGROUND = Flow("h5", "h6", 18, "udp")
+FIRST_RING = [("s1", "s3"), ("s1", "s4"), ("s2", "s3"), ("s2", "s4")]
+BEST_RING = [("s1", "s2"), ("s1", "s4"), ("s2", "s3"), ("s3", "s4")]
+
+
+def slowest(lab):
+    return min(lab.rates()[flow.key] for flow in JOB)
+
+
+def planning(answer):
+    return lambda question: answer if json.loads(question)["ask"] == "plan" else reply(question)
+
+
+def test_contention_that_rerouting_cannot_cure_is_cured_by_one_rewire(rig):
+    lab = rig().start()
+    lab.flows = [*JOB, BACKGROUND]
+    until(lambda: "outcome" in lab.kinds())
+    assert lab.pairs() == BEST_RING
+    assert slowest(lab) == pytest.approx(20)
+    assert lab.kinds().count("rewire") == 1
+    assert lab.journal.entries()[-1].details["verdict"] == "better"
+
+
+@pytest.mark.parametrize("flows", [[], JOB, [Flow(f.src, f.dst, 1) for f in JOB] + [Flow("h5", "h6", 2, "udp")]])
+def test_an_idle_network_a_job_at_full_speed_and_light_traffic_are_never_rewired(rig, flows):
+    lab = rig().start()
+    lab.flows = flows
+    lab.turns(15)
+    assert lab.pairs() == FIRST_RING
+    assert set(lab.kinds()) <= {"reroute"}
+    assert lab.rates() == pytest.approx({flow.key: flow.mbps for flow in flows})
+
+
+def test_rerouting_is_preferred_where_it_is_enough_and_then_holds_still(rig):
+    lab = rig().start()
+    lab.controller.apply(BEST_RING)
+    lab.flows = [*JOB, Flow("h6", "h5", 18, "udp")]
+    until(lambda: slowest(lab) == pytest.approx(20))
+    lab.turns(2)
+    sent = lab.network.modifications()
+    lab.turns(15)
+    assert lab.kinds().count("rewire") == 1
+    assert lab.network.modifications() == sent
+
+
+def test_advise_only_says_what_it_would_do_once(rig):
+    lab = rig(advise_only=True).start()
+    lab.flows = [*JOB, BACKGROUND]
+    until(lambda: "advice" in lab.kinds())
+    lab.turns(15)
+    assert lab.kinds().count("advice") == 1
+    assert lab.pairs() == FIRST_RING
+    with pytest.raises(NotNow, match="advise-only"):
+        lab.controller.apply(BEST_RING)
+
+
+def test_stale_telemetry_moves_nothing(rig):
+    lab = rig().start()
+    lab.age_s, lab.flows = 60, [*JOB, BACKGROUND]
+    sent = lab.network.modifications()
+    lab.turns(15)
+    assert "no sFlow" in lab.controller.degraded()["collector"]
+    assert (lab.network.modifications(), lab.kinds()) == (sent, [])
+
+
+def test_a_rewire_that_slows_the_traffic_is_taken_back(rig):
+    lab = rig(cooldown_s=30).start()
+    lab.flows = [*JOB, BACKGROUND]
+    until(lambda: "rewire" in lab.kinds())
+    lab.slowdown = 0.2
+    until(lambda: "rollback" in lab.kinds())
+    assert lab.pairs() == FIRST_RING
+
+
+def test_pause_preview_apply_and_undo(rig):
+    lab = rig().start()
+    lab.controller.pause(True)
+    lab.flows = [*JOB, BACKGROUND]
+    lab.turns()
+    proposal = lab.controller.preview()
+    assert (lab.pairs(), proposal.speed_after) == (FIRST_RING, pytest.approx(1))
+    lab.controller.apply(circuit.pair for circuit in proposal.circuits)
+    assert lab.pairs() == BEST_RING
+    lab.controller.undo()
+    assert lab.pairs() == FIRST_RING
+    with pytest.raises(InputError, match="partitions"):
+        lab.controller.apply([("s1", "s2"), ("s1", "s2"), ("s3", "s4"), ("s3", "s4")])
+
+
+@pytest.mark.parametrize(
+    ("circuits", "reason"),
+    [
+        ([["s1", "s2"], ["s1", "s2"], ["s3", "s4"], ["s3", "s4"]], "partitions"),
+        ([["s1", "s2"]] * 3, "no uplink left"),
+        ([["s1", "mars"]], "unknown switch"),
+    ],
+)
+def test_an_unsafe_plan_never_reaches_the_network(rig, circuits, reason):
+    lab = rig().start()
+    lab.answer, lab.flows = planning(json.dumps({"circuits": circuits}).encode()), [*JOB, BACKGROUND]
+    until(lambda: "refusal" in lab.kinds())
+    assert reason in lab.journal.entries()[-1].summary
+    assert lab.pairs() == FIRST_RING
+
+
+@pytest.mark.parametrize("answer", [None, b"\xff\x00", b'{"tables": {}, "pins": []}'], ids=["hang", "noise", "other"])
+def test_the_loop_outlives_a_broken_agent(rig, answer):
+    lab = rig(agent_timeout_s=0.5).start()
+    lab.answer, lab.flows = lambda question: answer, [*JOB, BACKGROUND]
+    until(lambda: "hold" in lab.kinds() and "agent" in lab.controller.degraded())
+    assert slowest(lab) == pytest.approx(10)
+    lab.answer = reply
+    until(lambda: lab.pairs() == BEST_RING)
+
+
+def test_routes_that_loop_or_use_missing_links_fall_back_and_are_counted(rig):
+    lab, rng = rig("optical:8x3", router="lcp", planner="static"), random.Random(1)
+
+    def wild(question):
+        if json.loads(question)["ask"] == "prepare":
+            return reply(question)
+        tables = {h: {s: {rng.randint(1, 6): 1.0} for s in [*lab.fabric.index, "mars"]} for h in lab.fabric.host}
+        return json.dumps({"tables": tables, "pins": [[["h1", "h4", "tcp"], [["s1", 1], ["s1", 1]]]]}).encode()
+
+    lab.answer, lab.flows = wild, [Flow("h1", "h4", 20)]
+    lab.start().turns()
+    assert lab.network.broken() == []
+    assert lab.controller.status.counters["fallbacks"] > 50
+
+
+@pytest.mark.parametrize("router", ["ksp", "ecmp", "lcp", "wcmp"])
+def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
+    lab = rig("optical:8x3", router=router, planner="static").start()
+    lab.flows = [Flow("h1", "h3", 20), Flow("h9", "h11", 20), Flow("h2", "h4", 20), Flow("h10", "h3", 12, "udp")]
+    lab.turns()
+    sent = lab.network.modifications()
+    lab.kill()
+    lab.start().turns()
+    assert lab.network.modifications() == sent
+
+
+@pytest.mark.parametrize(("router", "seed"), [("ksp", 1), ("ecmp", 2)])
+def test_staged_rewires_lose_no_packet_at_any_point(rig, router, seed):
+    lab, rng, faults = rig("optical:6x3", router=router, planner="static", light_timeout_s=20), random.Random(seed), []
+    lab.flows = [Flow("h1", "h3", 20), Flow("h7", "h9", 20), Flow("h2", "h5", 20)]
+    lab.start().turns(3)
+    trips = [(f"h{a}", f"h{b}") for a in range(1, 7) for b in range(1, 7) if a != b] + [("h7", "h9")]
+    lab.network.watch = lambda: faults.extend(trip for trip in trips if lab.network.fates(*trip) != {trip[1]})
+    while lab.controller.status.counters["rewires"] < 4:
+        names = dict(zip(lab.fabric.index, rng.sample(list(lab.fabric.index), 6), strict=True))
+        pairs = [(names[a], names[b]) for a, b in lab.pairs()]
+        if lab.controller.preview(pairs=pairs).staging.hitless:
+            lab.controller.apply(pairs)
+            assert lab.pairs() == sorted(tuple(sorted(pair)) for pair in pairs)
+    assert faults == []
+
+
+def test_abrupt_rewires_do_lose_packets(rig):
+    lab, faults = rig("optical:6x3", staged=False).start(), []
+    lab.network.watch = lambda: faults.extend(lab.network.broken())
+    swapped = {"s1": "s2", "s2": "s1"}
+    lab.controller.apply([(swapped.get(a, a), swapped.get(b, b)) for a, b in lab.pairs()])
+    lab.network.watch = lambda: None
+    assert faults
+    assert lab.network.broken() == []

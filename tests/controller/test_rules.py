@@ -1,0 +1,131 @@
+"""Rules and their order, on switches that apply the real messages."""
+
+import random
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from controller.framework import ofp
+from controller.pipeline import Pipeline
+from controller.rules import SLOTS, outputs_of, rounds, routes_of, rules_of
+from netmodel.fabric_file import load_fabric
+from netmodel.flows import FlowKey
+from netmodel.routes import Routes
+from netmodel.routing.shortest import Ecmp, shortest_paths
+from netmodel.topology import Topology
+from tests.controller.fake_switch import FakeNetwork, split
+
+
+class Tables:
+    def __init__(self, fabric):
+        self.topology = Topology.initial(load_fabric(fabric))
+        self.network = FakeNetwork(self.topology.fabric)
+        self.network.leads = dict(self.topology.peer)
+        self.restart()
+
+    def restart(self):
+        self.pipelines = {name: Pipeline(self.topology.fabric, name) for name in self.network.switch}
+        self.installed = {}
+        for name, switch in self.network.switch.items():
+            rules, messages = self.pipelines[name].load(list(switch.flows.values()), list(switch.groups.values()))
+            self.send(name, b"".join(messages))
+            for match, outputs in rules.items():
+                self.installed.setdefault(match, {})[name] = outputs
+
+    def send(self, name, data, check=lambda: None):
+        for message in split(data):
+            if message[1] != ofp.OFPT_BARRIER_REQUEST:
+                self.network.switch[name].modify(message)
+                check()
+
+    def install(self, routes, rng, check=lambda: None):
+        wanted = rules_of(routes)
+        for batch in rounds(self.topology, self.installed, wanted):
+            for change in rng.sample(batch, len(batch)):
+                self.send(change.switch, self.pipelines[change.switch].messages([change])[0], check)
+        self.installed = wanted
+        for name, pipeline in self.pipelines.items():
+            self.send(name, b"".join(pipeline.sweep(e[name] for e in wanted.values() if name in e)), check)
+
+    def behaviour(self):
+        packets = [self.network.packet(src, "h1", kind) for src in ("h2", "h3") for kind in ("tcp", "udp", "arp")]
+        return {name: [switch.outputs(p) for p in packets] for name, switch in self.network.switch.items()}
+
+
+def random_routes(topology, rng):
+    """Loop-free but otherwise wild routes to h1, with splits, detours and pinned flows."""
+    fabric, host = topology.fabric, topology.fabric.host["h1"]
+    table = {host.switch: {host.port.number: 1.0}}
+    while len(table) < len(fabric.switches):
+        switch = rng.choice([name for name in fabric.index if name not in table])
+        if ports := [port.number for port, there in topology.neighbours[switch] if there in table]:
+            chosen = rng.sample(ports, rng.randint(1, len(ports)))
+            table[switch] = dict.fromkeys(chosen, 1 / len(chosen))
+    pins = {
+        FlowKey(src, "h1"): (*rng.choice(shortest_paths(topology, fabric.host[src].switch, host.switch, 12)), host.port)
+        for src in ("h2", "h3", "h4")
+        if rng.random() < 0.6
+    }
+    return Routes({"h1": table}, pins)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["paper", "optical:8x3", "optical:6x4", "examples/hybrid.yaml"]), st.integers(0, 2**32))
+def test_no_packet_loops_or_is_lost_between_any_two_messages(fabric, seed):
+    rng, tables = random.Random(seed), Tables(fabric)
+    tables.install(random_routes(tables.topology, rng), rng)
+
+    def check():
+        for src in tables.topology.fabric.host.keys() - {"h1"}:
+            assert tables.network.fates(src, "h1") == tables.network.fates(src, "h1", "arp") == {"h1"}
+
+    for _ in range(3):
+        tables.install(random_routes(tables.topology, rng), rng, check)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_replaying_changes_nothing_and_reverting_restores_the_tables(seed):
+    rng, tables = random.Random(seed), Tables("optical:8x3")
+    first, second = random_routes(tables.topology, rng), random_routes(tables.topology, rng)
+    tables.install(first, rng)
+    sizes = [(len(switch.flows), len(switch.groups)) for switch in tables.network.switch.values()]
+    behaviour, sent = tables.behaviour(), tables.network.modifications()
+
+    tables.restart()
+    assert routes_of(tables.topology, tables.installed).pins == first.pins
+    tables.install(first, rng)
+    assert tables.network.modifications() == sent
+
+    tables.install(second, rng)
+    tables.install(first, rng)
+    assert tables.behaviour() == behaviour
+    assert [(len(switch.flows), len(switch.groups)) for switch in tables.network.switch.values()] == sizes
+
+
+@given(st.dictionaries(st.integers(1, 48), st.floats(0.001, 1), min_size=1, max_size=24))
+def test_slots_are_within_one_of_the_shares(weights):
+    slots = dict(outputs_of(weights))
+    assert sum(slots.values()) == SLOTS
+    for port, weight in weights.items():
+        assert abs(slots.get(port, 0) - SLOTS * weight / sum(weights.values())) < 1 + 1e-6
+
+
+def test_one_hash_for_all_tiers_still_reaches_every_core():
+    tables = Tables("fattree:4")
+    tables.install(Routes(Ecmp().tables(tables.topology, {}, ["h16"])), random.Random(0))
+    cores, packet = Counter(), tables.network.packet("h1", "h16")
+    for slot in range(SLOTS):
+        node = "e1"
+        for _ in range(2):
+            node = tables.network.leads[node, tables.network.switch[node].outputs(packet)[slot]].node
+        cores[node] += 1
+    assert cores.keys() == {"c1", "c2", "c3", "c4"}
+
+
+def test_nothing_is_flooded():
+    tables = Tables("paper")
+    tables.install(Routes(Ecmp().tables(tables.topology, {}, ["h1", "h2"])), random.Random(0))
+    strangers = [{"eth_type": 0x86DD}, {"eth_type": 0x88CC}, {"eth_type": 0x0806, "arp_tpa": "10.9.9.9"}]
+    assert not any(switch.outputs(packet) for switch in tables.network.switch.values() for packet in strangers)
