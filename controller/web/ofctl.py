@@ -68,11 +68,14 @@ def ofctl_routes(current: Current) -> APIRouter:
         """A switch's flows. A body picks some by table_id, cookie, priority, match, out_port or out_group."""
         return read(dpid, ofctl.get_flow_stats, flow_filter(read_entry(body)))
 
-    @routes.get("/port/{dpid}", name="ports")
+    @routes.get("/port/{dpid}")
+    def ports(dpid: str) -> Statistics:
+        """The counters of a switch's ports."""
+        return read(dpid, ofctl.get_port_stats)
+
     @routes.get("/port/{dpid}/{number}")
-    def port(dpid: str, request: Request) -> Statistics:
-        """The counters of a switch's ports, or of one."""
-        number = request.path_params.get("number", "ALL")
+    def port(dpid: str, number: str) -> Statistics:
+        """The counters of one port."""
         return read(dpid, ofctl.get_port_stats, None if number == "ALL" else _number("port", number, 32))
 
     @routes.get("/portdesc/{dpid}")

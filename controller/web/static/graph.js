@@ -14,9 +14,10 @@ function styles() {
   });
   return Object.entries({
     node: {
-      width: "data(size)", height: "data(size)", label: "data(label)", "font-size": "data(font)",
+      width: "data(width)", height: "data(size)", label: "data(label)", "font-size": "data(font)",
       "font-family": FONT, color: colour("text"), "text-valign": "center", "background-color": colour("raised"),
-      "border-width": 1, "border-color": "#4d6288", "overlay-opacity": 0,
+      "text-wrap": "ellipsis", "text-max-width": "data(width)", "border-width": 1, "border-color": "#4d6288",
+      "overlay-opacity": 0,
     },
     "node.switch": { shape: "round-rectangle", "background-color": "#223454", "border-color": "#6d87b5" },
     "node.dot": { "background-color": "#6d87b5", "border-width": 0 },
@@ -30,6 +31,7 @@ function styles() {
       "text-background-color": colour("panel"), "text-background-opacity": 0.9, "text-background-padding": 2,
       "text-background-shape": "round-rectangle", "overlay-opacity": 0,
     },
+    "edge.close": { "control-point-step-size": 16 },
     "edge.plain": { "curve-style": "straight", "target-arrow-shape": "none" },
     "edge.arched": { "curve-style": "unbundled-bezier", "control-point-distances": "data(arch)" },
     "edge.aside": { "line-opacity": 0.3, "text-opacity": 0.3 },
@@ -77,7 +79,7 @@ export class Graph {
   }
 
   setFabric(fabric) {
-    const node = (id, classes, tip) => ({ data: { id, tip, size: 1, font: 1, label: "" }, classes });
+    const node = (id, classes, tip) => ({ data: { id, tip, size: 1, width: 1, font: 1, label: "" }, classes });
     this.#fabric = fabric;
     this.#cy.add([
       ...fabric.switches.map(({ name, uplinks }) =>
@@ -93,10 +95,11 @@ export class Graph {
     const { places, tiered } = layout(this.#fabric, this.#cy.width(), this.#cy.height());
     this.#tiered = tiered;
     this.#cy.batch(() => {
-      for (const [name, { x, y, size }] of places) {
-        const font = Math.min(14, size * 0.42);
+      for (const [name, { x, y, size, room = size }] of places) {
+        const font = Math.min(14, size * 0.4);
         const dot = size < 16;
-        this.#cy.$id(name).position({ x, y }).data({ size, font, label: dot ? "" : name }).toggleClass("dot", dot);
+        const width = Math.max(size, dot ? 0 : Math.min(room * 0.88, 130, (name.length + 1) * font * 0.6));
+        this.#cy.$id(name).position({ x, y }).data({ size, width, font, label: dot ? "" : name }).toggleClass("dot", dot);
       }
     });
     this.#cy.viewport({ zoom: 1, pan: { x: 0, y: 0 } });
@@ -148,14 +151,14 @@ export class Graph {
     const tip = state ? `${a} – ${b}: ${state}` : [title, ...loads].join("\n");
     return directions.slice(0, state ? 1 : 2).map(([from, to, sent]) => {
       const id = `${from}>${to}`;
-      const load = Math.min(sent / rate_mbps, 1);
-      const width = Math.round((scene.crowded ? 0.6 + 1.8 * load : 1.5 + 3.5 * load) * 10) / 10;
+      const load = Math.min(Math.round((100 * sent) / rate_mbps) / 100, 1);
+      const width = (scene.crowded ? 0.5 : scene.labelled ? 1.1 : 0.75) * (1.4 + 3.4 * load);
       const contended = scene.contended.has(from);
       const [start, end] = [from, to].map((port) => this.#cy.$id(nodeOf(port)).position());
-      const arch = this.#tiered && kind === "circuit" ? archOf(start.x, end.x, scene.arches) : 0;
+      const arch = this.#tiered && start.y === end.y ? archOf(start.x, end.x, scene.arches) : 0;
       const offset = Math.round(Math.hypot(end.x - start.x, end.y - start.y) * 0.24);
       const label = scene.labelled && kind !== "host" && load >= 0.1 ? percent(load) : "";
-      const classes = { plain, arched: arch, contended, route: scene.shares.has(id), [state]: state };
+      const classes = { plain, close: !scene.labelled, arched: arch, contended, route: scene.shares.has(id), [state]: state };
       classes.aside = scene.shares.size && !classes.route;
       return {
         data: {

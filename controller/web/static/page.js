@@ -40,7 +40,7 @@ export const colour = (name) => getComputedStyle(document.documentElement).getPr
 export const FONT = "system-ui, sans-serif";
 
 // No red: a full link is not congestion. Red is kept for contention and failures.
-const SCALE = [[46, 62, 92], [52, 120, 200], [53, 201, 180], [150, 222, 110], [250, 226, 90]];
+const SCALE = [[58, 76, 110], [52, 120, 200], [53, 201, 180], [150, 222, 110], [250, 226, 90]];
 export const SCALE_GRADIENT = `linear-gradient(90deg, ${SCALE.map((rgb) => `rgb(${rgb})`)})`;
 
 export function loadColour(load) {
