@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import tail
 from netmodel.errors import InputError
 from topo.errors import TestbedError
@@ -80,7 +80,7 @@ class Driver:
         self._jobs: dict[int, Job] = {}
         command = [*_as_root(), sys.executable, "-B", "-P", "-m", "topo.command", "--driver"]
         with (
-            tempfile.TemporaryDirectory() as private,
+            scratch_folder() as private,
             socket.socket(socket.AF_UNIX) as listener,
             log.open("ab") as file,
         ):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -16,6 +15,7 @@ from pydantic import ValidationError
 from mirrorplane.lab.cpu import CpuMark
 from mirrorplane.lab.driver import Driver, Job
 from mirrorplane.lab.ocs import Ocs
+from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import Service, free_udp_port, reserve_port
 from netmodel.errors import InputError, explain
 from netmodel.fabric import Port
@@ -33,8 +33,9 @@ class Lab:
 
     Addresses that `settings` leaves unset become free loopback ports, so that labs can run side by side.
     `controller` is another controller's command, in which `{openflow_port}` is filled in, or None for none.
-    With `services` off there is no collector or agent. Logs and the journal go to `folder`, or to a temporary
-    one. With `terminal`, `prompt` can be used. `options` are those of `topo.options.Options`.
+    With `services` off there is no collector or agent. Logs and the journal go to `folder`, or to a temporary one.
+    An `interactive` lab has a `prompt`, and keeps the usual ports, where they are free, and the usual journal.
+    `options` are those of `topo.options.Options`.
     """
 
     datapath: str
@@ -47,25 +48,23 @@ class Lab:
         controller: Sequence[str] | None = OUR_CONTROLLER,
         services: bool = True,
         folder: Path | None = None,
-        terminal: bool = False,
+        interactive: bool = False,
         **options: Any,
     ) -> None:
-        self.settings = settings or Settings()
+        self.settings = settings or Settings.model_validate({})
         self.fabric = load_fabric(self.settings.fabric or "paper")
         try:
             self._options = Options(**options)
         except ValidationError as error:
             raise InputError(explain(error)) from None
-        self._command, self._services, self._folder, self._terminal = controller, services, folder, terminal
+        self._command, self._services, self._folder, self._interactive = controller, services, folder, interactive
         self._http = requests.Session()
         self._http.trust_env = False  # A proxy has no way to our loopback.
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self._http)
-            self.folder = Path(
-                self._folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="mirrorplane-"))
-            ).resolve()
+            self.folder = (self._folder or stack.enter_context(scratch_folder())).resolve()
             self.folder.mkdir(parents=True, exist_ok=True)
             self.settings = self._with_addresses(stack)
             port = str(Address.parse(self.settings.openflow).port)
@@ -73,7 +72,7 @@ class Lab:
             self.collector = self._service(stack, "collector", [*_PYTHON, "-m", "collector"])
             self.agent = self._service(stack, "agent", [*_PYTHON, "-m", "agents"])
             self.controller = self._service(stack, "controller", command)
-            self._driver = Driver(stack, self.folder / "testbed.log", self._terminal)
+            self._driver = Driver(stack, self.folder / "testbed.log", self._interactive)
             self.ocs = Ocs(self._driver, self.fabric)
             if self._services:
                 self.collector.start()
@@ -187,12 +186,13 @@ class Lab:
         self._driver.call("say", text=text)
 
     def _with_addresses(self, stack: ExitStack) -> Settings:
-        own: dict[str, Any] = {
-            name: str(reserve_port(stack)) for name in ("openflow", "http", "ocs", "collector", "agent")
-        }
-        own |= {"sflow": str(free_udp_port()), "journal": self.folder / "journal.sqlite", "fabric": "paper"}
-        given = self.settings.model_dump(exclude_defaults=True)
-        return Settings(**own | given)
+        own: dict[str, Any] = {"fabric": "paper", "sflow": str(free_udp_port())}
+        for name in ("openflow", "http", "ocs", "collector", "agent"):
+            usual = Settings.model_fields[name].default if self._interactive else None
+            own[name] = str(reserve_port(stack, Address.parse(usual).port if usual else 0))
+        if not self._interactive:
+            own["journal"] = self.folder / "journal.sqlite"
+        return Settings.model_validate(own | self.settings.model_dump(exclude_defaults=True))
 
     def _service(self, stack: ExitStack, name: str, argv: Sequence[str]) -> Service:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}

@@ -17,7 +17,7 @@ from topo.errors import TestbedError
 _starter = ThreadPoolExecutor(1, "service-starter")
 
 
-def reserve_port(stack: ExitStack) -> Address:
+def reserve_port(stack: ExitStack, preferred: int = 0) -> Address:
     """A free loopback port, kept from others until the stack closes, even while its service is down.
 
     A socket that is bound but not listening keeps the kernel from handing its port out, and lets a server
@@ -25,7 +25,10 @@ def reserve_port(stack: ExitStack) -> Address:
     """
     holder = stack.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
+    try:
+        holder.bind(("127.0.0.1", preferred))
+    except OSError:
+        holder.bind(("127.0.0.1", 0))
     return Address(*holder.getsockname())
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ def chain(*names, port=2, dpid=1):
         "chain",
         tuple(Switch(name, dpid + i) for i, name in enumerate(names)),
         (Host("only-host", "10.0.0.1", Port(names[0], 1), 20),),
-        tuple(Link(Port(a, port + 1), Port(b, port), 20) for a, b in zip(names, names[1:], strict=False)),
+        tuple(Link(Port(a, port + 1), Port(b, port), 20) for a, b in pairwise(names)),
     )
 
 

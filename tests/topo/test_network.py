@@ -147,7 +147,8 @@ def test_a_cut_control_channel_keeps_the_rules_and_comes_back(lab):
         controller.settimeout(LIMIT_S)
         connections = [controller.accept()[0] for _ in lab.fabric.switches]
         for connection in connections:
-            assert (hello := connection.recv(64))[:2] == b"\x04\x00"  # OpenFlow 1.3
+            hello = connection.recv(64)
+            assert hello[:2] == b"\x04\x00"  # OpenFlow 1.3
             connection.sendall(hello)
         lab.set_control("s1", False)
         eventually(lambda: "s1" not in lab.connected())

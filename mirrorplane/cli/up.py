@@ -1,0 +1,36 @@
+"""`mirrorplane up`"""
+
+import signal
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorplane.cli.options import Config, FabricName, PlannerName, RouterName
+
+
+def command(
+    fabric: FabricName = None,
+    router: RouterName = None,
+    planner: PlannerName = None,
+    show: Annotated[bool, typer.Option(help="On `paper`, make congestion now and then, for a rewire to cure.")] = True,
+    logs: Annotated[Path | None, typer.Option(file_okay=False, help="Keep the services' logs in this folder.")] = None,
+    config: Config = None,
+) -> None:
+    """Run the testbed, the collector, the agent and the controller in one terminal, with the Mininet prompt."""
+    from mirrorplane.lab import Lab
+    from mirrorplane.lab.show import fits, paced, play, read_out_journal, running_beside
+    from netmodel.settings import load_settings
+
+    settings = load_settings(config, fabric=fabric, router=router, planner=planner)
+    show = show and fits(settings)
+    with Lab(paced(settings) if show else settings, folder=logs, interactive=True) as lab:
+        lab.say(f"*** {lab.fabric.name} is up, on the {lab.datapath} datapath. Waiting for the controller")
+        lab.wait_ready()
+        lab.say(f"*** Logs: {lab.folder}")
+        lab.say(f"*** Dashboard: http://{lab.settings.http}/")
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # From here on, Ctrl-C is the prompt's.
+        tasks = [read_out_journal, play] if show else [read_out_journal]
+        with running_beside(*(partial(task, lab) for task in tasks)):
+            lab.prompt()
