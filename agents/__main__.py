@@ -17,9 +17,7 @@ def run(settings: Settings) -> None:
     from agents.server import serve
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # There is nothing to save, and a solver may not return soon.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to save, and a solver may not return soon.
     serve(Address.parse(settings.agent or DEFAULT_ADDRESS), settings.curve_keys)
 
 

@@ -6,9 +6,7 @@ from mirrorplane.cli.options import Config
 
 
 def command(
-    listen: Annotated[
-        str | None, typer.Option(help="host:port to answer on. [default: 127.0.0.1:5555]")
-    ] = None,
+    listen: Annotated[str | None, typer.Option(help="host:port to answer on. [default: 127.0.0.1:5555]")] = None,
     config: Config = None,
 ) -> None:
     """Run the agent alone: routers and planners, over ZeroMQ."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +15,7 @@ from mirrorplane.experiments.metrics import metrics_of
 from mirrorplane.experiments.record import BIN_S, Record
 from mirrorplane.experiments.results import Results
 
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,  # Names are the user's, and may hold dollar signs.
     "font.size": 10,
     "axes.spines.top": False,
@@ -25,7 +26,11 @@ STYLE = {
     "legend.frameon": False,
 }
 _WIDTH = 9.0
-_MARKS = {"onset": ("background starts", ":"), "fault": ("fault", "-.")}
+_MARKS: dict[str, tuple[str, Any]] = {
+    "onset": ("background starts", ":"),
+    "fault": ("fault", "-."),
+    "rewire": ("rewire", "-"),
+}
 
 Draw = Callable[[Axes, Record, object], object]
 
@@ -79,7 +84,7 @@ def _strips(label: str, records: list[Record], draw: Draw) -> Figure:
     for i, (axes, record) in enumerate(zip(strips, records, strict=True)):
         draw(axes, record, _colour(i))
         axes.set_title(record.arm, loc="left", fontsize=10, fontweight="bold", pad=2)
-        for kind, (name, style) in (_MARKS | {"rewire": ("rewire", "-")}).items():
+        for kind, (name, style) in _MARKS.items():
             if times_s := [event.time_s for event in record.events if event.kind == kind]:
                 look = {"color": "black", "linestyle": style, "linewidth": 1, "alpha": 0.8 if len(times_s) < 9 else 0.2}
                 axes.vlines(times_s, 0, 1, transform=axes.get_xaxis_transform(), **look)

@@ -65,7 +65,8 @@ class Results:
 
     def table(self, intervals: bool = True) -> tuple[list[str], list[list[str]]]:
         """A header, and a row for each arm."""
-        figures, counts = ({arm: of(arm) for arm in self.arms} for of in (self.figures, self.counts))
+        figures = {arm: self.figures(arm) for arm in self.arms}
+        counts = {arm: self.counts(arm) for arm in self.arms}
         columns = {"Arm": list(self.arms)}
         for name, metric in metrics_of(self.records).items():
             for key, title in ((name, metric.title), (f"{name}_ratio", f"/ {self.baseline}")):
@@ -155,7 +156,7 @@ def _cell(interval: Interval | None, bounds: bool) -> str:
 
 
 def _run(record: Record) -> dict[str, Any]:
-    document = asdict(record) | {"onset_step": onset_step(record)}
+    document: dict[str, Any] = asdict(record) | {"onset_step": onset_step(record)}
     for key in ("jobs", "predicted"):
         for name, job in getattr(record, key).items():
             document[key][name] |= {"step_seconds": job.step_seconds, "total_seconds": job.seconds}

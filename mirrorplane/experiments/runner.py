@@ -1,7 +1,7 @@
 """Running a whole experiment: every arm of a scenario for every seed, live or simulated."""
 
+import itertools
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -44,7 +44,7 @@ def run_experiment(
         raise InputError("only simulated runs go to a Ray cluster; add --simulate")
     scenario = vary(scenario if isinstance(scenario, Scenario) else load_scenario(scenario), **changes)
     trials = _trials(scenario, simulate)
-    folder = _claim(Path(out) if out else Path("results", f"{_plain(scenario.name)}-{time.strftime('%Y%m%d-%H%M%S')}"))
+    folder = _claim(Path(out) if out else _fresh_folder(scenario.name))
     results = Results(scenario, simulate, folder=folder)
     try:
         with _progress() as progress:
@@ -73,6 +73,20 @@ def _trials(scenario: Scenario, simulate: bool) -> list[Trial]:
         if job.data:
             batch_files(Path(job.data))
     return trials
+
+
+def _fresh_folder(name: str) -> Path:
+    """The first of results/NAME-1, results/NAME-2 and so on that no other run has made."""
+    for number in itertools.count(1):
+        folder = Path("results", f"{_plain(name)}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}; give another folder with --out") from None
+        break
+    return folder
 
 
 def _claim(folder: Path) -> Path:

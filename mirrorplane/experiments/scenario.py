@@ -123,7 +123,7 @@ class Mishap(Timed):
 
 
 class Arm(Strict):
-    settings: Decisions = Settings()
+    settings: Decisions = Settings.model_validate({})
     circuits: tuple[Two, ...] = ()
     background: bool = True
     """Whether the UDP and bulk TCP traffic runs."""
@@ -142,7 +142,7 @@ class Scenario(Strict):
     """Of each job. With no jobs: how often faults recur, or else the seconds that a run lasts."""
     limit_s: Seconds = 3600
     congestion_control: Annotated[str | None, AnyCase] = Field(None, pattern=r"^\w{1,15}$")
-    settings: Decisions = Settings()
+    settings: Decisions = Settings.model_validate({})
     jobs: tuple[Job, ...] = Field((), max_length=MAX_ENTRIES)
     traffic: tuple[Traffic, ...] = Field((), max_length=MAX_ENTRIES)
     faults: tuple[Mishap, ...] = Field((), max_length=MAX_ENTRIES)

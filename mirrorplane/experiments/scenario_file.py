@@ -70,6 +70,9 @@ def vary(
     if not chosen:
         raise InputError(f"no arm is given; choose from {', '.join(scenario.arms)}")
     document["arms"] = {name: arm.model_dump(exclude_unset=True) for name, arm in chosen.items()}
+    for key in settings or ():
+        if all(key in arm.settings.model_fields_set for arm in chosen.values()):
+            raise InputError(f"every arm sets its own {key}, so yours would do nothing; choose among them with --arms")
     document["settings"] = document.get("settings", {}) | dict(settings or {})
     if scenario.baseline not in chosen:
         document.pop("baseline", None)

@@ -147,7 +147,7 @@ def _start(entry: Timed, jobs: Mapping[str, PlacedJob]) -> Start:
 
 def _rivals(start: Start, jobs: Mapping[str, PlacedJob]) -> list[PlacedJob]:
     """The earlier jobs that may still be running at that start."""
-    finished, waited_for = set(), [start]
+    finished, waited_for = set[str](), [start]
     while waited_for:
         if (link := waited_for.pop()).step is None:
             waited_for += [jobs[name].start for name in link.jobs if name not in finished]

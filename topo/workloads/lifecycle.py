@@ -76,4 +76,8 @@ def begin(options: argparse.Namespace, stop: Callable[[], object] = lambda: os._
 
 
 def _after(wait: Callable[[], None], stop: Callable[[], object]) -> None:
-    threading.Thread(target=lambda: (wait(), stop()), daemon=True).start()
+    def watch() -> None:
+        wait()
+        stop()
+
+    threading.Thread(target=watch, daemon=True).start()

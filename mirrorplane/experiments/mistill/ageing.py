@@ -63,13 +63,14 @@ def overhead(model: Model, rng: np.random.Generator) -> list[dict[str, Any]]:
 def staleness(model: Model, policy: policies.Policy, runs: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """For each period between messages, their mean age when read and the quality of the routes, with failures."""
     layout, rows = model.layout, []
+    wirings = Sampler(layout, rng).draw(runs, PATTERNS["uniform"])
+    histories = [changing(layout, wirings[run : run + 1], 2 * max(PERIODS_S), rng) for run in range(runs)]
+    destinations = rng.integers(len(layout.host_switch), size=(runs, 16))
     for period_s in PERIODS_S:
         scores, ages_s = [], []
-        for _ in range(runs):
-            history = changing(layout, Sampler(layout, rng).draw(1, PATTERNS["uniform"]), 2 * period_s, rng)
+        for history, hosts in zip(histories, destinations, strict=True):
             protocol = Protocol(model, history, period_s, np.ones((layout.arity,) * 2, dtype=bool), rng)
             protocol.run(2)
-            hosts = rng.integers(len(layout.host_switch), size=8)
             shares, age_s = protocol.decide(hosts)
             truth = history(np.full(layout.switches, protocol.now_s))[np.zeros_like(hosts)]
             scores.append(evaluation.score(layout, policy, truth, hosts, shares, int(rng.integers(2**32))))

@@ -22,7 +22,7 @@ def _against_ecmp(axes: Axes, places: list[float], found: list[dict[str, Any]]) 
     for prefix, (label, colour) in _SERIES.items():
         value, errors = _points(found, f"{prefix}stretch")
         axes.errorbar(places, value, errors, label=label, color=colour, marker="o", capsize=3)
-    axes.set(xscale="log", yscale="log", ylabel="stretch, %")
+    axes.set(xscale="log", yscale="log", ylabel="stretch, %", ylim=(0.01, None))
     axes.legend()
 
 

@@ -1,0 +1,130 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mirrorplane.experiments import runner
+from mirrorplane.experiments.runner import run_experiment
+from mirrorplane.experiments.scenario import Scenario
+from mirrorplane.experiments.simulated import DML_BYTES, run_simulated
+from mirrorplane.experiments.trial import draw_trial
+from netmodel.errors import InputError
+from netmodel.fabric_file import load_fabric
+from tests.ray_cluster import ray_address  # noqa: F401
+
+PAIR = {"kind": "ring", "hosts": ["h1", "h3"], "megabytes": 1}
+
+
+def simulated(**fields):
+    scenario = Scenario(**{"settings": {"planner": "search"}} | fields)
+    return run_simulated(draw_trial(scenario, load_fabric(scenario.fabric), "default", 0))
+
+
+def test_the_command_reproduces_the_paper_and_writes_what_it_promises(tmp_path):
+    command = ["experiment", "paper", "--simulate", "--steps", "30", "--arms", "ideal,static,reroute,search"]
+    done = subprocess.run(
+        [sys.executable, "-m", "mirrorplane", *command, "--out", tmp_path, "--json"], capture_output=True, check=True
+    )
+    document = json.loads(done.stdout)
+    assert document == json.loads((tmp_path / "results.json").read_text())
+    assert (document["format"], document["experiment"], document["seed"]) == (1, "paper", 0)
+    arms = document["arms"]
+    assert [arm["rewires"] for arm in arms.values()] == [0, 0, 0, 1]
+    assert [arm["onset_step"] for arm in arms.values()] == [None, 5, 5, 5]
+    slowdowns = [arm["step_seconds"][-1] / arms["ideal"]["step_seconds"][-1] for arm in arms.values()]
+    assert slowdowns == pytest.approx([1, 10, 2, 1], rel=0.05)
+    assert arms["static"]["total_seconds"] == pytest.approx(sum(arms["static"]["step_seconds"]))
+    assert [arm for arm in arms if "recovery_s" in arms[arm]["metrics"]] == ["search"]
+    assert len((tmp_path / "steps.csv").read_text().splitlines()) == 1 + 4 * 30
+    page = (tmp_path / "report.html").read_text()
+    assert page.count('src="') == page.count('src="data:image/png') >= 2
+
+
+def test_a_lone_job_runs_at_the_link_rate_and_is_never_rewired():
+    record = simulated(jobs=[PAIR | {"compute_s": 0.1}], steps=10)
+    on_the_wire_s = 8 * (1514 + 33) / 1448 / 20
+    assert record.jobs["job"].step_seconds == pytest.approx([0.1 + on_the_wire_s] * 10)
+    assert not record.events
+
+
+def test_the_simulator_knows_the_size_of_the_cnn():
+    from topo.workloads.dml import network
+
+    assert 4 * sum(weights.numel() for weights in network().parameters()) == DML_BYTES
+
+
+def test_jobs_wait_for_the_jobs_and_steps_that_they_name():
+    waiting = [PAIR | {"name": "next", "after": "job", "at_s": 1}, PAIR | {"name": "beside", "after_step": 2}]
+    jobs = simulated(jobs=[PAIR, *waiting], steps=3).jobs
+    assert jobs["next"].start_s == pytest.approx(jobs["job"].end_s + 1)
+    assert jobs["beside"].start_s == pytest.approx(jobs["job"].step_ends_s[1])
+
+
+@pytest.mark.parametrize(("others", "gap_s"), [([], 0.03), ([{"kind": "controller"}], 2)])
+def test_a_failed_link_is_routed_round_unless_the_controller_is_down(others, gap_s):
+    cut = {"kind": "link", "target": "s1 s3", "at_s": 1, "seconds": 2}
+    record = simulated(traffic=[{"kind": "probes", "pairs": ["h1 h3"]}], faults=[*others, cut], steps=5)
+    (gap,) = record.gaps
+    assert gap.to_s - gap.from_s == pytest.approx(gap_s)
+    assert (record.counts["packets_sent"], record.counts["packets_lost"]) == (1000, gap_s * 200)
+
+
+def test_a_job_that_can_never_finish_ends_at_the_limit():
+    with pytest.raises(InputError, match="limit_s of 30"):
+        simulated(jobs=[PAIR], faults=[{"kind": "switch", "target": "s3"}], limit_s=30)
+
+
+def test_a_cluster_gives_the_same_results_for_the_same_seed(tmp_path, ray_address):  # noqa: F811
+    sweep = {"simulate": True, "arms": ["ecmp", "ksp"], "repeats": 2, "seed": 7}
+    here = run_experiment("routing", tmp_path / "here", **sweep)
+    assert run_experiment("routing", tmp_path / "there", ray=ray_address, **sweep).document() == here.document()
+    assert here.records[0].megabits != here.records[2].megabits
+    value, low, high = here.figures("ksp")["tcp_mbps"]
+    assert low < value < high
+
+
+def test_names_stay_text_and_results_are_never_overwritten(tmp_path):
+    name = r"=1+1 <script>$\x$"
+    scenario = Scenario(name=name, jobs=[PAIR], arms={name: {"settings": {"planner": "static"}}})
+    run_experiment(scenario, tmp_path, simulate=True)
+    assert "<script>" not in (tmp_path / "report.html").read_text()
+    assert {row["arm"] for row in csv.DictReader((tmp_path / "steps.csv").read_text().splitlines())} == {f"'{name}"}
+    before = (tmp_path / "results.json").read_bytes()
+    with pytest.raises(InputError, match="exists already"):
+        run_experiment(scenario, tmp_path, simulate=True, steps=2)
+    assert (tmp_path / "results.json").read_bytes() == before
+
+
+def test_an_interrupted_experiment_keeps_its_finished_runs(tmp_path, monkeypatch):
+    def interrupted(trial):
+        if trial.arm == "static":
+            raise KeyboardInterrupt
+        return run_simulated(trial)
+
+    monkeypatch.setattr(runner, "run_simulated", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_experiment("paper", tmp_path, simulate=True, steps=10)
+    document = json.loads((tmp_path / "results.json").read_text())
+    assert (list(document["arms"]), document["complete"]) == (["ideal"], False)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options", "message"),
+    [
+        ("papre", {}, "unknown scenario 'papre'"),
+        ("paper", {"steps": 0}, "steps"),
+        ("paper", {"fabric": "fattree:4"}, "unknown switch 's1'"),
+        ("paper", {"data": "nowhere"}, "binary version"),
+        ("paper", {"ray": "127.0.0.1:1"}, "add --simulate"),
+        ("routing", {"data": "."}, "no dml job"),
+        ("routing", {"settings": {"router": "lcp"}}, "every arm sets its own router"),
+        (Scenario(jobs=[{"command": "true", "hosts": 1}]), {"simulate": True}, "runs no command"),
+        (Scenario(driver="no.such:driver"), {}, "driver no.such:driver"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_started_or_written(tmp_path, scenario, options, message):
+    with pytest.raises(InputError, match=message):
+        run_experiment(scenario, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
