@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,21 @@ MAX_ENTRIES = 20_000
 MAX_DETAILS_BYTES = 16_384
 INTENT_LIFE_S = 3600.0
 """An unfinished rewire that is older than this was meant for traffic that has gone."""
+
+KINDS = {
+    "reroute": "Heavy flows were moved",
+    "rewire": "The circuits were changed, for speed or on request",
+    "outcome": "What the traffic did after a rewire, beside the prediction",
+    "rollback": "A rewire was undone because traffic got slower",
+    "hold": "Contention remains, but no rewire pays or is possible now",
+    "refusal": "A plan did not pass the controller's check",
+    "advice": "What would have been done, in advise-only mode",
+    "failure": "A change of circuits stopped part-way",
+    "repair": "The circuits were changed to restore the desired ones",
+    "adopt": "Someone else's sound circuits became the desired ones",
+    "pause": "Automation was paused",
+    "resume": "Automation was resumed",
+}
 
 _APPLICATION_ID = 0x4D504C4E
 _SCHEMA = f"""
@@ -48,6 +64,31 @@ class Entry:
     details: dict[str, Any]
 
 
+def read_entries(path: Path) -> list[Entry]:
+    """All the entries of an existing journal, oldest first. A controller may be writing it."""
+    if not path.is_file():
+        raise InputError(f"there is no journal at {path}")
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            _check(db, path)
+            return _entries(db, 0, MAX_ENTRIES)
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: cannot be read as a journal: {error}") from None
+
+
+def _check(db: sqlite3.Connection, path: Path) -> None:
+    [(application,)], [(version,)] = db.execute("PRAGMA application_id"), db.execute("PRAGMA user_version")
+    if application != _APPLICATION_ID:
+        raise InputError(f"{path} is some other program's database, not a journal")
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade Mirrorplane")
+
+
+def _entries(db: sqlite3.Connection, after: int, limit: int) -> list[Entry]:
+    rows = db.execute("SELECT * FROM entries WHERE id > ? ORDER BY id DESC LIMIT ?", (after, limit)).fetchall()
+    return [Entry(number, at, kind, summary, json.loads(text)) for number, at, kind, summary, text in rows[::-1]]
+
+
 class Journal:
     """A full disk does not stop the controller: `trouble` is told of a failed write, and None after a good one."""
 
@@ -60,13 +101,9 @@ class Journal:
             if not self._rows("SELECT 1 FROM sqlite_master"):
                 self._db.executescript(_SCHEMA)
             self._db.execute("PRAGMA synchronous = NORMAL")
-            [(application,)], [(version,)] = self._rows("PRAGMA application_id"), self._rows("PRAGMA user_version")
+            _check(self._db, path)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"{path}: cannot be opened as a journal: {error}") from None
-        if application != _APPLICATION_ID:
-            raise InputError(f"{path} is some other program's database, not a journal")
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade Mirrorplane")
 
     def record(self, kind: str, summary: str, **details: Any) -> None:
         """Write an entry, and the one log line that goes with it."""
@@ -81,8 +118,8 @@ class Journal:
 
     def entries(self, after: int = 0, limit: int = MAX_ENTRIES) -> list[Entry]:
         """The newest `limit` entries whose id is above `after`, oldest first."""
-        rows = self._rows("SELECT * FROM entries WHERE id > ? ORDER BY id DESC LIMIT ?", after, limit)
-        return [Entry(number, at, kind, summary, json.loads(text)) for number, at, kind, summary, text in rows[::-1]]
+        with self._lock:
+            return _entries(self._db, after, limit)
 
     def intend(self, fabric: Fabric, circuits: Iterable[Circuit] | None) -> None:
         """Note the circuits that a rewire is heading for, or with None that it is over."""

@@ -9,7 +9,7 @@ from controller.ocs_client import OcsClient, OcsError
 from controller.patching import Patch, attainable, cross_connects, ends
 from controller.rewiring import RewireError, Rewirer
 from controller.status import STARTING, Status
-from netmodel.fabric import Circuit, Port
+from netmodel.fabric import Circuit, Fabric, Port
 from netmodel.planning.staging import Staging, stage
 from netmodel.routes import Routes
 from netmodel.settings import Address, Settings
@@ -19,6 +19,12 @@ _RETRY_S = 1.0
 
 def named(circuits: Iterable[Circuit]) -> list[str]:
     return [str(circuit) for circuit in sorted(circuits)]
+
+
+def read_patch(ocs: OcsClient, fabric: Fabric, check_size: bool) -> Patch:
+    if check_size and (size := ocs.size()[0]) != fabric.ocs_size:
+        raise OcsError(f"the OCS has {size} ingress ports, and fabric {fabric.name} expects {fabric.ocs_size}")
+    return Patch.of(fabric, ocs.connections(), ocs.unusable_ports())
 
 
 class Optics:
@@ -87,11 +93,7 @@ class Optics:
 
     def _read(self) -> Patch | None:
         try:
-            if self.patch is None and (size := self.ocs.size()[0]) != self.fabric.ocs_size:
-                raise OcsError(
-                    f"the OCS has {size} ingress ports, and fabric {self.fabric.name} expects {self.fabric.ocs_size}"
-                )
-            self.patch = Patch.of(self.fabric, self.ocs.connections(), self.ocs.unusable_ports())
+            self.patch = read_patch(self.ocs, self.fabric, check_size=self.patch is None)
             self._status.report("ocs", None)
         except OcsError as error:
             self.patch = None

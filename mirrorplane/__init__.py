@@ -1,0 +1,47 @@
+"""Mirrorplane's Python API. Programs import from here alone; the other packages are the implementation.
+
+Each name is loaded when it is first used, so that the command line starts at once and only models load torch.
+"""
+
+import importlib
+from typing import Any
+
+_EXPORTS = {
+    "netmodel.errors": ("InputError",),
+    "netmodel.fabric": ("Circuit", "Fabric", "Port"),
+    "netmodel.fabric_file": ("load_fabric",),
+    "netmodel.topology": ("Topology",),
+    "netmodel.flows": ("Flow", "FlowKey", "demand_matrix"),
+    "netmodel.routes": ("Routes",),
+    "netmodel.simulator": ("simulate",),
+    "netmodel.settings": ("Settings", "load_settings"),
+    "netmodel.tables": ("read_circuits", "read_demand", "read_links", "read_pairs"),
+    "netmodel.workloads": ("draw_demand",),
+    "netmodel.routing.router": ("Router",),
+    "netmodel.planning.planner": ("Planner", "Problem"),
+    "netmodel.planning.mlu": ("mlu",),
+    "netmodel.planning.proposal": ("propose",),
+    "agents.catalogue": ("load_planner", "load_router"),
+    "agents.mistill.distil": ("distil",),
+    "agents.radrl.environment": ("RewiringEnv",),
+    "mirrorplane.whatif": ("plan", "route"),
+    "mirrorplane.lab": ("Lab", "TestbedError"),
+    "mirrorplane.experiments.live_env": ("LiveRewiringEnv",),
+    "mirrorplane.experiments.scenario": ("Scenario",),
+    "mirrorplane.experiments.scenario_file": ("load_scenario",),
+    "mirrorplane.experiments.results": ("Results",),
+    "mirrorplane.experiments.runner": ("run_experiment",),
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

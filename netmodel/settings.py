@@ -37,6 +37,11 @@ class Address(NamedTuple):
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def dialled(self) -> "Address":
+        """Where a client on this machine finds the listener. One on every interface is also on loopback."""
+        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
@@ -61,7 +66,7 @@ class Settings(Strict):
 
     reroute: bool = Field(default=True, description="Move heavy flows off contended links")
     advise_only: bool = Field(default=False, description="Log the rewires that would be made, and make none")
-    staged: bool = Field(True, description="Drain circuits before they switch; off, they switch under traffic")
+    staged: bool = Field(default=True, description="Drain circuits before they switch; off, they switch under traffic")
     interval_s: float = Field(default=0.2, ge=0.05, le=60, description="Time between turns of the control loop")
     min_gain: float = Field(default=0.1, ge=0, description="Predicted gain over rerouting that a rewire needs")
     patience_s: float = Field(default=0.4, ge=0, description="How long contention must outlast rerouting")

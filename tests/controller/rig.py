@@ -65,6 +65,7 @@ class Rig:
     def kill(self):
         """As abrupt as a thread allows: from here on nothing that it does reaches anything."""
         self.controller.stop()
+        self.controller.forwarding.request = lambda *args, **kwargs: False
         self.controller.optics.ocs.change = self.journal.intend = self.journal.record = lambda *args, **kwargs: None
         for channel in self.network.channels.values():
             channel.send = lambda data: None

@@ -58,7 +58,7 @@ def test_the_hosts_of_a_switch_that_only_lost_its_control_channel_stay_reachable
     lab.network.disconnect("s2")
     lab.turns()
     with pytest.raises(NotNow, match="s2 is not connected"):
-        lab.controller.apply(lab.pairs()[:0] + [("s1", "s3"), ("s1", "s4"), ("s3", "s4")])
+        lab.controller.apply([("s1", "s3"), ("s1", "s4"), ("s3", "s4")])
     assert faults == []
 
 

@@ -1,0 +1,137 @@
+"""A look at the equipment that the settings name. It only reads: no rule, circuit or flow definition changes."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import requests
+
+from controller.agent_client import AgentClient, AgentError
+from controller.ocs_client import OcsClient, OcsError
+from controller.optics import named, read_patch
+from controller.patching import Patch, cross_connects, ends
+from controller.sflow_client import SflowError, SwitchPort
+from controller.telemetry import STALE_S, sflow_client
+from netmodel.errors import InputError
+from netmodel.fabric import Fabric, Port
+from netmodel.fabric_file import load_fabric
+from netmodel.messages import Network, Offer, Prepare
+from netmodel.settings import Address, Settings
+from netmodel.topology import Topology
+
+_TIMEOUT_S = 2.0
+_SHOWN = 8
+
+
+class Finding(NamedTuple):
+    part: str
+    ok: bool
+    detail: str
+
+
+def check_equipment(settings: Settings) -> list[Finding]:
+    """Each endpoint, and the cabling as far as the OCS, the switches' counters and a running controller show it."""
+    fabric = load_fabric(settings.fabric or "paper")
+    findings: list[Finding] = []
+    patch = _ocs(fabric, settings, findings) if fabric.uplinks else None
+    if (ports_up := _collector(fabric, settings, findings)) is not None:
+        findings.append(_judge("carrier", _carrier_faults(fabric, patch, ports_up), "each port's light is as expected"))
+    if settings.agent:
+        findings.append(_agent(fabric, settings))
+    return findings + list(_controller(settings, patch))
+
+
+def _judge(part: str, faults: Iterable[str], well: str) -> Finding:
+    faults = list(faults)
+    more = [f"and {len(faults) - _SHOWN} more"] if faults[_SHOWN:] else []
+    return Finding(part, not faults, "; ".join(faults[:_SHOWN] + more) or well)
+
+
+def _ocs(fabric: Fabric, settings: Settings, findings: list[Finding]) -> Patch | None:
+    with closing(OcsClient(Address.parse(settings.ocs), _TIMEOUT_S)) as ocs:
+        try:
+            identity, patch = ocs.identity(), read_patch(ocs, fabric, check_size=True)
+        except OcsError as error:
+            findings.append(Finding("ocs", False, str(error)))
+            return None
+    faults = [f"the OCS port of {port} is failed, disabled or taken" for port in sorted(patch.unusable)]
+    lone = patch.connections.items() - cross_connects(fabric, patch.circuits).items()
+    faults += [f"ingress {ingress} goes to egress {egress}, with no way back" for ingress, egress in sorted(lone)]
+    well = f"{len(patch.circuits)} circuits on our {len(fabric.uplinks)} uplinks"
+    if patch.circuits and not Topology(fabric, patch.circuits).connected:
+        faults.append("the circuits leave the fabric in pieces")
+    findings += [Finding("ocs", True, f"{identity} at {settings.ocs}"), _judge("circuits", faults, well)]
+    return patch
+
+
+def _collector(fabric: Fabric, settings: Settings, findings: list[Finding]) -> dict[SwitchPort, bool] | None:
+    with closing(sflow_client(fabric, settings)) as client:
+        try:
+            version, ports_up = client.version(), client.ports_up()
+            fresh = [agent for agent in client.agents().values() if agent["lastSeen"] <= STALE_S * 1000]
+        except (SflowError, LookupError, TypeError) as error:
+            findings.append(Finding("collector", False, str(error)))
+            return None
+    faults = [] if fresh else [f"no sFlow for over {STALE_S:g} s: have the switches send counters every second"]
+    findings.append(_judge("collector", faults, f"version {version:.40} at {settings.collector}, {len(fresh)} agents"))
+    return ports_up if fresh else None
+
+
+def _carrier_faults(fabric: Fabric, patch: Patch | None, ports_up: dict[SwitchPort, bool]) -> Iterator[str]:
+    """An uplink has light if and only if the OCS holds a circuit on it, unless it is cabled to other OCS ports."""
+    heard, lit = {dpid for dpid, _ in ports_up}, ends(patch.circuits) if patch else None
+    yield from (f"no counters from {s.name} (datapath {s.dpid:#x})" for s in fabric.switches if s.dpid not in heard)
+    dpid = {switch.name: switch.dpid for switch in fabric.switches if switch.dpid in heard}
+    for port in sorted(port for port in fabric.rate_mbps if port.node in dpid):
+        up = ports_up.get((dpid[port.node], port.number))
+        if up is None:
+            yield f"{port.node} has no port {port.number}"
+        elif port not in fabric.uplink and not up:
+            yield f"{port} is down"
+        elif port in fabric.uplink and lit is not None and up != (port in lit):
+            yield _wrong_light(fabric, port, up)
+
+
+def _wrong_light(fabric: Fabric, port: Port, up: bool) -> str:
+    egress = fabric.uplink[port].egress
+    return f"{port} is {'lit' if up else 'dark'}, though the OCS sends {'nothing' if up else 'light'} to {egress}"
+
+
+def _agent(fabric: Fabric, settings: Settings) -> Finding:
+    network = Network.of(Topology.initial(fabric))
+    question = Prepare(network=network, router=settings.router, planner=settings.planner)
+    try:
+        client = AgentClient(Address.parse(str(settings.agent)), settings.curve_keys)
+        client.ask(question, Offer, settings.agent_timeout_s)
+    except (AgentError, InputError) as error:
+        return Finding("agent", False, str(error))
+    return Finding("agent", True, f"{settings.router} and {settings.planner} are ready at {settings.agent}")
+
+
+def _controller(settings: Settings, patch: Patch | None) -> Iterator[Finding]:
+    """Only a controller can send probes. One in advise-only mode traces the fibres and moves no mirror."""
+    address = Address.parse(settings.http).dialled
+    try:
+        status = _status(address, settings.token)
+        degraded, traced = dict(status["degraded"]), set(status["circuit_ports"])
+    except requests.ConnectionError:
+        yield Finding("controller", True, f"none runs at {address}, so no probes have traced the cables")
+        return
+    except (requests.RequestException, LookupError, TypeError, ValueError) as error:
+        yield Finding("controller", False, f"no status from {address}: {error}")
+        return
+    yield _judge("controller", (f"{part}: {fault}" for part, fault in degraded.items()), f"healthy at {address}")
+    if patch:
+        claimed = set(named(patch.circuits))
+        faults = [f"the OCS holds {circuit}, but no probe crosses it" for circuit in sorted(claimed - traced)]
+        faults += [f"probes cross {circuit}, which the OCS does not hold" for circuit in sorted(traced - claimed)]
+        yield _judge("probes", faults, "each circuit ends where the fabric says")
+
+
+def _status(address: Address, token: str | None) -> Any:
+    with requests.Session() as session:
+        session.trust_env = False
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        reply = session.get(f"http://{address}/api/status", headers=headers, timeout=_TIMEOUT_S, allow_redirects=False)
+        reply.raise_for_status()
+        return reply.json()
