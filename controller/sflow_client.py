@@ -1,6 +1,6 @@
 """The controller's client for sFlow-RT's REST API, which the collector also serves.
 
-It keeps within what sFlow-RT documents: 20 flows a data source, and only `key` and `value` of an active flow.
+It keeps within what sFlow-RT documents: 20 flows a data source, and needs only `key` and `value` of an active flow.
 """
 
 import math
@@ -30,6 +30,7 @@ _DEFINITIONS = {
 }
 
 SwitchPort = tuple[int, int]  # A datapath id and an OpenFlow port number.
+_Key = tuple[str, ...]
 
 
 class SflowError(Exception):
@@ -86,7 +87,7 @@ class SflowClient:
     def agents(self) -> dict[str, dict[str, Any]]:
         """What the collector says of each agent, by address. `lastSeen` is an age in ms."""
         with self._understood():
-            return {name: dict(agent) for name, agent in self._get("/agents/json").items()}
+            return {name: dict(agent) for name, agent in (self._get("/agents/json") or {}).items()}
 
     def read(self) -> Reading:
         """The flows now. This defines them first where the collector lacks them, as after its restart."""
@@ -95,9 +96,11 @@ class SflowClient:
             agents = self.agents().values()
             age_s = min((_amount(agent["lastSeen"]) / 1000 for agent in agents), default=math.inf)
             heard_for_s = max((_amount(agent["firstSeen"]) / 1000 for agent in agents), default=math.inf)
-            octets, frames = self._active("bytes"), self._active("frames")
+            (octets, agent_of), (frames, _) = self._active("bytes"), self._active("frames")
+            if not octets:  # A definition that has just been lost may read as an idle network.
+                defined_for_s = self._define()
             entries = self._entry_ports()
-            hops: dict[tuple[str, ...], dict[str, float]] = {}
+            hops: dict[_Key, dict[str, float]] = {}
             for key, value in octets.items():
                 hops.setdefault(key[:3], {})[key[3]] = value
             flows = []
@@ -108,7 +111,7 @@ class SflowClient:
                 flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size))
             # A crowded port inside the fabric hides nothing if every flow is also seen where it enters.
             edge = set(entries.values()) if entries.keys() >= {flow.src_ip for flow in flows} else None
-            crowds = Counter(key[3] for key in octets if edge is None or key[3] in edge)
+            crowds = Counter((agent_of[key], key[3]) for key in octets if edge is None or key[3] in edge)
             truncated = len(octets) >= MAX_FLOWS or any(n >= FLOWS_PER_PORT for n in crowds.values())
             flows.sort(key=lambda flow: -flow.mbps)
             return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated)
@@ -117,6 +120,11 @@ class SflowClient:
         """What each port sends, in Mbit/s, over its last polling interval."""
         with self._understood():
             return {port: _amount(value) * 8e-6 for port, value in self._by_port("ifoutoctets").items()}
+
+    def ports_up(self) -> dict[SwitchPort, bool]:
+        """Whether each port that reports counters has carrier."""
+        with self._understood():
+            return {port: state == "up" for port, state in self._by_port("ifoperstatus").items()}
 
     def close(self) -> None:
         self._http.close()
@@ -134,10 +142,12 @@ class SflowClient:
             self._defined_s = self._clock()
         return self._clock() - self._defined_s
 
-    def _active(self, value: str) -> dict[tuple[str, ...], float]:
+    def _active(self, value: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
+        """Each flow's rate, and the agent that measured it if the collector says. Agents reuse ifIndex numbers."""
         query = {"maxFlows": MAX_FLOWS, "minValue": _FAINTEST[value], "aggMode": "max"}
-        flows = self._get(f"/activeflows/ALL/mirrorplane_{value}/json", params=query)
-        return {tuple(flow["key"].split(",")): _amount(flow["value"]) for flow in flows}
+        listed = self._get(f"/activeflows/ALL/mirrorplane_{value}/json", params=query)
+        flows = {tuple(flow["key"].split(",")): flow for flow in listed}
+        return {k: _amount(flow["value"]) for k, flow in flows.items()}, {k: f.get("agent") for k, f in flows.items()}
 
     def _entry_ports(self) -> dict[str, str]:
         if self._host_ports and self._clock() >= self._entries_due_s:
