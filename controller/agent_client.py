@@ -34,7 +34,7 @@ class AgentClient:
         self.address = address
         self._keys: tuple[bytes, bytes | None, bytes] | None = None
         self._socket: zmq.Socket | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         if curve_keys:
             try:
                 agent_key = load_certificate(curve_keys / "agent.key")[0]
@@ -47,8 +47,7 @@ class AgentClient:
             socket = self._socket = self._socket or self._connect()
             socket.send(question.model_dump_json().encode())
             if not socket.poll(round(timeout_s * 1000)):
-                socket.close()  # So that a late answer is never taken for that to the next question.
-                self._socket = None
+                self.close()  # So that a late answer is never taken for that to the next question.
                 raise AgentError(f"no answer from {self.address} within {timeout_s:g} s")
             data = socket.recv_multipart()[-1]
         try:
@@ -60,6 +59,12 @@ class AgentClient:
         if not isinstance(reply, expected):
             raise AgentError(f"nonsense from {self.address}: the answer to another question")
         return reply
+
+    def close(self) -> None:
+        with self._lock:
+            if self._socket:
+                self._socket.close()
+                self._socket = None
 
     def _connect(self) -> zmq.Socket:
         socket: zmq.Socket = zmq.Context.instance().socket(zmq.REQ)

@@ -101,8 +101,8 @@ def _agent(fabric: Fabric, settings: Settings) -> Finding:
     network = Network.of(Topology.initial(fabric))
     question = Prepare(network=network, router=settings.router, planner=settings.planner)
     try:
-        client = AgentClient(Address.parse(str(settings.agent)), settings.curve_keys)
-        client.ask(question, Offer, settings.agent_timeout_s)
+        with closing(AgentClient(Address.parse(str(settings.agent)).dialled, settings.curve_keys)) as client:
+            client.ask(question, Offer, settings.agent_timeout_s)
     except (AgentError, InputError) as error:
         return Finding("agent", False, str(error))
     return Finding("agent", True, f"{settings.router} and {settings.planner} are ready at {settings.agent}")

@@ -9,10 +9,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from netmodel.documents import Strict, read_document
+from netmodel.builtin import builtin
+from netmodel.documents import Strict, check_format, read_document
 from netmodel.errors import InputError, explain, unknown
 
 PREFIX = "MIRRORPLANE_"
+FORMAT = 1
+_TOKEN_CHARACTERS = 16
 
 
 class Address(NamedTuple):
@@ -50,6 +53,14 @@ def _listed(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _token(text: str) -> str:
+    """pydantic's own check of a length would repeat the secret in its message."""
+    if len(text) < _TOKEN_CHARACTERS or not all("!" <= character <= "~" for character in text):
+        raise InputError(f"use at least {_TOKEN_CHARACTERS} ASCII characters, and no spaces")
+    return text
+
+
+Token = Annotated[str, AfterValidator(_token)]
 Endpoint = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
 
@@ -87,7 +98,7 @@ class Settings(Strict):
     )
     journal: Path | None = Field(default=None, description="The journal's file. Unset: in the user's state folder")
 
-    token: str | None = Field(default=None, min_length=16, repr=False, description="Bearer token for HTTP listeners")
+    token: Token | None = Field(default=None, repr=False, description="Bearer token for HTTP listeners")
     flow_writes: bool = Field(default=False, description="Let the `ofctl_rest` routes change flows")
     curve_keys: Path | None = Field(default=None, description="Folder of CURVE keys, from `mirrorplane keys`")
     tls_key: Path | None = Field(default=None, description="The controller's private key, for OpenFlow over TLS")
@@ -100,6 +111,23 @@ class Settings(Strict):
         return {PREFIX + k.upper(): ",".join(v) if isinstance(v, tuple) else str(v) for k, v in given.items()}
 
 
+class _File(Settings):
+    format: Annotated[int, check_format(FORMAT)] = FORMAT
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """The files that it names are found from its own folder, wherever the program was started."""
+    values = read_document(path, _File).model_dump(exclude_unset=True, exclude={"format"})
+    for key, value in values.items():
+        if isinstance(value, Path):
+            values[key] = path.parent / value.expanduser()
+        elif (key == "fabric" and not builtin(value)) or (
+            key in ("router", "planner") and value.endswith(".safetensors")
+        ):
+            values[key] = str(path.parent / Path(value).expanduser())
+    return values
+
+
 def load_settings(config: Path | None = None, environment: Mapping[str, str] = os.environ, **flags: Any) -> Settings:
     """The settings in force. A flag that is None was not given. `MIRRORPLANE_CONFIG` may name the file."""
     variables = {k.removeprefix(PREFIX).lower(): v for k, v in environment.items() if k.startswith(PREFIX) and v}
@@ -107,7 +135,7 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
     for name in variables.keys() - Settings.model_fields.keys():
         raise unknown("variable", PREFIX + name.upper(), (PREFIX + key.upper() for key in Settings.model_fields))
     path = config or (file and Path(file))
-    values = read_document(path, Settings).model_dump(exclude_unset=True) if path else {}
+    values = _read_file(path) if path else {}
     try:
         return Settings.model_validate(values | variables | {k: v for k, v in flags.items() if v is not None})
     except ValidationError as error:

@@ -13,7 +13,7 @@ from netmodel.flows import Flow
 from netmodel.routes import Routes, spread
 from netmodel.routing.mend import checked_path, mend_table
 from netmodel.routing.router import Router
-from netmodel.simulator import STARVED
+from netmodel.simulator import STARVED, simulate
 from netmodel.topology import Topology, Utilization
 
 MARGIN = 0.1
@@ -79,17 +79,30 @@ def place(
 
     `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped.
     """
-    keys = {flow.key for flow in flows}
-    pinning = router.adapts and not router.splits
-    tables = dict(routes.tables)
-    pins = {key: path for key, path in routes.pins.items() if pinning and key in keys}
+    keys = {flow.key for flow in flows if router.adapts and not router.splits}
+    start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys})
     if not router.adapts:
-        return Routes(tables, pins), 0
+        return start, 0
+    order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
+    first = _settle(router, topology, light, order, start)
+    if first[0] == start or len({flow.elastic for flow in flows}) == 1:
+        return first
+    # A flow that moves may block the detour that another needed, so the fixed-rate flows get to go first too.
+    second = _settle(router, topology, light, sorted(order, key=lambda flow: flow.elastic), start)
+    speeds = [simulate(topology, placed, flows).speed() for placed, _ in (first, second)]
+    return second if speeds[1] > speeds[0] * (1 + MARGIN) else first
+
+
+def _settle(
+    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], start: Routes
+) -> tuple[Routes, int]:
+    """Offer each flow a move, in this order, until none takes one."""
+    tables, pins = dict(start.tables), dict(start.pins)
     fabric, load = topology.fabric, _Load(topology, light)
     parts = {flow: spread(topology, Routes(tables, pins), flow.key) for flow in flows}
     # A splitting router's flows to one host share a table, so they can only move together.
     groups: dict[object, list[Flow]] = defaultdict(list)
-    for flow in sorted(flows, key=lambda flow: (not flow.elastic, flow.key)):
+    for flow in flows:
         load.add(flow, parts[flow])
         if parts[flow] and fabric.host[flow.src].switch != fabric.host[flow.dst].switch:
             groups[flow.dst if router.splits else flow.key].append(flow)

@@ -1,0 +1,75 @@
+"""The agent as a process, over real ZeroMQ sockets."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+
+import pytest
+
+from agents.server import reply, serve
+from controller.agent_client import AgentClient, AgentError, AgentRefusal
+from controller.agent_process import AgentProcess
+from netmodel.errors import InputError
+from netmodel.fabric_file import load_fabric
+from netmodel.messages import Network, Offer, Prepare
+from netmodel.settings import Address, Settings
+from netmodel.topology import Topology
+from tests.controller.rig import until
+
+PAPER = Network.of(Topology.initial(load_fabric("paper")))
+PREPARE = Prepare(network=PAPER, router="ksp", planner="static")
+
+
+def keys(folder):
+    subprocess.run([sys.executable, "-m", "mirrorplane", "keys", folder], check=True)
+    return folder
+
+
+def test_with_curve_only_the_controller_that_holds_the_keys_is_answered(tmp_path):
+    ours, theirs = keys(tmp_path / "ours"), keys(tmp_path / "theirs")
+    (theirs / "agent.key").write_bytes((ours / "agent.key").read_bytes())
+    with ExitStack() as stack:
+        stack.callback((agent := AgentProcess(Settings(curve_keys=ours))).stop)
+        client = stack.enter_context(closing(AgentClient(agent.address, ours)))
+        assert "radrl" in client.ask(PREPARE, Offer, 60).planners
+        for stranger in (AgentClient(agent.address, theirs), AgentClient(agent.address)):
+            with pytest.raises(AgentError, match="no answer"):
+                stranger.ask(PREPARE, Offer, 0.3)
+        with pytest.raises(AgentRefusal, match="unknown router 'ospf'"):
+            client.ask(PREPARE.model_copy(update={"router": "ospf"}), Offer, 60)
+
+
+def test_the_controllers_own_agent_is_started_again_when_it_dies():
+    with ExitStack() as stack:
+        stack.callback((agent := AgentProcess(Settings())).stop)
+        (first := agent._process).kill()
+        until(lambda: agent._process is not first)
+        assert not stack.enter_context(closing(AgentClient(agent.address))).ask(PREPARE, Offer, 60).splits
+
+
+@pytest.mark.parametrize("open_door", [serve, AgentClient])
+def test_beyond_loopback_neither_side_starts_without_keys(open_door):
+    with pytest.raises(InputError, match="beyond loopback"):
+        open_door(Address("0.0.0.0", 0))
+
+
+def test_a_taken_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="cannot listen"):
+        serve(Address(*taken.getsockname()))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"",
+        b"\x80\x04K\x01.",
+        b"[" * 100_000,
+        b'{"ask": "plan"}',
+        PREPARE.model_dump_json().replace("s1", "s2").encode(),
+    ],
+    ids=["empty", "pickle", "deep", "incomplete", "impossible"],
+)
+def test_a_bad_message_gets_a_refusal(message):
+    assert json.loads(reply(message))["error"]

@@ -1,0 +1,50 @@
+"""From noisy rates to a steady picture of the heavy flows."""
+
+import math
+import random
+
+import pytest
+
+from controller.sflow_client import SMOOTHING_S, Measured
+from controller.traffic import Tracker
+from netmodel.fabric_file import load_fabric
+from netmodel.flows import Flow
+from netmodel.routes import Routes
+from netmodel.routing.shortest import Ksp
+from netmodel.topology import Topology
+
+PAPER = Topology.initial(load_fabric("paper"))
+ROUTES = Routes(Ksp().tables(PAPER, {}, list(PAPER.fabric.host)))
+
+
+def tcp(mbps, frame_bytes=1500, src="10.0.0.1"):
+    return Measured(src, "10.0.0.2", 6, mbps, frame_bytes)
+
+
+def udp(mbps):
+    return Measured("10.0.0.5", "10.0.0.6", 17, mbps, 1500)
+
+
+def pictures(readings):
+    tracker = Tracker(PAPER.fabric)
+    return [tracker.update(turn / 5, reading, PAPER, ROUTES).flows for turn, reading in enumerate(readings)]
+
+
+def test_a_starved_flow_and_a_healthy_one_make_the_same_picture():
+    wanted = (Flow("h1", "h2", 20), Flow("h5", "h6", 18, "udp"))
+    assert pictures([[tcp(1), udp(18)]]) == pictures([[tcp(19), udp(18)]]) == [wanted]
+
+
+def test_sampling_noise_does_not_change_the_picture():
+    rng = random.Random(0)
+    assert len(set(pictures([tcp(rng.uniform(5, 20)), udp(rng.uniform(17, 19))] for _ in range(100)))) == 1
+
+
+@pytest.mark.parametrize("flow", [tcp(1, frame_bytes=66), tcp(20, src="10.9.9.9"), tcp(0.1), udp(0.5)])
+def test_acknowledgements_strangers_and_trickles_are_not_heavy(flow):
+    assert pictures([[flow]]) == [()]
+
+
+def test_a_flow_outlasts_a_stall_but_not_its_end():
+    fading = [[tcp(20 * math.exp(-turn / 5 / SMOOTHING_S))] for turn in range(12)]
+    assert [bool(flows) for flows in pictures(fading)] == [True] * 10 + [False] * 2

@@ -1,0 +1,46 @@
+"""When to rewire."""
+
+import pytest
+
+from netmodel.planning.policy import RewirePolicy
+from netmodel.settings import Settings
+
+
+@pytest.fixture
+def policy():
+    return RewirePolicy(Settings(patience_s=1, cooldown_s=10, min_gain=0.1, horizon_s=10))
+
+
+def first_due(policy, start_s, trouble=lambda now_s: "flows"):
+    return next(now_s for tick in range(2000) if policy.due(now_s := start_s + tick / 2, trouble(now_s)))
+
+
+def test_trouble_must_last(policy):
+    assert first_due(policy, 0, lambda now_s: None if now_s == 0.5 else "flows") == 2
+
+
+def test_flows_that_never_hold_still_are_planned_for_in_the_end(policy):
+    assert first_due(policy, 0, lambda now_s: now_s) == 5
+
+
+def test_a_gain_must_outlast_its_cost_by_a_margin(policy):
+    assert policy.pays(0.5, 0.6, cost_s=0)
+    assert not policy.pays(0.5, 0.6, cost_s=1)
+    assert not policy.pays(0.5, 0.54, cost_s=0)
+
+
+def test_rewires_are_rate_limited_and_bad_ones_double_the_wait(policy):
+    policy.rewired(0)
+    assert first_due(policy, 0) == 10
+    waits = []
+    for now_s in (100, 200):
+        policy.judged(now_s, good=False)
+        waits.append(first_due(policy, now_s) - now_s)
+    assert waits == [20, 40]
+
+
+def test_declined_trouble_rests_but_new_trouble_does_not(policy):
+    policy.declined(first_due(policy, 0))
+    assert first_due(policy, 1) == 11
+    policy.declined(11)
+    assert first_due(policy, 11, lambda now_s: "other flows") == 12
