@@ -5,6 +5,7 @@ The HTTP side is the standard library's, as a restart must be quick and a web fr
 
 import json
 import logging
+import math
 import select
 import signal
 import socket
@@ -19,13 +20,13 @@ from typing import Any, Self
 
 from collector.api import Api
 from collector.store import Store
-from netmodel.doors import check_listener, refusal
+from netmodel.doors import CROWDED, MAX_CONNECTIONS, Allowance, check_listener, refusal
 from netmodel.errors import InputError
 from netmodel.settings import Address
 
 MAX_BODY_BYTES = 65536
-MAX_CONNECTIONS = 128
-IDLE_S = 30.0
+PATIENCE_S = 30.0
+"""For a whole request to arrive, from the end of the one before."""
 _SWEEP_S = 1.0
 _POLL_S = 0.05
 _GATHER_S = 0.002  # Waking for every datagram would cost more than decoding it.
@@ -117,23 +118,33 @@ class _HttpServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, address: Address, api: Api, token: str | None) -> None:
         self.address_family = _family(address)
-        self.api, self.token = api, token
-        self._clients: set[Any] = set()
+        self.api, self.token, self.allowance = api, token, Allowance()
+        self.deadlines_s: dict[socket.socket, float] = {}  # A timeout would start again with each byte that comes.
         super().__init__(address, _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        self._clients.add(request)
-        return len(self._clients) <= MAX_CONNECTIONS
+        self.deadlines_s[request] = time.monotonic() + PATIENCE_S
+        if crowded := len(self.deadlines_s) > MAX_CONNECTIONS:
+            with suppress(OSError):
+                request.send(CROWDED)
+        return not crowded
+
+    def service_actions(self) -> None:
+        self._hang_up(time.monotonic())
 
     def close_request(self, request: Any) -> None:
-        self._clients.discard(request)
+        self.deadlines_s.pop(request, None)
         super().close_request(request)
 
     def server_close(self) -> None:
-        for client in self._clients.copy():
-            with suppress(OSError):
-                client.shutdown(socket.SHUT_RDWR)
+        self._hang_up(math.inf)
         super().server_close()
+
+    def _hang_up(self, now_s: float) -> None:
+        for client, deadline_s in self.deadlines_s.copy().items():
+            if deadline_s <= now_s:
+                with suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):
@@ -144,19 +155,25 @@ class _Handler(BaseHTTPRequestHandler):
     server: _HttpServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    timeout = IDLE_S
+    _allowance: Allowance | None = None
 
     def _answer(self) -> None:
         length = self.headers.get("Content-Length", "0").strip()
         closing = {"Connection": "close"}  # The body is left unread, so nothing after it can be understood.
-        if refused := refusal(self.command, self.client_address[0], dict(self.headers), self.server.token):
+        server, peer = self.server, self.client_address[0]
+        # Only a first request draws on the shared allowance, so a runaway script cannot blind the controller.
+        allowance, self._allowance = self._allowance or server.allowance, self._allowance or Allowance()
+        if refused := refusal(self.command, peer, dict(self.headers), server.token) or allowance.refusal():
             self._send(refused.status, refused.reason, refused.headers | closing)
         elif "Transfer-Encoding" in self.headers or not length.isdecimal():
             self._send(411, "a body needs a Content-Length", closing)
         elif len(length) > 9 or int(length) > MAX_BODY_BYTES:
             self._send(413, f"the body is past the limit of {MAX_BODY_BYTES} bytes", closing)
-        else:
-            self._send(*self.server.api.answer(self.command, self.path, self.rfile.read(int(length))), {})
+        elif len(body := self.rfile.read(int(length))) == int(length):
+            server.deadlines_s[self.request] = math.inf  # A long poll takes its time.
+            reply = server.api.answer(self.command, self.path, body)
+            server.deadlines_s[self.request] = time.monotonic() + PATIENCE_S
+            self._send(*reply, {})
 
     do_GET = do_PUT = do_POST = do_DELETE = _answer
 

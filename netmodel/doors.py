@@ -4,17 +4,24 @@
 - Without the token, the server must be called `localhost` or by an address. A page that has pointed its own
   DNS name at this machine (DNS rebinding) still sends that name.
 - A page from another origin cannot change anything, with or without the token.
+- Those who get in share an allowance of requests.
 """
 
 import base64
 import hmac
 import ipaddress
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from netmodel.errors import InputError
 from netmodel.settings import Address
+
+MAX_CONNECTIONS = 128
+CROWDED = b"HTTP/1.1 503 Too Many Connections\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+REQUESTS_PER_S = 500
+BURST = 2000
 
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -28,6 +35,21 @@ class Refusal:
     def headers(self) -> dict[str, str]:
         """With these, a browser asks its user for the token."""
         return {"WWW-Authenticate": 'Basic realm="Mirrorplane"'} if self.status == 401 else {}
+
+
+class Allowance:
+    """A token bucket. Ask it after `refusal`, so that those who are turned away cannot use it up."""
+
+    def __init__(self) -> None:
+        self._full_s = 0.0  # When it will be full again.
+
+    def refusal(self) -> Refusal | None:
+        now_s = time.monotonic()
+        owed_s = max(self._full_s - now_s, 0) + 1 / REQUESTS_PER_S
+        if owed_s > BURST / REQUESTS_PER_S:
+            return Refusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
+        self._full_s = now_s + owed_s
+        return None
 
 
 def check_listener(address: Address, token: str | None) -> None:

@@ -52,6 +52,11 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         """The links that the controller's routes take from one host to another."""
         return views.route(current(), FlowKey(src, dst, protocol))
 
+    @routes.get("/rules")
+    def rules() -> list[models.Rule]:
+        """The forwarding rules that the connected switches should hold."""
+        return views.rules(current())
+
     @routes.get("/history")
     async def history(after: float = 0) -> list[models.Sample]:
         """The traffic of the last five minutes, four samples a second, later than the time `after`."""

@@ -46,8 +46,7 @@ def read_entry(body: bytes) -> dict[str, Any]:
 
 def flow_filter(entry: dict[str, Any]) -> dict[str, Any]:
     """The entry, once it is known to be a sound filter of flow statistics."""
-    _flow_mod(entry, ofp.OFPFC_DELETE)
-    return entry
+    return entry | {"out_port": _flow_mod(entry, ofp.OFPFC_DELETE).out_port}
 
 
 def flow_change(entry: Mapping[str, Any], command: int) -> Any:
@@ -64,7 +63,13 @@ def flow_change(entry: Mapping[str, Any], command: int) -> Any:
 
 
 def _flow_mod(entry: Mapping[str, Any], command: int) -> Any:
-    match, instructions = _match(entry.get("match", {})), _instructions(entry)
+    given = entry.get("match", {})
+    if isinstance(given, dict) and "out_port" in given:
+        # Scripts put this filter in the match, where Ryu ignores it. A strict command names one flow without it.
+        given, strict = dict(given), command in (ofp.OFPFC_MODIFY_STRICT, ofp.OFPFC_DELETE_STRICT)
+        out_port = given.pop("out_port")
+        entry = entry if strict else {"out_port": out_port, **entry}
+    match, instructions = _match(given), _instructions(entry)
     fields = {}
     for key, convert, default in (
         *((key, ofctl.str_to_int, 0) for key in (*_NUMBERS, "priority")),

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from itertools import accumulate
 from typing import Any
 
@@ -13,12 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from netmodel.documents import MAX_DEPTH
-from netmodel.doors import Refusal, refusal
+from netmodel.doors import CROWDED, MAX_CONNECTIONS, Allowance, Refusal, refusal
 
 MAX_BODY_BYTES = 2 * 2**20
-MAX_CONNECTIONS = 128
-REQUESTS_PER_S = 500
-BURST = 2000
 PATIENCE_S = 10.0
 """For a request's head, and again for its body."""
 
@@ -32,7 +28,6 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 _TOO_LARGE = Refusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
-_CROWDED = b"HTTP/1.1 503 Too Many Connections\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 _ALL_BUT_BRACKETS = re.compile(rb"""(?:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|[^][{}()"']++)++""", re.DOTALL)
 
 
@@ -44,7 +39,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app
         self._token = token
-        self._allowance, self._allowance_s = float(BURST), time.monotonic()
+        self._allowance = Allowance()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -54,8 +49,8 @@ class Guard:
 
         request = Request(scope, receive)
         peer = request.client.host if request.client else ""
-        # The doors come first, so that those who are turned away cannot use up the others' allowance.
-        body = refusal(request.method, peer, request.headers, self._token) or self._pace() or await _read(request)
+        refused = refusal(request.method, peer, request.headers, self._token) or self._allowance.refusal()
+        body = refused or await _read(request)
         if isinstance(body, Refusal):
             await complaint(body.status, body.reason, body.headers)(scope, receive, send_with_headers)
             return
@@ -66,15 +61,6 @@ class Guard:
 
         MutableHeaders(scope=scope)["Content-Type"] = "application/json"  # `curl -d` says that it sends a form.
         await self._app(scope, receive_again, send_with_headers)
-
-    def _pace(self) -> Refusal | None:
-        now_s = time.monotonic()
-        self._allowance = min(BURST, self._allowance + (now_s - self._allowance_s) * REQUESTS_PER_S)
-        self._allowance_s = now_s
-        if self._allowance < 1:
-            return Refusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
-        self._allowance -= 1
-        return None
 
 
 async def _read(request: Request) -> bytes | Refusal:
@@ -103,7 +89,7 @@ class LimitedConnection(H11Protocol):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         if len(self.connections) > MAX_CONNECTIONS:
-            transport.write(_CROWDED)
+            transport.write(CROWDED)
             transport.close()
         self._expect_request()
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from controller.journal import KINDS
 from netmodel.documents import Strict
 from netmodel.fabric import Pair
 from netmodel.flows import Protocol
@@ -156,6 +157,16 @@ class Route(Documented):
     """Whether the flow has a path of its own, in place of its destination's table."""
 
 
+class Rule(Documented):
+    switch: str
+    dst: str
+    src: str | None
+    """With `protocol`, set for a pinned flow. Otherwise the rule is for all traffic to `dst`."""
+    protocol: Protocol | None
+    slots: dict[int, int]
+    """Each output port with its share, in sixteenths."""
+
+
 class Stage(Documented):
     remove: list[CircuitName]
     add: list[CircuitName]
@@ -177,7 +188,6 @@ class Plan(Documented):
 class Entry(Documented):
     id: int
     time: Time
-    kind: str
-    """reroute, rewire, outcome, rollback, repair, failure, hold, refusal, advice, adopt, pause or resume."""
+    kind: str = Field(description=" ".join(f"`{kind}`: {meaning}." for kind, meaning in KINDS.items()))
     summary: str
     details: dict[str, Any]

@@ -68,6 +68,12 @@ def ofctl_routes(current: Current) -> APIRouter:
         """A switch's flows. A body picks some by table_id, cookie, priority, match, out_port or out_group."""
         return read(dpid, ofctl.get_flow_stats, flow_filter(read_entry(body)))
 
+    @routes.get("/aggregateflow/{dpid}")
+    @routes.post("/aggregateflow/{dpid}", name="filtered_totals", openapi_extra=_ENTRY)
+    def totals(dpid: str, body: Body) -> Statistics:
+        """How many flows, packets and bytes there are. A body picks flows, as for `/stats/flow`."""
+        return read(dpid, ofctl.get_aggregate_flow_stats, flow_filter(read_entry(body)))
+
     @routes.get("/port/{dpid}")
     def ports(dpid: str) -> Statistics:
         """The counters of a switch's ports."""

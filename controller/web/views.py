@@ -124,6 +124,17 @@ def route(controller: Controller, key: FlowKey) -> models.Route:
     return models.Route(hops=hops, pinned=key in routes.pins)
 
 
+def rules(controller: Controller) -> list[models.Rule]:
+    listed = []
+    for match, outputs in controller.forwarding.desired.rules.items():
+        src, dst, protocol = match if isinstance(match, FlowKey) else (None, match, None)
+        listed += [
+            models.Rule(switch=switch, dst=dst, src=src, protocol=protocol, slots=dict(slots))
+            for switch, slots in outputs.items()
+        ]
+    return listed
+
+
 def plan(proposal: Proposal) -> models.Plan:
     stages = [models.Stage(remove=named(stage.remove), add=named(stage.add)) for stage in proposal.staging.stages]
     pairs = [circuit.pair for circuit in sorted(proposal.circuits)]

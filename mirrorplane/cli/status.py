@@ -23,9 +23,7 @@ def command(
     from netmodel.settings import Address, load_settings
 
     settings = load_settings(config, http=http and http.removeprefix("http://").rstrip("/"))
-    address = Address.parse(settings.http)
-    # A controller that listens on every interface is also on loopback.
-    address = address._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host))
+    address = Address.parse(settings.http).dialled
     with requests.Session() as session:
         session.trust_env = False
         if settings.token:

@@ -10,9 +10,12 @@ from contextlib import closing
 
 import pytest
 
+from collector import server
 from collector.server import Collector
 from collector.synthetic import datagram
+from controller.sflow_client import SflowClient, SflowError
 from mirrorplane.experiments.collector_load import measure
+from netmodel import doors
 from netmodel.errors import InputError
 from netmodel.settings import Address
 from tests.ocs_emulator.rig import eventually
@@ -53,6 +56,35 @@ def test_only_a_sound_request_changes_anything(collector, body, headers, status)
     call(collector.http, "DELETE", "/flow/f/json")
     assert call(collector.http, "PUT", "/flow/f/json", body, headers)[0] == status
     assert ("f" in collector.store.tables) == (status == 204)
+
+
+def test_the_rate_is_limited_and_others_do_not_use_up_an_open_connections(monkeypatch):
+    monkeypatch.setattr(doors, "BURST", 3)
+    monkeypatch.setattr(doors, "REQUESTS_PER_S", 0.001)
+    with Collector(ANY, ANY) as own, closing(SflowClient(own.http, timeout_s=20)) as client:
+        client.version()
+        hosts = ["rebound.example"] * 3 + ["localhost"] * 3
+        statuses = [call(own.http, "GET", "/version", None, {"Host": host})[0] for host in hosts]
+        assert all(client.version() for _ in range(3))
+        with pytest.raises(SflowError, match="429"):
+            client.version()
+    assert statuses == [403, 403, 403, 200, 200, 429]
+
+
+def test_a_connection_past_the_limit_is_told_so(monkeypatch):
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
+    with Collector(ANY, ANY) as own:
+        with socket.create_connection(own.http), socket.create_connection(own.http, 20) as second:
+            assert second.recv(12) == b"HTTP/1.1 503"
+        monkeypatch.undo()
+        assert call(own.http, "GET", "/version")[0] == 200
+
+
+def test_a_request_that_trickles_in_loses_its_connection_and_a_long_poll_does_not(collector, monkeypatch):
+    monkeypatch.setattr(server, "PATIENCE_S", 0.4)
+    with socket.create_connection(collector.http) as slow, pytest.raises(ConnectionError):
+        eventually(lambda: not slow.send(b"G"))
+    assert call(collector.http, "GET", "/flows/json?timeout=0.6") == (200, b"[]")
 
 
 def test_rubbish_is_counted_and_collection_goes_on(collector):

@@ -39,6 +39,12 @@ def test_instructions_mean_the_same_as_actions():
     assert encode(newer) == encode(plain)
 
 
+@pytest.mark.parametrize(("command", "out_port"), [(ofp.OFPFC_DELETE, 5), (ofp.OFPFC_DELETE_STRICT, ofp.OFPP_ANY)])
+def test_an_out_port_inside_the_match_never_widens_a_delete(command, out_port):
+    message = flow_change(read_entry(b'{"match": {"in_port": 1, "out_port": 5}}'), command)
+    assert (dict(message.match.items()), message.out_port) == ({"in_port": 1}, out_port)
+
+
 @pytest.mark.parametrize(("table", "asked", "kept"), [(0, 0, 1), (0, 7, 7), (0, 65535, 65534), (2, 0, 0)])
 def test_a_priority_never_ties_with_the_controllers_rules(table, asked, kept):
     assert added(f'{{"table_id": {table}, "priority": {asked}}}').priority == kept

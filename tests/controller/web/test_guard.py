@@ -3,7 +3,9 @@
 import asyncio
 import re
 import socket
+import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -11,6 +13,7 @@ from starlette.responses import PlainTextResponse
 
 from controller.web import guard
 from controller.web.server import WebServer
+from netmodel import doors
 from netmodel.errors import InputError
 from netmodel.settings import Settings
 from tests.controller.rig import until
@@ -89,12 +92,12 @@ def test_size_and_nesting_are_limited(body, status):
 
 
 def test_the_rate_is_limited_and_strangers_do_not_use_it_up(monkeypatch):
-    monkeypatch.setattr(guard, "BURST", 5)
-    monkeypatch.setattr(guard, "REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(doors, "BURST", 5)
+    monkeypatch.setattr(doors, "REQUESTS_PER_S", 0.001)
     ask = guarded(TOKEN, "192.0.2.1")
     assert {ask().status_code for _ in range(8)} == {401}
     assert [ask(auth=("", TOKEN)).status_code for _ in range(7)] == [200] * 5 + [429] * 2
-    monkeypatch.setattr(guard, "REQUESTS_PER_S", 10**6)
+    monkeypatch.setattr(doors, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1000))
     assert ask(auth=("", TOKEN)).status_code == 200
 
 

@@ -44,6 +44,7 @@ def test_statistics_have_ryus_shapes(lab):
     assert len(lab.api("GET", "/stats/flow/1")["1"]) == len(lab.flows("s1"))
     [flow] = lab.api("POST", "/stats/flow/1", {"match": {"dl_type": 2048, "nw_dst": "10.0.0.3"}})["1"]
     assert (flow["match"], flow["actions"]) == ({"dl_type": 2048, "nw_dst": "10.0.0.3"}, ["OUTPUT:1"])
+    assert lab.api("GET", "/stats/aggregateflow/1")["1"][0]["flow_count"] == len(lab.flows("s1"))
     assert {port["port_no"] for port in lab.api("GET", "/stats/portdesc/1")["1"]} >= {1, 2, 3, 4}
     assert len(lab.api("GET", "/stats/port/1")["1"]) >= 4
     [port] = lab.api("GET", "/stats/port/1/2")["1"]
@@ -73,6 +74,21 @@ def test_a_users_flow_takes_effect_and_survives_reconciliation_and_a_restart(lab
     eventually(lambda: not lab.unreachable([("h1", "h3")]))
     assert change(lab, "modify", BLOCK).ok and theirs(lab)[0]["actions"] == []
     assert change(lab, "delete_strict", BLOCK).ok and not theirs(lab)
+
+
+def test_a_script_moves_traffic_between_trunks_by_priority(lab):
+    def entry(priority, port, deleting=False):
+        match = {"in_port": 3, "dl_type": 0x0800, "nw_src": "10.0.0.1", "nw_dst": "10.0.0.3"}
+        head, actions = {"dpid": 1, "table_id": 0, "priority": priority}, [{"port": port, "type": "OUTPUT"}]
+        if deleting:
+            return head | {"match": match | {"out_port": port}, "actions": actions}
+        return head | {"match": match, "instructions": [{"type": "APPLY_ACTIONS", "actions": actions}]}
+
+    assert change(lab, "add", entry(10, 1)).ok and change(lab, "add", entry(5, 2)).ok
+    assert change(lab, "delete_strict", entry(10, 1, deleting=True)).ok
+    assert [flow["actions"] for flow in theirs(lab)] == [["OUTPUT:2"]]
+    eventually(lambda: not lab.unreachable([("h1", "h3")]) and theirs(lab)[0]["packet_count"])
+    assert change(lab, "delete_strict", entry(5, 2, deleting=True)).ok and not theirs(lab)
 
 
 def test_the_controllers_rules_come_back_after_clear_and_wide_changes(lab):
