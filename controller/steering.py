@@ -12,6 +12,7 @@ from netmodel.simulator import Outcome, simulate
 from netmodel.topology import Topology
 
 _BUSY = 0.5
+_FURTHER_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Course:
     placed: bool
     """Whether the heavy flows were free to move."""
     fallbacks: int
+    unrest: int
+    """For how many more turns flows may go on moving under this same traffic. A bound, so that none flaps."""
 
     def moved(self, before: Routes) -> list[FlowKey]:
         """The heavy flows whose way differs from that in the earlier routes."""
@@ -55,11 +58,12 @@ def steer(
 
     Heavy flows stay where they are unless they may `move`, and always while the traffic is unknown.
     """
-    fallbacks, move = 0, move and traffic is not None
+    fallbacks, unrest, move = 0, _FURTHER_TURNS, move and traffic is not None
     if last and last.topology == topology and (last.by_router or not advisor.routing):
         same = traffic is None or (last.traffic.flows, last.traffic.light) == (traffic.flows, traffic.light)
-        if same and (last.placed or not move):
+        if same and not (move and (last.unrest or not last.placed)):
             return last
+        unrest = last.unrest - 1 if same and last.placed else unrest
         topology, idle, by_router = last.topology, last.idle, last.by_router
     elif last is None and any(current.tables.values()) and not advisor.routing:
         idle, by_router = Routes(current.tables), False  # Whoever installed them knew better than a fallback.
@@ -73,8 +77,7 @@ def steer(
             tables[host] = tables[host] if unsound else kept
     routes = Routes(tables, sound_pins(topology, {key: path for key, path in current.pins.items() if key in keys}))
     traffic = traffic or Traffic()
-    if move:
-        routes, more = advisor.place(topology, traffic, routes)
-        fallbacks += more
-    outcome = simulate(topology, routes, traffic.flows)
-    return Course(topology, idle, routes, outcome, traffic, by_router, move, fallbacks)
+    placed, more = advisor.place(topology, traffic, routes) if move else (routes, 0)
+    outcome = simulate(topology, placed, traffic.flows)
+    unrest = 0 if placed == routes else unrest
+    return Course(topology, idle, placed, outcome, traffic, by_router, move, fallbacks + more, unrest)

@@ -1,5 +1,6 @@
 """Reading the YAML files that users write: fabrics, settings and scenarios."""
 
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,9 @@ from netmodel.errors import InputError, explain
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
+
+# What comes along from a web page: a Markdown fence, and no-break spaces where YAML needs plain ones.
+_PASTED = re.compile(r"^```.*|^[ \xa0]+|(?<=[:,-])\xa0+", re.MULTILINE)
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[int | str, ...]
@@ -55,20 +59,40 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path, model: type[Model]) -> Model:
-    """The file as that model. Keys may be in any letter case. A fault is reported with its line."""
-    text = read_text(path)
+    """The file as that model. Keys may be in any letter case. A fault is reported with its line and text."""
+    text = _PASTED.sub(lambda found: " " * len(found[0]), re.sub(r"\r\n?", "\n", read_text(path)))
+
+    def fault(line: int | None, cause: object) -> InputError:
+        if line is None:
+            return InputError(f"{path}: {cause}")
+        written = "".join(text.split("\n")[line - 1 : line]).strip()
+        return InputError(f"{path}, line {line}: {cause}" + (f" (in {written!r:.120})" if written else ""))
+
     try:
         _check_size(text)
         root = yaml.compose(text, yaml.CSafeLoader)
         return model.model_validate({} if root is None else _plain(root, _field_names(model)))
+    except yaml.MarkedYAMLError as error:
+        raise fault(*_syntax_fault(error, text)) from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+        raise fault(None, f"not valid YAML: {str(error).splitlines()[0]}") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise fault(None, error) from None
     except ValidationError as error:
         first = error.errors()[0]
         line = _line_of(root, getattr(first.get("ctx", {}).get("error"), "location", first["loc"]))
-        raise InputError(f"{path}{'' if line is None else f', line {line}'}: {explain(error)}") from None
+        raise fault(line, "the file is empty" if root is None else explain(error)) from None
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, str]:
+    if not (mark := error.problem_mark):
+        return None, f"not valid YAML: {error.problem}"
+    cause = f"not valid YAML: {error.problem}"
+    if re.match(r" *\t", "".join(text.split("\n")[mark.line : mark.line + 1])):
+        cause = "YAML is indented with spaces, not tabs"
+    elif error.context_mark and error.context_mark.line != mark.line:
+        cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
+    return mark.line + 1, cause
 
 
 def _check_size(text: str) -> None:
@@ -107,7 +131,7 @@ def _plain(node: yaml.Node, fields: set[str]) -> Any:
         name = str(key.value)
         name = name.lower() if name.lower() in fields else name
         if name in own:
-            raise InputError(f"line {key.start_mark.line + 1}: the key {name!r} is given twice")
+            raise yaml.MarkedYAMLError(problem=f"the key {name!r} is given twice", problem_mark=key.start_mark)
         if name == "<<" and isinstance(value, yaml.MappingNode):
             merged |= _plain(value, fields)
         else:

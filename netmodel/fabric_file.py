@@ -15,6 +15,7 @@ from netmodel.fabric import MAX_HOSTS, MAX_SWITCHES, Circuit, Fabric, Host, Link
 FORMAT = 1
 _MAX_PORT = 0xFEFF
 _MAX_OCS_SIZE = 131072
+_MAX_UPLINKS = 1024
 
 
 def load_fabric(name: str | Path) -> Fabric:
@@ -29,15 +30,18 @@ def load_fabric(name: str | Path) -> Fabric:
 
 def _name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise InputError(f"{text!r} is not a name: use up to 63 letters, digits, dots, dashes and underscores")
+        raise InputError(f"{text!r} is not a name: use up to 63 ASCII letters, digits, dots, dashes and underscores")
     return text
 
 
 def _dpid(value: Any) -> Any:
     """Decimal, or hexadecimal as switches print it: with 0x, with colons, or as 16 digits."""
-    if isinstance(value, str) and (value.lower().startswith("0x") or ":" in value or len(value) == 16):
-        return int(value.replace(":", ""), 16)
-    return value
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"[1-9]\d{15}", value):
+        raise InputError(f"write 0x{value} if this is hexadecimal, or {int(value):#x} if it is decimal")
+    digits = value.replace(":", "")
+    return int(digits, 16) if re.fullmatch(r"(?i)0x[\da-f]+|[\da-f]{16}|[\da-f]+(:[\da-f]+)+", value) else value
 
 
 def _ends(value: Any) -> Any:
@@ -57,7 +61,11 @@ class _Uplink(Strict):
 
 
 def _counted(value: Any) -> Any:
-    return [{}] * int(value) if isinstance(value, str) and value.isdigit() and int(value) <= 1024 else value
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"\d{1,4}", value) or int(value) > _MAX_UPLINKS:
+        raise InputError(f"give a list of uplinks, or their number up to {_MAX_UPLINKS}, not {value!r:.40}")
+    return [_Uplink()] * int(value)
 
 
 class _Switch(Strict):
@@ -123,6 +131,8 @@ class _Builder:
             self.claim("datapath id", switch.dpid or i + 1, ("switches", i))
             switches.append(Switch(switch.name, switch.dpid or i + 1))
         ocs_size = self.file.ocs_size or sum(len(switch.uplinks) for switch in self.file.switches)
+        if ocs_size > _MAX_OCS_SIZE:
+            raise Fault(("switches",), f"{ocs_size:,} uplinks are past the limit of {_MAX_OCS_SIZE:,}")
         uplinks, links = self.uplinks(ocs_size), self.links()
         hosts = self.hosts(uplinks, links)
         return Fabric(name, tuple(switches), hosts, links, uplinks, self.circuits(uplinks), ocs_size)

@@ -46,6 +46,15 @@ class Topology:
                 found[port.node].append((port, far.node))
         return found
 
+    @cached_property
+    def ahead(self) -> dict[str, dict[int, str]]:
+        """For each switch, the switch or host that each working port number leads to."""
+        found: dict[str, dict[int, str]] = {name: {} for name in self.fabric.index}
+        for port, far in self.peer.items():
+            if port.node in found:
+                found[port.node][port.number] = far.node
+        return found
+
     def distances(self, switch: str) -> dict[str, int]:
         """Hops to `switch` from each switch that can reach it, nearest first."""
         if switch not in self._distances:

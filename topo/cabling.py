@@ -14,6 +14,7 @@ QUEUE_S = 0.012
 MIN_QUEUE_BYTES = 30_000
 _BURST_S = 0.002  # Makes up for a timer that fires late.
 _MIN_BURST_BYTES = 5_000
+_ARP_ENTRIES = 512  # Half of what Linux holds by default.
 
 
 def silence_ipv6() -> None:
@@ -56,6 +57,16 @@ def configure_host(host: Host, congestion_control: str | None) -> None:
         if "congestion" not in str(error):
             raise
         raise InputError(f"this kernel has no TCP congestion control {congestion_control!r}") from None
+
+
+def introduce_neighbours(host: Host, fabric: Fabric) -> None:
+    """From inside the host's namespace: on a large fabric, tell it every other host's MAC address.
+
+    All namespaces share one ARP table, whose size is the machine's to set. Permanent entries do not count.
+    """
+    if len(fabric.hosts) * (len(fabric.hosts) - 1) > _ARP_ENTRIES:
+        others = (other for other in fabric.hosts if other != host)
+        batch("ip", (f"neighbour add {other.ip} lladdr {mac_address(other)} dev {HOST_NIC}" for other in others))
 
 
 def default_congestion_control() -> str:

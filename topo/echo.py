@@ -40,24 +40,30 @@ def unreachable(
 
         waiting = deque(silent)
         first_sent: dict[HostPair, float] = {}
-        in_flight: dict[HostPair, float] = {}
+        last_sent: dict[HostPair, float] = {}
+        in_flight: set[HostPair] = set()
+        slowest_s = 0.0  # Of late. Trying again sooner than a busy network answers would swamp it.
         while silent and (waiting or in_flight):
             now = time.monotonic()
-            for pair in [pair for pair, due in in_flight.items() if due <= now]:
-                del in_flight[pair]
+            patience_s = min(_RETRY_S + 2 * slowest_s, timeout_s)
+            for pair in [pair for pair in in_flight if last_sent[pair] + patience_s <= now]:
+                in_flight.remove(pair)
                 if now - first_sent[pair] < timeout_s:
                     waiting.append(pair)
             while waiting and len(in_flight) < _IN_FLIGHT:
                 if (pair := waiting.popleft()) in silent:
                     first_sent.setdefault(pair, now)
-                    in_flight[pair] = now + min(_RETRY_S, timeout_s)
+                    last_sent[pair] = now
+                    in_flight.add(pair)
                     with suppress(OSError):  # The host's link is down, or its neighbour table is full.
                         sockets[pair[0]].sendto(request, (fabric.host[pair[1]].ip, 0))
             for key, _ in selector.select(0.01):
                 for address in _repliers(sockets[key.data], sweep):
                     pair = key.data, name_of.get(address, "")
-                    silent.pop(pair, None)
-                    in_flight.pop(pair, None)
+                    if pair in silent and pair in last_sent:
+                        slowest_s = max(0.99 * slowest_s, time.monotonic() - last_sent[pair])
+                        del silent[pair]
+                        in_flight.discard(pair)
     return sorted(silent)
 
 

@@ -49,6 +49,7 @@ class Network:
         for host in fabric.hosts:
             with self._namespaces[host.name].entered():
                 cabling.configure_host(host, options.congestion_control)
+                cabling.introduce_neighbours(host, fabric)
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
         self._optics = None
         if fabric.uplinks:

@@ -23,6 +23,7 @@ FOLDER = Path("/var/log/openvswitch")
 """Any folder that is sure to exist will do: a private tmpfs covers it, for the testbed's processes only."""
 
 _START_TIMEOUT_S = 120
+_NICENESS = -10
 _PIDFD_GETFD = 438  # The same number on every architecture.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _EXPERIMENTAL_FRAME = "02000000000002000000000088b5" + "00" * 46  # No host takes any notice of it.
@@ -50,8 +51,7 @@ class OpenVSwitch:
             _vsctl("--no-wait", *self._bridge(switch, sflow))
         # Started last, it sets everything up in one pass; each further change would cost a pass over all ports.
         self.pid = _daemon("ovs-vswitchd").pid
-        with suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, self.pid, -10)  # As Open vSwitch's own start-up script does.
+        _favour(self.pid)
         _reconfigure()
         faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
         if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
@@ -164,6 +164,13 @@ def _daemon(*argv: str) -> subprocess.Popen[bytes]:
     tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=128"}
     null = subprocess.DEVNULL
     return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
+
+
+def _favour(pid: int) -> None:
+    """As Open vSwitch's own start-up script does. Where the kernel schedules by session, the session's value counts."""
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
+        Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))
 
 
 def _reconfigure() -> None:

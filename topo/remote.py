@@ -77,6 +77,10 @@ class Calls:
         with self._one_change:
             self._network.set_control(name, up)
 
+    def restore_controls(self) -> None:
+        for name in self._network.fabric.index:
+            self.set_control(name, True)
+
     def connected(self) -> list[str]:
         return [name for name in self._network.fabric.index if self._network.relay.connected(name)]
 

@@ -56,7 +56,7 @@ class SwapNet(nn.Module):
         together = nn.functional.embedding_bag(rows.flatten(0, 1), effects.reshape(-1, _HEAD), mode="sum")
         return REWARD_UNIT * self.value(torch.relu(together)).view(states, -1)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def values(self, observed: np.ndarray, wirings: np.ndarray, swaps: np.ndarray) -> np.ndarray:
         """The value of every swap on every wiring."""
         ends = np.stack(swap_ends(wirings, swaps), axis=1)

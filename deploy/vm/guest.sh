@@ -5,7 +5,7 @@ export PATH="$PWD/.venv/bin:/usr/sbin:/usr/bin:/sbin:/bin" HOME=/run/home TMPDIR
 mkdir -p $HOME $TMPDIR /run/openvswitch
 mount -t tmpfs tmpfs /var/log
 mkdir /var/log/openvswitch
-modprobe --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr
+modprobe --dirname .venv-vm/kernel --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr
 ip link set dev lo up
 
 ovsdb-tool create /run/openvswitch/conf.db

@@ -31,6 +31,7 @@ if [ ! -w /dev/kvm ]; then
     patience=30 machine=(--disable-kvm)
 fi
 [ $# != 0 ] || set -- -m mininet tests/topo/test_{network,command}.py tests/mirrorplane/test_lab.py
-exec virtme-run --kimg "$vm"/kernel/boot/vmlinuz-* --mdir "$vm"/kernel/lib/modules/* --pwd \
+# Through a pipe, since QEMU opens its output anew and would truncate a file.
+virtme-run --kimg "$vm"/kernel/boot/vmlinuz-* --mods auto --pwd \
     --memory 3G --cpus "${VM_CPUS:-2}" --disable-microvm "${machine[@]}" \
-    --script-sh "TEST_PATIENCE=$patience deploy/vm/guest.sh ${*@Q}"
+    --script-sh "TEST_PATIENCE=$patience deploy/vm/guest.sh ${*@Q}" 2>&1 </dev/null | cat

@@ -2,11 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mirrorplane.cli.options import Config, FabricName, Json, Out, RouterName, print_json, print_table
+
+if TYPE_CHECKING:
+    from mirrorplane.experiments.results import Results
 
 
 def command(
@@ -47,11 +50,15 @@ def command(
         data=data,
         settings=settings.model_dump(include=set(DECISIONS), exclude_unset=True),
     )
+    show(results, as_json)
+
+
+def show(results: "Results", as_json: bool, *verdict: str) -> None:
     if as_json:
         print_json(results.document())
     else:
         print_table(*results.table(intervals=results.scenario.repeats > 1))
-        print(*results.notes(), f"Report: {Path(results.folder or '', 'report.html')}", sep="\n")
+        print(*verdict, *results.notes(), f"Report: {Path(results.folder or '', 'report.html')}", sep="\n")
     for failure in results.failures:
         print(f"failed: {failure}", file=sys.stderr)
     if results.failures:

@@ -2,11 +2,11 @@
 
 import signal
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mirrorplane.cli.live import Logs
 from mirrorplane.cli.options import Config, FabricName, PlannerName, RouterName
 
 
@@ -15,7 +15,7 @@ def command(
     router: RouterName = None,
     planner: PlannerName = None,
     show: Annotated[bool, typer.Option(help="On `paper`, make congestion now and then, for a rewire to cure.")] = True,
-    logs: Annotated[Path | None, typer.Option(file_okay=False, help="Keep the services' logs in this folder.")] = None,
+    logs: Logs = None,
     config: Config = None,
 ) -> None:
     """Run the testbed, the collector, the agent and the controller in one terminal, with the Mininet prompt."""

@@ -102,7 +102,7 @@ class Workers(Crew):
         if job.command:
             workload, own = "command", ["--", *job.command]
         elif job.kind == "dml":
-            workload, own = "dml", ["--data", job.data] if job.data else []
+            workload, own = "dml", ["--seed", self._record.seed, *(["--data", job.data] if job.data else [])]
         else:
             workload = "collective"
             own = ["--pattern", job.kind, "--bytes", round(job.megabytes * 1e6), "--compute-s", job.compute_s]
@@ -150,6 +150,7 @@ class Probes(Crew):
         """For each pair, the wall-clock time at which the newest probe that has arrived was sent."""
         self._host = {host.ip: host.name for host in self._lab.fabric.hosts}
         self._accounts: dict[str, Report] = {}
+        self._record.count("packets_sent", 0)
         targets, sources, port = defaultdict(list), defaultdict(list), next(ports)
         for src, dst in stream.pairs:
             targets[src].append(self._ip(dst))

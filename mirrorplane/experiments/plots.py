@@ -1,7 +1,8 @@
 """The pictures of an experiment: what happened over time, and the arms side by side."""
 
 import math
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from matplotlib.lines import Line2D
 from mirrorplane.experiments.metrics import metrics_of
 from mirrorplane.experiments.record import BIN_S, Record
 from mirrorplane.experiments.results import Results
+from mirrorplane.experiments.scenario import Arm
 
 STYLE: Any = {
     "text.parse_math": False,  # Names are the user's, and may hold dollar signs.
@@ -74,16 +76,18 @@ def timelines(results: Results) -> Iterator[Figure]:
         drawings["Gaps in the probes (ms)"] = _gaps
     drawings |= {name: partial(_series, name) for record in firsts for name in record.series}
     for label, draw in drawings.items():
-        yield _strips(label, firsts, draw)
+        yield _strips(label, firsts, draw, results.scenario.arms)
 
 
-def _strips(label: str, records: list[Record], draw: Draw) -> Figure:
+def _strips(label: str, records: list[Record], draw: Draw, arms: Mapping[str, Arm]) -> Figure:
     figure = Figure(figsize=(_WIDTH, 1.3 + 1.05 * len(records) + 0.6 * (len(records) == 1)), layout="constrained")
     strips = figure.subplots(len(records), sharex=True, sharey=True, squeeze=False)[:, 0]
     legend = {}
     for i, (axes, record) in enumerate(zip(strips, records, strict=True)):
         draw(axes, record, _colour(i))
         axes.set_title(record.arm, loc="left", fontsize=10, fontweight="bold", pad=2)
+        about = textwrap.shorten(arms[record.arm].description, 90)
+        axes.set_title(about, loc="right", fontsize=9, color="dimgrey", pad=2)
         for kind, (name, style) in _MARKS.items():
             if times_s := [event.time_s for event in record.events if event.kind == kind]:
                 look = {"color": "black", "linestyle": style, "linewidth": 1, "alpha": 0.8 if len(times_s) < 9 else 0.2}

@@ -1,6 +1,5 @@
 """An experiment's results: the table, `results.json` and the CSV files."""
 
-import csv
 import json
 import os
 import platform
@@ -15,6 +14,7 @@ from mirrorplane.experiments.metrics import estimate, first_job, metrics_of, ons
 from mirrorplane.experiments.record import BIN_S, Record
 from mirrorplane.experiments.scenario import DECISIONS, Scenario
 from mirrorplane.experiments.statistics import Interval
+from mirrorplane.spreadsheet import write_csv
 
 FORMAT = 1
 _PACKAGES = ("mirrorplane", "torch", "mininet", "os-ken", "numpy")
@@ -74,7 +74,7 @@ class Results:
                     cells = [_cell(own.get(key), intervals) for own in figures.values()]
                     columns[f"{key}\n{title}"] = cells
         for name in dict.fromkeys(name for own in counts.values() for name in own):
-            if name in ("rewires", "packets_lost") or any(own.get(name) for own in counts.values()):
+            if name == "packets_lost" or any(own.get(name) for own in counts.values()):
                 columns[name.replace("_", " ").capitalize()] = [f"{own.get(name, 0):,}" for own in counts.values()]
         return [key.split("\n")[-1] for key in columns], [list(row) for row in zip(*columns.values(), strict=True)]
 
@@ -176,9 +176,5 @@ def _series_rows(record: Record) -> Iterable[Sequence[object]]:
 
 
 def _write(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
-    def inert(cell: object) -> object:
-        """A spreadsheet would take a user's name that starts like this for a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header.split(","), *(map(inert, row) for row in rows)])
+        write_csv(file, header.split(","), rows)

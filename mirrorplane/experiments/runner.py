@@ -25,6 +25,7 @@ from netmodel.fabric_file import load_fabric
 from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000
+_TOLD_REWIRES = 2
 
 
 def run_experiment(
@@ -139,5 +140,7 @@ def _measure(trials: Sequence[Trial], results: Results, progress: Progress, _: s
         if trial.scenario.predict:
             record.predicted = run_simulated(trial).jobs
         progress.remove_task(task)
-        rewires = sum(event.kind == "rewire" for event in record.events)
-        progress.console.print(f"{title}: {record.seconds:.1f} s, {rewires} rewire(s)")
+        rewires = [event for event in record.events if event.kind == "rewire"]
+        progress.console.print(f"{title}: {record.seconds:.1f} s, {len(rewires)} rewire(s)")
+        for event in rewires if len(rewires) <= _TOLD_REWIRES else ():
+            progress.console.print(f"  at {event.time_s:.1f} s: {event.text}", soft_wrap=True)

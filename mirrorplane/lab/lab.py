@@ -126,6 +126,23 @@ class Lab:
                 raise TestbedError(f"the controller is not ready after {timeout_s:g} s: {str(status)[:1500]}")
             time.sleep(0.05)
 
+    def cold_start(self, warm_up_s: float = 4.0) -> float:
+        """In a lab made with no controller: start one, give it time to load, and then let all switches at it.
+
+        Returns the monotonic time at which the first connected. Switches try once a second, each on its own beat.
+        """
+        for name in self.fabric.index:
+            self.set_control(name, False)
+        if self._services:
+            self.agent.start()
+        self.controller.start()
+        time.sleep(warm_up_s)
+        self._driver.call("restore_controls")
+        while not self.connected():
+            self.controller.check()
+            time.sleep(0.005)
+        return time.monotonic()
+
     def start(self, host: str, argv: Sequence[object], env: Mapping[str, str] | None = None) -> Job:
         """Start a command on a host, as this process's user, in its folder and with its environment."""
         return self._driver.start(host, [str(word) for word in argv], {**os.environ, **(env or {})})

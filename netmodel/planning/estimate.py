@@ -56,13 +56,13 @@ def split(capacity: np.ndarray, demand: np.ndarray, hops: int, rounds: int = ROU
     precision = np.float32 if hops < 16 else np.float64  # The weight of a long walk is a very small number.
     capacity, demand = capacity.astype(precision), demand.astype(precision)
     count, size, _ = capacity.shape
-    links = np.flatnonzero(capacity)
+    links = np.flatnonzero(capacity > 0)
     owner = links // size**2
     firsts = np.searchsorted(owner, np.arange(count))
     rate = capacity.ravel()[links]
     free = _free_weight(capacity)[owner]
     weight, identity = np.zeros_like(capacity), np.eye(size, dtype=precision)
-    price, drift = np.zeros_like(rate), np.zeros_like(rate)
+    price, drift, tiny = np.zeros_like(rate), np.zeros_like(rate), np.finfo(precision).tiny
     with np.errstate(all="ignore"):
         for aim in np.linspace(*_AIM, rounds).tolist():
             unit_weight = free * np.exp(-price)
@@ -71,13 +71,13 @@ def split(capacity: np.ndarray, demand: np.ndarray, hops: int, rounds: int = ROU
             for _ in range(hops.bit_length() - 1):
                 power = power @ power
                 closeness += closeness @ power
-            back = closeness.transpose(0, 2, 1)
-            pull = back @ (demand / (closeness + np.finfo(precision).tiny)) @ back
+            back = closeness.transpose(0, 2, 1).copy()  # BLAS is four times slower on small transposed matrices.
+            pull = back @ (demand / (closeness + tiny)) @ back
             used = pull.ravel()[links] * unit_weight
             worth = (price + 1e-3 * used) * rate
             mlu = np.add.reduceat(worth * used, firsts) / np.add.reduceat(worth, firsts)
             excess = np.log(np.maximum(used / (aim * mlu)[owner], 0.15))
-            raised = np.clip(price + _STEP * excess + _MOMENTUM * drift, 0, _MAX_PRICE)
+            raised = np.minimum(np.maximum(price + _STEP * excess + _MOMENTUM * drift, 0), _MAX_PRICE)
             price, drift = raised, raised - price
         spread = np.sqrt(np.add.reduceat(rate * used**2, firsts) / np.add.reduceat(rate, firsts))
     lost = ~np.isfinite(mlu + spread) | ((closeness == 0) & (demand > 0)).any((1, 2))

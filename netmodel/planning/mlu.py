@@ -85,17 +85,9 @@ def flow_constraints(
 
 def programme(cost: np.ndarray, matrix: csc_array, lower: np.ndarray, upper: np.ndarray) -> highspy.Highs:
     """A silent solver, loaded with: minimize cost.x, where lower <= matrix.x <= upper and x >= 0."""
-    model = highspy.HighsLp()
-    model.num_row_, model.num_col_ = matrix.shape
-    model.col_cost_, model.col_lower_, model.col_upper_ = (
-        cost,
-        np.zeros(len(cost)),
-        np.full(len(cost), np.inf),
-    )
-    model.row_lower_, model.row_upper_ = lower, upper
-    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr.tolist(), matrix.indices.tolist()
-    model.a_matrix_.value_ = matrix.data.tolist()
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
-    solver.passModel(model)
+    solver.addRows(len(lower), lower, upper, 0, *np.zeros((2, 0), np.int32), np.zeros(0))
+    cells = matrix.nnz, matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+    solver.addCols(len(cost), cost, np.zeros(len(cost)), np.full(len(cost), np.inf), *cells)
     return solver

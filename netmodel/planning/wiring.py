@@ -30,7 +30,8 @@ def all_swaps(slots: int) -> np.ndarray:
 def swap_ends(wirings: np.ndarray, swaps: np.ndarray) -> tuple[np.ndarray, ...]:
     """For each wiring and swap, the switches a, b, c, d: a-b and c-d go, and a-c and b-d come."""
     i, j, flip = swaps.T
-    return wirings[:, i, 0], wirings[:, i, 1], wirings[:, j, flip], wirings[:, j, 1 - flip]
+    ends = wirings.reshape(len(wirings), -1)
+    return tuple(ends.take(end, axis=1) for end in (2 * i, 2 * i + 1, 2 * j + flip, 2 * j + 1 - flip))
 
 
 def swapped(wirings: np.ndarray, swaps: np.ndarray) -> np.ndarray:
@@ -137,7 +138,8 @@ class Wirings:
     def keys_after(self, wirings: np.ndarray, swaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each wiring and swap: the key of the result, and whether it is another valid wiring."""
         a, b, c, d = swap_ends(wirings, swaps)
-        change = self._codes[a, c] + self._codes[b, d] - self._codes[a, b] - self._codes[c, d]
+        code, side = self._codes.take, self.spare + 1
+        change = code(a * side + c) + code(b * side + d) - code(a * side + b) - code(c * side + d)
         valid = (change != 0) & ((a != c) | (a == self.spare)) & ((b != d) | (b == self.spare))
         return self.keys(wirings)[:, None] + change, valid
 

@@ -1,8 +1,9 @@
 """The check between a router and the network: keep each route that delivers, and replace the others."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
-from netmodel.fabric import Host, Port
+from netmodel.fabric import Host
 from netmodel.flows import FlowKey
 from netmodel.routes import Path, Routes, Shares, Table, delivers
 from netmodel.routing.router import Router
@@ -54,21 +55,23 @@ def _sound_part(topology: Topology, table: Table, host: Host) -> dict[str, Share
     """The entries whose traffic all reaches the host, once shares on dead ports have gone to the live ones."""
     live: dict[str, Shares] = {}
     waiting: dict[str, int] = {}
-    upstream: dict[str, list[str]] = {}
-    for switch, shares in table.items():
-        ahead = {n: far.node for n in shares if shares[n] > 0 and (far := topology.peer.get(Port(switch, n)))}
-        if len(ahead) < len(shares):
-            total = sum(shares[number] for number in ahead)
-            shares = {number: shares[number] / total for number in ahead}
-        live[switch], waiting[switch] = shares, len(ahead)
-        for node in ahead.values():
-            upstream.setdefault(node, []).append(switch)
+    upstream: dict[str, list[str]] = defaultdict(list)
+    for switch, ahead in topology.ahead.items():
+        shares, working = table.get(switch, {}), 0
+        for number, share in shares.items():
+            if share > 0 and number in ahead:
+                upstream[ahead[number]].append(switch)
+                working += 1
+        if working < len(shares):
+            kept = {number: share for number, share in shares.items() if share > 0 and number in ahead}
+            shares = {number: share / sum(kept.values()) for number, share in kept.items()}
+        live[switch], waiting[switch] = shares, working
     sound = {}
     reached = [host.name]
-    while reached:
-        for switch in upstream.get(reached.pop(), ()):
+    for node in reached:
+        for switch in upstream.get(node, ()):
             waiting[switch] -= 1
-            if not waiting[switch] and switch in topology.fabric.index:
+            if not waiting[switch]:
                 sound[switch] = live[switch]
                 reached.append(switch)
     return sound

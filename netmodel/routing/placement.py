@@ -4,8 +4,10 @@ Each flow is weighed against the others' demand with its own left out, or it wou
 router proposes; the flow moves only if the proposal leaves clearly more bandwidth.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from netmodel.fabric import Port
@@ -20,22 +22,26 @@ MARGIN = 0.1
 """The gain that a move must bring. It is above the noise of sampled rates."""
 
 _MAX_SWEEPS = 4
+_MAX_OFFERS = 256  # Of moves, in one call, though each flow gets one. It keeps a turn of the loop short.
+_FEW_FLOWS = 32
 _Parts = Mapping[Port, float]
 
 
-class _Load(Mapping[Port, float]):
-    """The demand on each link. As a mapping: the utilization that `newcomer` would meet there."""
+class _Load:
+    """The demand on each link."""
 
     def __init__(self, topology: Topology, light: Utilization) -> None:
         self.rate_mbps = topology.fabric.rate_mbps
         self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
         self.elastic: dict[Port, float] = defaultdict(float)
-        self.newcomer: Flow
+        self._met: dict[Port, float] = {}
+        self._stale = set(light)
 
     def add(self, flow: Flow, parts: _Parts, sign: int = 1) -> None:
         totals, amount = (self.elastic, sign) if flow.elastic else (self.fixed_mbps, sign * flow.mbps)
         for port, part in parts.items():
             totals[port] += amount * part
+        self._stale.update(parts)
 
     def left_mbps(self, port: Port, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
         """What an elastic flow gets on the link or, with none there, its rate scaled by any overload."""
@@ -45,17 +51,34 @@ class _Load(Mapping[Port, float]):
             return rate * rate / max(fixed, rate)
         return min(rate, max(rate - fixed, STARVED * rate * rate / max(fixed, rate)) / elastic)
 
-    def __getitem__(self, port: Port) -> float:
-        flow = self.newcomer
-        left = self.left_mbps(port, extra_elastic=1) if flow.elastic else self.left_mbps(port, flow.mbps)
+    def met_by(self, flow: Flow) -> Utilization:
+        """The utilization that the flow would meet on each link. It is the same for all elastic flows."""
+        if not flow.elastic:
+            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow.mbps)))
+        for port in self._stale:
+            self._met[port] = self._used(port, self.left_mbps(port, extra_elastic=1))
+        self._stale.clear()
+        return self._met
+
+    def _used(self, port: Port, left_mbps: float) -> float:
         rate = self.rate_mbps[port]
-        return round(min(1.0, max(self.fixed_mbps[port] / rate, 1 - left / rate)), 6)
+        return round(min(1.0, max(self.fixed_mbps[port] / rate, 1 - left_mbps / rate)), 6)
+
+
+class _Lazy(Mapping[Port, float]):
+    """Values that are worked out when asked for, since a router may look at only a few links."""
+
+    def __init__(self, ports: Collection[Port], value: Callable[[Port], float]) -> None:
+        self._ports, self._value = ports, cache(value)
+
+    def __getitem__(self, port: Port) -> float:
+        return self._value(port)
 
     def __iter__(self) -> Iterator[Port]:
-        return iter(self.rate_mbps)
+        return iter(self._ports)
 
     def __len__(self) -> int:
-        return len(self.rate_mbps)
+        return len(self._ports)
 
 
 class _Merit(NamedTuple):
@@ -75,7 +98,7 @@ class _Merit(NamedTuple):
 def place(
     router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], routes: Routes
 ) -> tuple[Routes, int]:
-    """The routes once the flows have settled, and how many of the router's proposals had to fall back.
+    """The routes once each flow has had its chance to move, and how many of the router's proposals had to fall back.
 
     `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped.
     """
@@ -85,9 +108,9 @@ def place(
         return start, 0
     order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
     first = _settle(router, topology, light, order, start)
-    if first[0] == start or len({flow.elastic for flow in flows}) == 1:
+    if first[0] == start or len(flows) > _FEW_FLOWS or len({flow.elastic for flow in flows}) == 1:
         return first
-    # A flow that moves may block the detour that another needed, so the fixed-rate flows get to go first too.
+    # Among few flows it matters if one takes the detour that another needed, so the other order is tried too.
     second = _settle(router, topology, light, sorted(order, key=lambda flow: flow.elastic), start)
     speeds = [simulate(topology, placed, flows).speed() for placed, _ in (first, second)]
     return second if speeds[1] > speeds[0] * (1 + MARGIN) else first
@@ -118,16 +141,19 @@ def _settle(
             load.add(flow, ways[flow], sign)
 
     fell_back = set()
-    for _ in range(_MAX_SWEEPS):
+    for _ in range(min(_MAX_SWEEPS, math.ceil(_MAX_OFFERS / max(len(groups), 1)))):
         moved = False
         for name, group in groups.items():
-            before = merit(group, parts)
             shift(group, parts, -1)
-            load.newcomer = group[0]
-            proposal, failed = _propose(router, topology, load, group)
+            proposal, failed = _propose(router, topology, load.met_by(group[0]), group)
+            shift(group, parts, 1)
             if failed:
                 fell_back.add(name)
             ways = {flow: spread(topology, proposal, flow.key) for flow in group}
+            if all(way == parts[flow] for flow, way in ways.items()):
+                continue
+            before = merit(group, parts)
+            shift(group, parts, -1)
             shift(group, ways, 1)
             if merit(group, ways).beats(before):
                 parts |= ways

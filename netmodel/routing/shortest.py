@@ -77,6 +77,8 @@ class Ksp(_ShortestTables):
         self._paths: dict[tuple[str, str], list[Path]] = {}
 
     def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
+        if len(ports) == 1:
+            return {ports[0]: 1.0}
         # A hash of both scatters the destinations over the ports, differently at each switch.
         return {ports[zlib.crc32(b"%d %s" % (host_number, switch.encode())) % 251 % len(ports)]: 1.0}
 
@@ -90,11 +92,10 @@ class Ksp(_ShortestTables):
         if not paths or last not in topology.peer:
             return ()
 
-        def left_mbps(port: Port) -> float:
-            return topology.fabric.rate_mbps[port] * (1 - utilization.get(port, 0.0))
+        rate_mbps, used = topology.fabric.rate_mbps, utilization.get
 
         def merit(path: Path) -> tuple[float, int, float]:
-            left = [left_mbps(port) for port in path]
+            left = [rate_mbps[port] * (1 - used(port, 0.0)) for port in path]
             return min(left, default=0.0), -len(path), sum(left)
 
         return (*max(paths, key=merit), last)

@@ -30,6 +30,7 @@ def network() -> nn.Module:
 def main() -> None:
     options = job_parser(__doc__)
     options.add_argument("--data", type=Path, help="CIFAR-10's binary version; without it, generated images")
+    options.add_argument("--seed", type=int, default=0, help="of the first weights and the order of the images")
     options.add_argument("--interface", default="eth0")
     given = options.parse_args()
     workers = len(given.peers)
@@ -40,13 +41,13 @@ def main() -> None:
         sys.exit(2)
 
     torch.set_num_threads(1)
-    torch.manual_seed(0)
-    rng = np.random.default_rng(given.rank)
+    torch.manual_seed(given.seed % 2**64)
+    rng = np.random.default_rng([given.seed, given.rank])
     os.environ["GLOO_SOCKET_IFNAME"] = given.interface
     dist.init_process_group(
         "gloo", f"tcp://{given.peers[0]}:{given.port}", timedelta(seconds=given.limit_s), workers, given.rank
     )
-    model = nn.parallel.DistributedDataParallel(network())
+    model = nn.parallel.DistributedDataParallel(network(), init_sync=False)  # The seed has made them alike.
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
 
     def step() -> float:
@@ -64,6 +65,7 @@ def main() -> None:
         emit("step", loss=step())
     dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # Tearing torch down takes a second of processor time, which other jobs would feel.
 
 
 if __name__ == "__main__":

@@ -1,0 +1,121 @@
+"""One fault after another, each followed by the checks that the controller must pass."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import requests
+
+from mirrorplane.experiments.chaos.inspection import difference
+from mirrorplane.experiments.chaos.mischief import Mischief, Phases
+from mirrorplane.experiments.live import LiveRun
+from netmodel.errors import InputError
+
+RECOVERY_S = 2.0
+
+_PATIENCE_S = 20.0
+_REST_S = 0.1  # Longer than the time between probes, so that a gap closes in the phase that it belongs to.
+_REPORTED_S = 0.8
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A stretch of the run, in its own time, and when recovery began to count in it."""
+
+    name: str
+    from_s: float
+    due_from_s: float
+    to_s: float
+
+
+def drive(run: LiveRun) -> None:
+    if not run.last_heard():
+        raise InputError("chaos needs traffic of kind probes")
+    mischief, windows = Mischief(run), []
+    harmless = mischief.harmless()
+    faults = harmless | mischief.harmful()
+    for number, name in enumerate(islice(_shuffled(run, list(faults)), run.steps), 1):
+        run.note("chaos", label := f"fault {number}, {name}")
+        run.count("faults")
+        watch = _unharmed if name in harmless else _survived
+        windows.append((name in harmless, watch(run, mischief, label, faults[name])))
+        run.progress(number, run.steps)
+    run.sleep(_REPORTED_S)
+    slowest_s = [_judge(run, phases, lossless) for lossless, phases in windows]
+    for seconds in slowest_s:
+        run.measure("Median recovery (s)", seconds)
+    run.measure("Slowest recovery (s)", max(slowest_s))
+
+
+def _shuffled(run: LiveRun, names: list[str]) -> Iterator[str]:
+    """Every kind once before any comes again, so that a short run has as many kinds as it can."""
+    while True:
+        yield from run.rng.sample(names, len(names))
+
+
+def _survived(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+    windows, from_s = [], run.now_s
+    for due_from in fault():
+        due_from_s = run.now_s - (time.time() - due_from)
+        _wait(run, label, lambda: _trouble(run, mischief, mended=False))
+        windows.append(_Window(label, from_s, due_from_s, from_s := run.now_s))
+    _wait(run, label, lambda: _trouble(run, mischief, mended=True))
+    return [*windows, _Window(label, from_s, windows[-1].due_from_s, run.now_s)]
+
+
+def _unharmed(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+    def health() -> str | None:
+        status = run.lab.api("GET", "/api/status")
+        return None if status["healthy"] else f"still degraded: {status['degraded']}"
+
+    def changes() -> tuple[float, int]:
+        _wait(run, label, health)
+        status = run.lab.api("GET", "/api/status")
+        return status["started"], status["counters"]["flow_changes"]
+
+    started, before = changes()
+    windows = _survived(run, mischief, label, fault)
+    restarted, after = changes()
+    sent = after if restarted != started else after - before
+    run.check(not sent, f"{label}: {sent} flow changes were sent to an unchanged network")
+    return [_Window(label, windows[0].from_s, windows[0].due_from_s, run.now_s)]
+
+
+def _trouble(run: LiveRun, mischief: Mischief, mended: bool) -> str | None:
+    """What is wrong now, if anything is: a table, a circuit, or a connected pair that does not talk."""
+    run.sleep(_REST_S)
+    since, truth = time.time(), mischief.topology()
+    if wrong := difference(run.lab, truth, mischief.absent, mended):
+        return wrong
+    run.sleep(max(0.0, since + 2 * _REST_S - time.time()))
+    host = truth.fabric.host
+    plugged = {name for name in host if host[name].port in truth.peer}
+    for (src, dst), heard in run.last_heard().items():
+        if {src, dst} <= plugged and host[src].switch in truth.distances(host[dst].switch) and heard < since:
+            return f"{dst} does not hear {src}"
+    return None
+
+
+def _wait(run: LiveRun, label: str, trouble: Callable[[], str | None]) -> None:
+    deadline_s = run.now_s + _PATIENCE_S
+    while True:
+        try:
+            wrong = trouble()
+        except requests.RequestException as error:
+            wrong = f"the controller does not answer: {error}"
+        if wrong is None or run.now_s > deadline_s:
+            run.check(wrong is None, f"{label}: after {_PATIENCE_S:g} s, {wrong}")
+            return
+        run.sleep(0.02)
+
+
+def _judge(run: LiveRun, windows: list[_Window], lossless: bool) -> float:
+    """How long the slowest pair took to talk again. A gap belongs to the window in which it closed."""
+    label = windows[0].name
+    gaps = [(gap, window) for window in windows for gap in run.record.gaps if window.from_s < gap.to_s <= window.to_s]
+    seconds = max([0.0, *(gap.to_s - window.due_from_s for gap, window in gaps)])
+    run.check(seconds <= RECOVERY_S, f"{label}: a pair took {seconds:.2f} s to talk again")
+    if lossless:
+        run.check(not gaps, f"{label}: {sum(gap.lost for gap, _ in gaps)} packets were lost")
+    return seconds
