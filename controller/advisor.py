@@ -49,6 +49,11 @@ class Advisor:
         return self._local is not None or self.available
 
     @property
+    def awaited(self) -> bool:
+        """Whether the router's first answer may yet come. `ksp` would only move flows for it to move back."""
+        return not self.routing and self._status.health["agent"] == STARTING
+
+    @property
     def reshapes_tables(self) -> bool:
         """Whether the router moves traffic by changing tables, not by pinning flows. Assumed until it has said."""
         return self._local is None and (self.offer is None or self.offer.splits)

@@ -9,9 +9,10 @@ import requests
 from controller.agent_client import AgentClient, AgentError
 from controller.ocs_client import OcsClient, OcsError
 from controller.optics import named, read_patch
-from controller.patching import Patch, cross_connects, ends
+from controller.patching import Patch, ends
 from controller.sflow_client import SflowError, SwitchPort
 from controller.telemetry import STALE_S, sflow_client
+from netmodel.circuits import cross_connects
 from netmodel.errors import InputError
 from netmodel.fabric import Fabric, Port
 from netmodel.fabric_file import load_fabric

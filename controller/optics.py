@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from controller.forwarding import Forwarding
 from controller.journal import Journal
 from controller.ocs_client import OcsClient, OcsError
-from controller.patching import Patch, attainable, cross_connects, ends
+from controller.patching import Patch, attainable, ends
 from controller.rewiring import RewireError, Rewirer
 from controller.status import STARTING, Status
+from netmodel.circuits import cross_connects
 from netmodel.fabric import Circuit, Fabric, Port
 from netmodel.planning.staging import Staging, stage
 from netmodel.routes import Routes

@@ -30,12 +30,6 @@ class Patch:
         return cls(ours, circuits, frozenset(owner[n] for n in shared.union(unusable) if n in owner))
 
 
-def cross_connects(fabric: Fabric, circuits: Iterable[Circuit]) -> dict[int, int]:
-    """A circuit takes two, one each way."""
-    uplink = fabric.uplink
-    return {uplink[a].ingress: uplink[b].egress for c in circuits for a, b in (c, (c.b, c.a))}
-
-
 def ends(circuits: Iterable[Circuit]) -> frozenset[Port]:
     return frozenset(end for circuit in circuits for end in circuit)
 

@@ -2,21 +2,31 @@
 
 import time
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from controller.channel import SwitchError
 from controller.forwarding import Forwarding
 from controller.ocs_client import OcsClient, OcsError
-from controller.patching import Patch, cross_connects, ends
+from controller.patching import Patch, ends
+from netmodel.circuits import cross_connects
 from netmodel.fabric import Circuit, Port
 from netmodel.planning.staging import Stage, Staging
 from netmodel.routes import Routes
 from netmodel.settings import Settings
 
-Phase = Literal["drain", "switch", "undrain"]
+Phase = Literal["drain", "switch", "undrain", "done", "failed"]
 
 _DRAIN_LIMIT_S = 1.0
 _POLL_S = 0.002
+_MARKS = 60
+
+
+class Mark(NamedTuple):
+    """The beginning of a phase, in seconds since the epoch."""
+
+    time: float
+    phase: Phase
+    stage: Stage
 
 
 class RewireError(Exception):
@@ -29,15 +39,20 @@ class RewireError(Exception):
 
 class Rewirer:
     def __init__(self, settings: Settings, forwarding: Forwarding, ocs: OcsClient) -> None:
-        self.phases: dict[Circuit, Phase] = {}
-        """The circuits of the stage in progress."""
+        self.marks: tuple[Mark, ...] = ()
+        """The latest phases, oldest first."""
         self._settings = settings
         self._forwarding = forwarding
         self._switches = forwarding.switches
         self._ocs = ocs
 
+    @property
+    def busy(self) -> bool:
+        return any(mark.phase not in ("done", "failed") for mark in self.marks[-1:])
+
     def carry_out(self, staging: Staging, routes_after: Routes | None) -> None:
         stages = staging.stages
+        end: Phase = "failed"
         if not self._settings.staged:
             remove, add = {c for s in stages for c in s.remove}, {c for s in stages for c in s.add}
             stages = (Stage(tuple(sorted(remove - add)), tuple(sorted(add - remove))),)
@@ -49,14 +64,17 @@ class Rewirer:
                 if self._settings.staged and len(now.without(ports).islands) == len(now.islands):
                     self._drain(stage, ports)
                 self._switch(stage, ports)
-                self.phases = dict.fromkeys(stage.add, "undrain")
+                self._mark("undrain", stage)
                 last = number == len(stages)
                 self._forwarding.request(routes_after if last else self._forwarding.desired.routes, avoid=())
+            end = "done"
         except (OcsError, SwitchError) as error:
             raise RewireError(str(error)) from None
         finally:
-            self.phases, self._switches.silent = {}, frozenset()
+            self._switches.silent = frozenset()
             self._forwarding.request(avoid=())
+            if self.busy:
+                self._mark(end, self.marks[-1].stage)
 
     def connect(self, ports: Iterable[Port], circuits: Iterable[Circuit]) -> None:
         """Break our connections on these uplinks, but for these circuits, which are made."""
@@ -66,8 +84,12 @@ class Rewirer:
         ours = Patch.of(fabric, self._ocs.connections(), ()).connections
         self._ocs.change({i: e for i, e in ours.items() if {i, e} & numbers and wanted.get(i) != e}, wanted)
 
+    def _mark(self, phase: Phase, stage: Stage) -> None:
+        self.marks = (*self.marks, Mark(time.time(), phase, stage))[-_MARKS:]
+
     def _drain(self, stage: Stage, ports: frozenset[Port]) -> None:
-        self.phases, self._switches.silent = dict.fromkeys(stage.remove, "drain"), ports
+        self._mark("drain", stage)
+        self._switches.silent = ports
         if not self._forwarding.request(avoid=ports):
             raise RewireError("the switches did not confirm the routes round the circuits")
         # A barrier says that the rules have changed, not that queues and cached flows have emptied.
@@ -82,7 +104,7 @@ class Rewirer:
                 raise RewireError(f"traffic that is not ours to move stays on {busy}")
 
     def _switch(self, stage: Stage, ports: frozenset[Port]) -> None:
-        self.phases = dict.fromkeys(stage.remove + stage.add, "switch")
+        self._mark("switch", stage)
         self.connect(ports, stage.add)
         self._switches.silent = frozenset()
         self._switches.forget(ports)

@@ -56,9 +56,9 @@ def steer(
 ) -> Course:
     """The course to take now. With nothing new it is the last one.
 
-    Heavy flows stay where they are unless they may `move`, and always while the traffic is unknown.
+    Heavy flows stay where they are unless they may `move`, and always while the traffic or the router is unknown.
     """
-    fallbacks, unrest, move = 0, _FURTHER_TURNS, move and traffic is not None
+    fallbacks, unrest, move = 0, _FURTHER_TURNS, move and traffic is not None and not advisor.awaited
     if last and last.topology == topology and (last.by_router or not advisor.routing):
         same = traffic is None or (last.traffic.flows, last.traffic.light) == (traffic.flows, traffic.light)
         if same and not (move and (last.unrest or not last.placed)):

@@ -1,10 +1,10 @@
-"""From pairs of switches, in which planners think, to circuits between ports."""
+"""From pairs of switches, in which planners think, to circuits between ports, and to the OCS's cross-connects."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Pair, Port
+from netmodel.fabric import Circuit, Fabric, Pair, Port
 from netmodel.topology import Topology
 
 
@@ -39,3 +39,15 @@ def realise(topology: Topology, pairs: Iterable[Pair]) -> frozenset[Circuit]:
     taken = {end for circuit in kept for end in circuit}
     free = (port for port in usable_uplinks(topology) if port not in taken)
     return frozenset(kept).union(assign_ports(free, sorted(wanted.elements())))
+
+
+def cross_connects(fabric: Fabric, circuits: Iterable[Circuit]) -> dict[int, int]:
+    """From ingress to egress, two for each circuit."""
+    ends = [way for a, b in circuits for way in ((a, b), (b, a))]
+    for port, _ in ends:
+        if port not in fabric.uplink:
+            raise InputError(f"{port} is not cabled to the OCS")
+    connections = {fabric.uplink[a].ingress: fabric.uplink[b].egress for a, b in ends}
+    if len(connections) < len(ends):
+        raise InputError("an uplink can be in only one circuit")
+    return connections

@@ -32,7 +32,8 @@ class Network:
         self._down_ports: set[Port] = set()
         self._down_switches: set[str] = set()
         self._cut_switches: set[str] = set()
-        self._cable = {end: ends for link in fabric.links for ends in [(link.a, link.b)] for end in ends}
+        self._cable: dict[Port, tuple[Port, ...]] = {}
+        self._cable |= {end: (link.a, link.b) for link in fabric.links for end in (link.a, link.b)}
         self._cable |= {end: (host.port,) for host in fabric.hosts for end in (host.port, host.nic)}
         self._cable |= {port: (port,) for port in fabric.uplink}
 

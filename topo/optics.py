@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from netmodel.errors import InputError
+from netmodel.circuits import cross_connects
 from netmodel.fabric import Circuit, Fabric
 from netmodel.settings import Address
 from ocs_emulator.server import Server
@@ -10,18 +10,6 @@ from ocs_emulator.switch import OpticalSwitch
 from topo.devices import Devices
 from topo.fibres import VethFibres
 from topo.isolation import NetworkNamespace
-
-
-def cross_connects(fabric: Fabric, circuits: Iterable[Circuit]) -> dict[int, int]:
-    """From ingress to egress, two for each circuit."""
-    ends = [way for a, b in circuits for way in ((a, b), (b, a))]
-    for port, _ in ends:
-        if port not in fabric.uplink:
-            raise InputError(f"{port} is not cabled to the OCS")
-    connections = {fabric.uplink[a].ingress: fabric.uplink[b].egress for a, b in ends}
-    if len(connections) < len(ends):
-        raise InputError("an uplink can be in only one circuit")
-    return connections
 
 
 def circuits_in(fabric: Fabric, connections: Mapping[int, int]) -> frozenset[Circuit]:

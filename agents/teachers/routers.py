@@ -94,7 +94,7 @@ class Teacher(ArrayRouter):
     def shares(self, reader: Reader, utilization: Utilization, hosts: np.ndarray, switches: np.ndarray) -> np.ndarray:
         layout = reader.layout
         wanted = np.zeros_like(reader.live)
-        wanted[switches] = layout.towards(hosts).any(axis=0)[switches] if layout.arity else True
+        wanted[switches] = layout.towards(hosts)[:, switches].any(axis=0) if layout.arity else True
         wanted[layout.host_switch[hosts], layout.host_slot[hosts]] = True
         states = reader.read(utilization, wanted, False)[np.zeros_like(hosts)]
         return self.policy(layout, states, hosts).shares[:, switches]

@@ -16,7 +16,6 @@ from netmodel.routes import spread
 from netmodel.topology import Topology
 
 _STARTED = time.time()
-_PHASES = 60
 
 
 def planners(controller: Controller) -> list[str]:
@@ -45,7 +44,7 @@ def status(controller: Controller) -> models.Status:
         desired_ports=named(optics.desired or ()),
         contention=[str(port) for port in controller.contention],
         in_step=controller.forwarding.in_step and optics.in_step,
-        rewiring=bool(optics.rewirer.phases),
+        rewiring=optics.rewirer.busy,
         can_undo=controller.previous is not None,
         turn_ms=round(controller.turn_s * 1000, 2),
     )
@@ -105,7 +104,7 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
         demand=[models.Demand(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
         phases=[
             models.Phase(time=mark.time, phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add))
-            for mark in controller.optics.rewirer.marks[-_PHASES:]
+            for mark in controller.optics.rewirer.marks
         ],
     )
 

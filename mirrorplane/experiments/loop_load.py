@@ -14,7 +14,7 @@ from statistics import median
 from controller.advisor import Advisor
 from controller.agent_client import AgentClient
 from controller.desired import Desired
-from controller.patching import Patch, attainable, cross_connects
+from controller.patching import Patch, attainable
 from controller.pipeline import Pipeline
 from controller.rules import Rules, rounds
 from controller.sflow_client import Measured
@@ -22,6 +22,7 @@ from controller.status import Status
 from controller.steering import Course, steer
 from controller.traffic import Tracker
 from netmodel.builtin import optical
+from netmodel.circuits import cross_connects
 from netmodel.flows import Flow
 from netmodel.settings import Address, Settings
 from netmodel.simulator import simulate
@@ -74,7 +75,8 @@ class _Loop:
         traffic = self._tracker.update(self._now_s, measured, desired.topology, desired.routes)
         patch = Patch.of(fabric, self._connections, ())
         attainable(self.topology, patch.circuits, (), patch.unusable)
-        last, self._course = self._course, steer(self._advisor, self.topology, traffic, self._course, desired.routes, True)
+        last = self._course
+        self._course = steer(self._advisor, self.topology, traffic, last, desired.routes, True)
         self._course.contention(traffic, frozenset())
         if self._course is not last:
             desired.update(self.topology, frozenset(), self._course.routes)

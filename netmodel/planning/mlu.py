@@ -87,7 +87,8 @@ def programme(cost: np.ndarray, matrix: csc_array, lower: np.ndarray, upper: np.
     """A silent solver, loaded with: minimize cost.x, where lower <= matrix.x <= upper and x >= 0."""
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
-    solver.addRows(len(lower), lower, upper, 0, *np.zeros((2, 0), np.int32), np.zeros(0))
+    no_indices = np.zeros(0, np.int32)
+    solver.addRows(len(lower), lower, upper, 0, no_indices, no_indices, np.zeros(0))
     cells = matrix.nnz, matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
     solver.addCols(len(cost), cost, np.zeros(len(cost)), np.full(len(cost), np.inf), *cells)
     return solver

@@ -4,7 +4,6 @@ import heapq
 import zlib
 from collections.abc import Sequence
 
-from netmodel.fabric import Port
 from netmodel.routes import Path, Shares, Table
 from netmodel.routing.router import Router
 from netmodel.topology import Topology, Utilization

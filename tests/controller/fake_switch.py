@@ -8,6 +8,7 @@ from controller.channel import Channel
 from controller.framework import ANY_SWITCH, ofp, parser
 from controller.pipeline import PROBE_ETHERTYPE
 from netmodel.fabric import Port
+from netmodel.topology import Topology
 
 
 def split(data):
@@ -145,6 +146,12 @@ class FakeNetwork:
         with self.lock:
             far = self.leads.pop(port)
             self.leads.pop(far, None)
+            self._announce([port, far])
+
+    def mend(self, port):
+        with self.lock:
+            far = Topology.initial(self.fabric).peer[port]
+            self.leads |= {port: far, far: port}
             self._announce([port, far])
 
     def darken(self, egresses):

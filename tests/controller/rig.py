@@ -9,9 +9,9 @@ from agents.server import reply
 from controller.agent_client import AgentClient
 from controller.journal import Journal
 from controller.loop import Controller
-from controller.patching import cross_connects
 from controller.sflow_client import Measured, Reading
 from controller.status import Status
+from netmodel.circuits import cross_connects
 from netmodel.fabric_file import load_fabric
 from netmodel.routes import Routes
 from netmodel.settings import Address, Settings

@@ -5,12 +5,12 @@ import threading
 import pytest
 
 from controller.loop import NotNow
-from controller.patching import cross_connects
 from controller.worker import Worker
+from netmodel.circuits import cross_connects
 from netmodel.errors import InputError
 from netmodel.fabric import Port
 from ocs_emulator.faults import FailedPort, SlowSettling, StuckMirror, WrongCrossConnect
-from tests.controller.rig import until
+from tests.controller.rig import Rig, until
 from tests.controller.test_loop import BEST_RING, FIRST_RING
 
 SWAP = {"s1": "s3", "s3": "s1", "s4": "s7", "s7": "s4"}
@@ -187,3 +187,31 @@ def test_an_exception_does_not_end_a_background_loop():
     worker.stop()
     assert "ZeroDivisionError" in turns[1]
     assert turns[2] is None
+
+
+def test_heavy_work_in_the_loop_does_not_hold_up_the_switches(rig):
+    lab, working, done = rig("fattree:4").start(), threading.Event(), threading.Event()
+
+    def spin():
+        working.set()
+        while not done.is_set():
+            pass
+        return Rig.read(lab)
+
+    lab.read = spin
+    try:
+        until(working.is_set)
+        lab.network.cut(Port("e1", 3))
+        until(lambda: not lab.network.broken())
+        assert not lab.controller.switches.absent()
+    finally:
+        done.set()
+
+
+def test_a_link_that_comes_back_is_used_again(rig):
+    lab = rig("fattree:4", router="ecmp").start()
+    whole = lab.controller.forwarding.desired.rules
+    lab.network.cut(Port("e1", 3))
+    until(lambda: lab.controller.forwarding.desired.rules != whole and not lab.network.broken())
+    lab.network.mend(Port("e1", 3))
+    until(lambda: lab.controller.forwarding.desired.rules == whole)

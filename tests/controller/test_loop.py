@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 
 import pytest
 
@@ -149,7 +150,12 @@ def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
     lab.turns()
     sent = lab.network.modifications()
     lab.kill()
-    lab.start().turns()
+    loaded = threading.Event()  # The agent is slower to start than the controller.
+    lab.answer = lambda question: loaded.wait() and reply(question)
+    lab.start(healthy=False).turns()
+    loaded.set()
+    until(lambda: not lab.controller.degraded())
+    lab.turns()
     assert lab.network.modifications() == sent
 
 

@@ -51,7 +51,7 @@ def _installed(lab: Lab, switch: str) -> dict[Rule, Slots]:
     for line in lab.groups(switch) if any(flow[4] == "group" for flow in flows) else ():
         number, *ports = map(int, re.findall(r"(?:group_id=|output:)(\d+)", line))
         groups[number] = dict(Counter(ports))
-    at, rules = lab.fabric.host_at, {}
+    at, rules = lab.fabric.host_at, dict[Rule, Slots]()
     for protocol, src, dst, action, target in (flow.groups() for flow in flows):
         rule = (switch, at[dst].name, at[src].name, protocol) if src else (switch, at[dst].name, None, None)
         rules[rule] = groups.get(int(target), {}) if action == "group" else {int(target): SLOTS}

@@ -48,7 +48,7 @@ class Mischief:
         return {f"{name} restarts": partial(self._restart, name) for name in services}
 
     def harmful(self) -> dict[str, Callable[[], Phases]]:
-        anywhere = {
+        anywhere: dict[str, Callable[[], Phases]] = {
             "link fails": self._link,
             "switch fails": self._switch,
             "control channel fails": self._control,
@@ -56,10 +56,11 @@ class Mischief:
             "link fails while the agent hangs": partial(self._link_during, self._hung_agent),
             "link fails while the agent talks nonsense": partial(self._link_during, self._mad_agent),
         }
-        optical = {
+        optical: dict[str, Callable[[], Phases]] = {
             f"{name} dies in a rewire": partial(self._cut_short, name)
             for name in ("controller", "agent", "collector", "ocs")
-        } | {
+        }
+        optical |= {
             "ocs drops its connection in a rewire": self._dropped,
             "mirror sticks": partial(self._bad_rewire, lambda uplink: StuckMirror(uplink.ingress)),
             "mirror settles slowly": partial(
@@ -198,8 +199,9 @@ class Mischief:
         sane, rng = threading.Event(), random.Random(self._rng.random())
 
         def rave() -> None:
+            mouth: zmq.Socket
             with zmq.Context.instance().socket(zmq.REP) as mouth:
-                mouth.linger = 0
+                mouth.setsockopt(zmq.LINGER, 0)
                 mouth.bind(f"tcp://{self._lab.settings.agent}")
                 while not sane.is_set():
                     if mouth.poll(20):

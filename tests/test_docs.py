@@ -1,0 +1,69 @@
+"""The manual's examples. `sh` and `python` blocks are run, and `yaml` blocks loaded.
+
+`console` blocks need root, another terminal or many minutes, so their command lines are only parsed.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from controller.journal import KINDS
+from mirrorplane import Settings, load_fabric, load_scenario, load_settings
+from mirrorplane.cli import build
+from tests.topo.live import BIN, CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, *languages):
+    found = re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", page.read_text())
+    return [(language, code) for language, code in found if language in languages]
+
+
+@each_page
+def test_examples_run(page, tmp_path):
+    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
+    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    for language, code in blocks(page, "sh", "python", "yaml"):
+        if language == "yaml":
+            (file := tmp_path / "example.yaml").write_text(code)
+            (load_fabric if "switches:" in code else load_scenario if "arms:" in code else load_settings)(file)
+        else:
+            program = ["bash", "-e"] if language == "sh" else [sys.executable]
+            subprocess.run([*program, "-c", code], cwd=tmp_path, env=environment, check=True)
+
+
+@each_page
+def test_command_lines_parse(page):
+    text = page.read_text()
+    typed = re.findall(r"(?m)^\$ mirrorplane ([^|>#\n]*)", text) + re.findall(r"`mirrorplane ([^`\[]*)`", text)
+    for line in typed:
+        command, words = typer.main.get_command(build()), shlex.split(line)
+        while words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words.pop(0)]
+        flags = {"--help", *(flag for option in command.params for flag in option.opts + option.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= flags, line
+        assert not hasattr(command, "commands") or words in ([], ["--help"]), line
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_lists_in_the_manual_are_whole():
+    for page, names in (("configuration.md", Settings.model_fields), ("reliability.md", KINDS)):
+        assert [name for name in names if f"`{name}`" not in (CHECKOUT / "docs" / page).read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
