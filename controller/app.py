@@ -20,6 +20,7 @@ from netmodel.errors import InputError
 from netmodel.settings import load_settings
 
 _REPLIES = [
+    ofp_event.EventOFPAggregateStatsReply,
     ofp_event.EventOFPBarrierReply,
     ofp_event.EventOFPErrorMsg,
     ofp_event.EventOFPFlowStatsReply,

@@ -1,8 +1,8 @@
 """Our part of a switch's OpenFlow tables: rules to messages, and what a switch reports back to rules.
 
-Table 0 belongs to users, but for one rule of the lowest priority that leads on to table 1. Table 1 has a rule
-for IP and one for ARP towards each host, so ARP travels like any other packet and nothing is flooded; a rule
-for each pinned flow; and one for each trunk that hands probes to the controller. All else is dropped.
+Table 0 belongs to users, but for its two extremes: the highest priority hands each trunk's probes to the
+controller, and the lowest leads on to table 1. Table 1 has a rule for IP and one for ARP towards each host, so ARP
+travels like any other packet and nothing is flooded, and a rule for each pinned flow. All else is dropped.
 """
 
 import random
@@ -27,7 +27,7 @@ PROBE_ETHERTYPE = 0x88B5  # IEEE 802's local experimental type.
 
 _IP, _ARP = 0x0800, 0x0806
 _PROTOCOLS: dict[Protocol, int] = {"tcp": 6, "udp": 17}
-_HOST_PRIORITY, _PIN_PRIORITY, _PROBE_PRIORITY = 100, 200, 300
+_HOST_PRIORITY, _PIN_PRIORITY, _PROBE_PRIORITY = 100, 200, 0xFFFF
 
 _Slot = tuple[int, int, tuple[tuple[str, Any], ...]]
 """A place for one flow entry: the table, the priority and the match's fields."""
@@ -54,7 +54,7 @@ class Pipeline:
         self._fixtures: dict[_Slot, _Action] = {_GATE: ("table", TABLE)}
         for port in sorted(port for port in fabric.trunks if port.node == switch):
             fields = (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))
-            self._fixtures[TABLE, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
+            self._fixtures[0, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
         # All switches compute the same hash of a connection. If all dealt out their slots alike, traffic that
         # went left at one tier would go left at the next, and half of a fat tree's core would lie idle.
         self._slot_order = random.Random(switch).sample(range(SLOTS), SLOTS)

@@ -16,10 +16,9 @@ from tests.topo.live import LIMIT_S, eventually
 pytestmark = pytest.mark.mininet
 
 MANY_CONNECTIONS = """
-import socket, time
+import socket
 for port in range(20000, 21600):
-    socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("10.3.1.3", port))
-    time.sleep(0.001)
+    socket.socket().connect_ex(("10.3.1.3", port))
 """
 
 

@@ -89,7 +89,8 @@ def test_forms_of_a_datapath_id(load, written, dpid):
         ("s2, uplinks: 1}", "s2, uplinks: 1", "line 4: not valid YAML.*begins on line 3"),
         ("hosts:", "hosts: \0", "not valid YAML"),
         (SMALL, "# nothing\n", "the file is empty"),
-        (SMALL, "[" * 100_000, "limit of 32 levels"),
+        (SMALL, "[" * 33 + "]" * 33, "limit of 32 levels"),
+        (SMALL, "[" * 100_000, "limit of 32 levels|nesting depth"),
         (SMALL, "&a [*a]", "inside its own anchor"),
         (SMALL, "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30)), "1,000,000"),
         (SMALL, "hosts: []\nswitches:\n" + "".join(f"- {{name: s{i}, uplinks: 1024}}\n" for i in range(129)), "limit"),
@@ -97,7 +98,7 @@ def test_forms_of_a_datapath_id(load, written, dpid):
     ids=lambda text: repr(text[:30]),
 )
 def test_a_fault_names_its_file_line_and_text(load, old, new, message):
-    with pytest.raises(InputError, match=rf"mine\.yaml[,:] .*{message}"):
+    with pytest.raises(InputError, match=rf"mine\.yaml[,:] .*({message})"):
         load(SMALL.replace(old, new))
 
 

@@ -84,11 +84,11 @@ def test_a_script_moves_traffic_between_trunks_by_priority(lab):
             return head | {"match": match | {"out_port": port}, "actions": actions}
         return head | {"match": match, "instructions": [{"type": "APPLY_ACTIONS", "actions": actions}]}
 
-    assert change(lab, "add", entry(10, 1)).ok and change(lab, "add", entry(5, 2)).ok
-    assert change(lab, "delete_strict", entry(10, 1, deleting=True)).ok
-    assert [flow["actions"] for flow in theirs(lab)] == [["OUTPUT:2"]]
+    assert change(lab, "add", entry(10, 2)).ok and change(lab, "add", entry(5, 1)).ok
+    assert change(lab, "delete_strict", entry(10, 2, deleting=True)).ok
+    assert [flow["actions"] for flow in theirs(lab)] == [["OUTPUT:1"]]
     eventually(lambda: not lab.unreachable([("h1", "h3")]) and theirs(lab)[0]["packet_count"])
-    assert change(lab, "delete_strict", entry(5, 2, deleting=True)).ok and not theirs(lab)
+    assert change(lab, "delete_strict", entry(5, 1, deleting=True)).ok and not theirs(lab)
 
 
 def test_the_controllers_rules_come_back_after_clear_and_wide_changes(lab):
