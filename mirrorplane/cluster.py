@@ -71,7 +71,7 @@ def connected(address: str | None) -> Iterator[Any]:
         try:
             import ray
         except ImportError:
-            raise InputError("this needs Ray: pip install 'mirrorplane[ray]'") from None
+            raise InputError("this needs Ray: pip install 'ray[tune]'") from None
         if head is None or head.loopback:
             # The variable comes too late if Ray was imported before.
             constants = ray._private.ray_constants
