@@ -16,6 +16,7 @@ _PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
 _HEAVY = {"tcp": 0.02, "udp": 0.05}  # Of a link's rate. The bar is low for TCP, which may be starving.
 _ACK_BYTES = 200
 _HOLD_S = 2.0  # Outlasts a retransmission timeout, and samples that come a second late.
+_SUCCEEDED_S = 0.5  # When new connections begin as others fall silent, one job has made way for the next.
 _FADING_S = 1.4  # A rate that falls faster than this time constant is only the collector forgetting.
 _NOISE = 0.15
 
@@ -34,8 +35,13 @@ class Traffic:
 @dataclass
 class _Heavy:
     steady_mbps: float
+    born_s: float
     alive_s: float
     history: list[tuple[float, float]]
+
+    def ended(self, now_s: float, newest_tcp_s: float) -> bool:
+        succeeded = newest_tcp_s > max(self.alive_s, self.born_s + _HOLD_S) - _SUCCEEDED_S
+        return now_s - self.alive_s >= (_SUCCEEDED_S if succeeded else _HOLD_S)
 
 
 class Tracker:
@@ -54,8 +60,9 @@ class Tracker:
         faded = math.exp((then_s - now_s) / _FADING_S)
         for key, mbps in rates.items():
             if mbps >= _HEAVY[key.protocol] * self._link_mbps and mbps > before.get(key, 0.0) * faded:
-                self._heavy.setdefault(key, _Heavy(mbps, now_s, [])).alive_s = now_s
-        self._heavy = {key: flow for key, flow in self._heavy.items() if now_s - flow.alive_s < _HOLD_S}
+                self._heavy.setdefault(key, _Heavy(mbps, now_s, now_s, [])).alive_s = now_s
+        newest_s = max((flow.born_s for key, flow in self._heavy.items() if key.protocol == "tcp"), default=-math.inf)
+        self._heavy = {key: flow for key, flow in self._heavy.items() if not flow.ended(now_s, newest_s)}
         for key, flow in self._heavy.items():
             mbps = rates.get(key, 0.0)
             flow.history = [(at_s, rate) for at_s, rate in flow.history if now_s - at_s < _HOLD_S] + [(now_s, mbps)]

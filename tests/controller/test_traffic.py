@@ -48,3 +48,10 @@ def test_acknowledgements_strangers_and_trickles_are_not_heavy(flow):
 def test_a_flow_outlasts_a_stall_but_not_its_end():
     fading = [[tcp(20 * math.exp(-turn / 5 / SMOOTHING_S))] for turn in range(12)]
     assert [bool(flows) for flows in pictures(fading)] == [True] * 10 + [False] * 2
+
+
+@pytest.mark.parametrize(("successor", "turns"), [(tcp(20, src="10.0.0.3"), 2), (udp(18), 9)], ids=["tcp", "udp"])
+def test_a_silent_flow_makes_way_for_the_next_job_but_not_for_what_starves_it(successor, turns):
+    fading = [[tcp(20 * math.exp(-turn / 5 / SMOOTHING_S)), successor] for turn in range(1, 12)]
+    after = pictures([[tcp(20)]] * 20 + fading)[20:]
+    assert sum(any(flow.src == "h1" for flow in flows) for flows in after) == turns

@@ -3,7 +3,7 @@ description: >-
   Two tenants, each with half of the hosts, run one job after another. The seed places every job's workers anew,
   so the demand shifts whenever a job ends.
 fabric: optical:8x3@10
-steps: 12
+steps: 24
 repeats: 3
 congestion_control: cubic
 predict: true
