@@ -10,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One testbed at a time, with the other tests beside it."""
+    for item in items:
+        if item.get_closest_marker("mininet"):
+            item.add_marker(pytest.mark.xdist_group("testbed"))
+
+
 def pytest_runtest_setup(item):
     if not item.get_closest_marker("mininet"):
         return

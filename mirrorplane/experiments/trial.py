@@ -85,7 +85,7 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
         with _blaming(("jobs", i)):
             start = _start(job, jobs)
             rng = random.Random(f"{seed} job {i}")
-            placed = _place(job.hosts, fabric, _rivals(start, jobs), rng, hosts)
+            placed = _place(job.hosts, fabric, _claims(start, jobs), rng, hosts)
             jobs[job.name] = PlacedJob(start, job, placed, own.steps or job.steps or steps)
     for i, traffic in enumerate(scenario.traffic):
         with _blaming(("traffic", i)):
@@ -145,18 +145,19 @@ def _start(entry: Timed, jobs: Mapping[str, PlacedJob]) -> Start:
     return Start(entry.at_s, tuple(names), entry.after_step)
 
 
-def _rivals(start: Start, jobs: Mapping[str, PlacedJob]) -> list[PlacedJob]:
-    """The earlier jobs that may still be running at that start."""
+def _claims(start: Start, jobs: Mapping[str, PlacedJob]) -> Counter[str]:
+    """How many earlier jobs may still be running on each host at that start, or -1 if one has just freed it."""
     finished, waited_for = set[str](), [start]
     while waited_for:
         if (link := waited_for.pop()).step is None:
             waited_for += [jobs[name].start for name in link.jobs if name not in finished]
             finished.update(link.jobs)
-    return [job for name, job in jobs.items() if name not in finished]
+    busy = Counter(host for name, job in jobs.items() if name not in finished for host in job.hosts)
+    return Counter({host: -1 for name in finished for host in jobs[name].hosts} | busy)
 
 
 def _place(
-    wanted: int | Sequence[str], fabric: Fabric, rivals: list[PlacedJob], rng: random.Random, hosts: Mapping[str, str]
+    wanted: int | Sequence[str], fabric: Fabric, busy: Counter[str], rng: random.Random, hosts: Mapping[str, str]
 ) -> tuple[str, ...]:
     """Workers in random order: on the least busy hosts and, among those, in different racks."""
     if not isinstance(wanted, int):
@@ -166,7 +167,6 @@ def _place(
         return named
     if wanted > len(fabric.hosts):
         raise InputError(f"{wanted} hosts are wanted, but {fabric.name} has {len(fabric.hosts)}")
-    busy = Counter(host for rival in rivals for host in rival.hosts)
     in_rack = Counter[str]()
     rank = {}
     for host in sorted(rng.sample(fabric.hosts, len(fabric.hosts)), key=lambda host: busy[host.name]):

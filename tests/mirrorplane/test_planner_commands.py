@@ -74,7 +74,7 @@ def test_a_replay_rewires_once_for_a_lasting_shift_and_not_for_a_blip(tmp_path):
         np.savetxt(tmp_path / "t.hist", [matrix.ravel() for matrix, count in phases for _ in range(count)])
         return run("bench", "traces", tmp_path / "t.hist", "--planners", "search", "--json")["planners"]["search"]
 
-    even, pairs = 1 - np.eye(8), 5 * np.roll(np.eye(8), 2, 1)
+    even, pairs = 1 - np.eye(8), 12 * np.roll(np.eye(8), 2, 1)
     assert replayed((even, 15), (pairs, 1), (even, 15))["rewires"] == 0
     shifted = replayed((even, 30), (pairs, 30))
     assert shifted["rewires"] == 1 and shifted["gain"] > 1.03

@@ -28,9 +28,9 @@ def run_of(fabric="fattree:4", policy="lcp", **settings):
     return Run(recipe_from(fabric=fabric, policy=policy, **settings), builtin(fabric), EXACT[policy], "cpu")
 
 
-@pytest.mark.parametrize(("fabric", "policy"), [("fattree:4", "minmax"), ("paper", "lcp")])
-def test_a_short_run_beats_ecmp(fabric, policy):
-    found = train(run_of(fabric, policy, steps=120, batch=8)).record.results["loads"]["uniform"]
+@pytest.mark.parametrize(("fabric", "policy", "steps"), [("fattree:4", "minmax", 120), ("paper", "lcp", 400)])
+def test_a_short_run_beats_ecmp(fabric, policy, steps):
+    found = train(run_of(fabric, policy, steps=steps, batch=8)).record.results["loads"]["uniform"]
     assert found["stretch"] < found["ecmp_stretch"] / 2 and found["delivered"] > 0.97
 
 

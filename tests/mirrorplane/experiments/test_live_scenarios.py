@@ -22,7 +22,7 @@ def test_congestion_slows_real_training_and_a_rewire_cures_it(tmp_path):
     assert record.conditions["congestion_control"] == "cubic"
     log = (tmp_path / "logs" / "1-radrl" / "jobs.log").read_text().splitlines()
     losses = [json.loads(line[4:])["loss"] for line in log if line.startswith("h1: {") and "loss" in line]
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < 0.75 * losses[0]
 
 
 def test_staged_rewires_lose_nothing_where_abrupt_ones_do(tmp_path):

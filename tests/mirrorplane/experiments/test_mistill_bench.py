@@ -5,6 +5,7 @@ import pytest
 
 from agents.mistill.sampling import PATTERNS, Sampler
 from agents.teachers.layout import layout_of
+from agents.teachers.policies import ecmp
 from mirrorplane.experiments.mistill.bench import PARTS, Bench
 from mirrorplane.experiments.mistill.tables import tables
 from mirrorplane.experiments.mistill.traffic import GENERATED, from_coflows, routed
@@ -45,7 +46,9 @@ def test_a_routed_flow_loads_one_whole_path_at_both_ends_of_each_link(name):
     wiring = Sampler(layout, rng).draw(5, PATTERNS["uniform"], failures=False)
     states = routed(layout, wiring, lambda *_: (np.array([0]), np.array([15]), np.array([3.0])), rng)
     sent, received = ((loads * layout.rate_mbps).sum(axis=-1) for loads in (states.sent, states.received))
-    assert sent == pytest.approx(received) and (sent[:, layout.host_switch[[0, 15]]] > 0).all()
+    joined = ecmp(layout, wiring, np.full(5, 15)).shares[:, layout.host_switch[0]].any(axis=-1)
+    assert sent == pytest.approx(received) and joined.any()
+    assert ((sent[:, layout.host_switch[[0, 15]]] > 0) == joined[:, None]).all()
 
 
 def test_the_coflow_trace_loads_the_fabric(public_data):

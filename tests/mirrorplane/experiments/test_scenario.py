@@ -44,7 +44,7 @@ def test_a_file_typed_loosely_means_the_same(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "nothing to run"),
+        ("fabric: paper", "nothing to run"),
         (JOB + "format: 2", "line 2.*formats up to 1"),
         (JOB + "repeat: 2", "line 2.*unknown key 'repeat'"),
         (JOB + "fabric: nowhere.yaml", "line 2.*nowhere.yaml"),
