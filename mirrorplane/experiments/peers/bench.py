@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from netmodel.settings import Settings
 
 FORMAT = 1
 PROBE_INTERVAL_MS = 10
+_PROBED_PAIRS = 3
 _REST_S = 2.5  # For a controller to forget the last permutation's flows.
 
 
@@ -40,6 +41,12 @@ class Plan:
         traffic = {"kind": kind, "pairs": "permutation", "interval_ms": PROBE_INTERVAL_MS}
         scenario = Scenario.model_validate({"fabric": self.fabric, "traffic": [traffic]})
         return draw_trial(scenario, load_fabric(self.fabric), "default", self.seed + number).streams[0]
+
+    def probes(self) -> Stream:
+        """A few pairs, both ways. A learning switch sends all one-way traffic through its controller, and drowns."""
+        stream = self.stream("probes", 0)
+        pairs = stream.pairs[:: max(1, len(stream.pairs) // _PROBED_PAIRS)]
+        return replace(stream, pairs=tuple(dict.fromkeys(way for a, b in pairs for way in ((a, b), (b, a)))))
 
 
 @dataclass
@@ -90,7 +97,7 @@ def measure(name: str, peer: Peer | None, plan: Plan, logs: Path | None, say: Ca
         if plan.failures:
             say(f"{name}: {plan.failures} link failures")
             mark = lab.cpu()
-            outcome.gaps_s = measures.failure_gaps_s(lab, plan.stream("probes", 0), plan.failures)
+            outcome.gaps_s = measures.failure_gaps_s(lab, plan.probes(), plan.failures)
             judge("gap", mark)
         return outcome
 

@@ -37,17 +37,20 @@ def peers(folder: Path | None = None) -> dict[str, Peer]:
 
 
 def faucet_config(fabric: Fabric) -> dict[str, Any]:
-    """One VLAN over a stack whose root is the last switch, which on a fat tree is a core."""
+    """One VLAN over a stack whose root is the last switch, which on a fat tree is a core.
+
+    It learns of a failure from carrier. Its beacons are given slack, since full queues drop them too.
+    """
     ports: dict[str, dict[int, Any]] = {name: {} for name in fabric.index}
     for host in fabric.hosts:
         ports[host.switch][host.port.number] = {"native_vlan": "hosts"}
     for near, far in (ends for link in fabric.links for ends in ((link.a, link.b), (link.b, link.a))):
-        ports[near.node][near.number] = {"stack": {"dp": far.node, "port": far.number}}
+        ports[near.node][near.number] = {"stack": {"dp": far.node, "port": far.number}, "max_lldp_lost": 20}
     switches: dict[str, dict[str, Any]] = {
         switch.name: {
             "dp_id": switch.dpid,
             "hardware": "Open vSwitch",
-            "lldp_beacon": {"send_interval": 1, "max_per_interval": 64},  # The quickest that it allows.
+            "lldp_beacon": {"send_interval": 5, "max_per_interval": 64},
             "interfaces": ports[switch.name],
         }
         for switch in fabric.switches
@@ -67,6 +70,7 @@ def _faucet(lab: Lab) -> list[str]:
     lab.controller.environment |= {
         "FAUCET_CONFIG": str(config),
         "FAUCET_LOG": "STDERR",
+        "FAUCET_LOG_LEVEL": "WARNING",
         "FAUCET_EXCEPTION_LOG": "STDERR",
         "FAUCET_PROMETHEUS_ADDR": "127.0.0.1",
         "FAUCET_PROMETHEUS_PORT": "0",
