@@ -39,13 +39,13 @@ def peers(folder: Path | None = None) -> dict[str, Peer]:
 def faucet_config(fabric: Fabric) -> dict[str, Any]:
     """One VLAN over a stack whose root is the last switch, which on a fat tree is a core.
 
-    It learns of a failure from carrier. Its beacons are given slack, since full queues drop them too.
+    It takes a link for dead after three missed beacons. Their pace is its default: at one a second, its stack flaps.
     """
     ports: dict[str, dict[int, Any]] = {name: {} for name in fabric.index}
     for host in fabric.hosts:
         ports[host.switch][host.port.number] = {"native_vlan": "hosts"}
     for near, far in (ends for link in fabric.links for ends in ((link.a, link.b), (link.b, link.a))):
-        ports[near.node][near.number] = {"stack": {"dp": far.node, "port": far.number}, "max_lldp_lost": 20}
+        ports[near.node][near.number] = {"stack": {"dp": far.node, "port": far.number}}
     switches: dict[str, dict[str, Any]] = {
         switch.name: {
             "dp_id": switch.dpid,
