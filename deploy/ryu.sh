@@ -7,7 +7,7 @@ wanted=$({ pwd -P; cat "$script"; } | sha256sum)
 [ "$(cat .venv-ryu/installed 2>/dev/null)" != "$wanted" ] || exit 0
 
 packages_of() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
-pip() { .venv-ryu/bin/pip install --quiet --disable-pip-version-check "$@"; }
+pip() { .venv-ryu/bin/pip install --quiet --no-compile --disable-pip-version-check "$@"; }
 
 echo "Installing Ryu 4.34 into .venv-ryu"
 .venv/bin/python -m venv --clear .venv-ryu

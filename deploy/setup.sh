@@ -43,11 +43,15 @@ install_system_packages() {
     as_root deploy/install-packages.sh "${missing[@]}"
 }
 
+pip_install() {
+    .venv/bin/pip install --quiet --no-compile "$@"
+}
+
 install_torch() {
     # The default build of torch brings several GB of CUDA libraries that Mirrorplane never uses.
     local pin
     pin=$(grep -o '^torch==[0-9.]*' requirements.txt)
-    if .venv/bin/pip install --quiet --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "$pin+cpu" 2>/dev/null; then
+    if pip_install --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "$pin+cpu" 2>/dev/null; then
         echo "  torch: the CPU build"
     elif [ -n "${TORCH_INDEX:-}" ]; then
         echo "TORCH_INDEX ($TORCH_INDEX) does not offer $pin+cpu for this Python" >&2
@@ -65,8 +69,10 @@ install_python_packages() {
     echo "Installing the Python packages of requirements.txt into .venv"
     [ -x .venv/bin/pip ] && .venv/bin/pip --version >/dev/null 2>&1 || "$python" -m venv --clear .venv
     install_torch
-    .venv/bin/pip install --quiet --requirement requirements.txt
-    .venv/bin/pip install --quiet --no-deps --editable .
+    pip_install --requirement requirements.txt
+    pip_install --no-deps --editable .
+    # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
+    .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
     echo "$wanted" >.venv/installed
 }
 
