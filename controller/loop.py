@@ -123,9 +123,10 @@ class Controller:
         started_s = time.monotonic()
         self._report_network()
         with self._acting:
-            desired = self.forwarding.desired
+            # Asked first, since a measurement that was laid on the routes of before start-up must steer nothing.
+            settled, desired = self.forwarding.settled, self.forwarding.desired
             self.traffic = self.telemetry.measure(started_s, desired.topology, desired.routes)
-            if not self.forwarding.settled:
+            if not settled:
                 return min(self.settings.interval_s, 0.2)
             self.optics.reconcile(time.monotonic())
             course = self._steer()

@@ -46,7 +46,8 @@ def test_a_restart_under_pinned_tcp_changes_no_rule():
         for source, target in (("h1", "h2"), ("h5", "h6")):
             next(lab.start(target, ["iperf", "-s", "-t", 2 * LIMIT_S]).follow(LIMIT_S))
             lab.start(source, ["iperf", "-c", lab.fabric.host[target].ip, "-t", 2 * LIMIT_S])
-        # Both have two ways round the ring. Without the controller's help they may take the same.
+        # Both have two ways round the ring, and take the same until the controller moves one.
+        eventually(lambda: status()["counters"]["reroutes"])  # It counts once the switches have the new rules.
         eventually(lambda: len(lab.api("GET", "/api/network")["flows"]) == 2 and not status()["contention"])
         eventually(lambda: status()["in_step"])
         before = pins(), [lab.flows(switch) for switch in lab.fabric.index]

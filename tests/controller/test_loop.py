@@ -8,6 +8,7 @@ import pytest
 
 from agents.server import reply
 from controller.loop import NotNow
+from controller.sflow_client import Reading
 from netmodel.errors import InputError
 from netmodel.flows import Flow
 from tests.controller.rig import until
@@ -156,6 +157,24 @@ def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
     loaded.set()
     until(lambda: not lab.controller.degraded())
     lab.turns()
+    assert lab.network.modifications() == sent
+
+
+def test_a_measurement_begun_before_start_up_ended_moves_no_flow(rig):
+    lab = rig("optical:8x3", planner="static").start()
+    lab.flows = [Flow("h1", "h3", 20), Flow("h9", "h11", 20), Flow("h2", "h4", 20), Flow("h10", "h3", 12, "udp")]
+    lab.turns()
+    sent, read, connect = lab.network.modifications(), lab.read, lab.network.connect
+    lab.kill()
+
+    def slow_read():
+        lab.read = read
+        connect(lab.controller)
+        until(lambda: lab.controller.forwarding.settled)
+        return Reading([], 0.0, warm=True, truncated=False)
+
+    lab.read, lab.network.connect = slow_read, lambda controller: None
+    lab.start().turns()
     assert lab.network.modifications() == sent
 
 
