@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the system's packages and fills .venv. Safe to repeat: it does only what is still missing.
 # usage: deploy/setup.sh [browser] [vm]
+# `a >&2 | b` runs two steps side by side, so that Ctrl-C ends both and a failure of either ends the script.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
@@ -10,6 +11,10 @@ as_root() {
 
 on_system_path() {
     PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin command -v "$1" >/dev/null
+}
+
+has_venv() {
+    "$python" -c 'import ensurepip' 2>/dev/null
 }
 
 find_python() {
@@ -23,24 +28,28 @@ find_python() {
     return 1
 }
 
-install_system_packages() {
+find_missing_packages() {
     # Each is a program and the package that has it. `sudo python` needs a python on root's own PATH.
     local needs=(mnexec:mininet ovs-vswitchd:openvswitch-switch ip:iproute2 ethtool:ethtool ifconfig:net-tools
         ping:iputils-ping iperf:iperf iperf3:iperf3 tcpdump:tcpdump setpriv:util-linux python:python-is-python3)
     [[ " $* " != *" browser "* ]] || needs+=(chromium:chromium openssl:openssl sudo:sudo)
     [[ " $* " != *" vm "* ]] || needs+=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static depmod:kmod)
-    local missing=()
+    missing=()
     for need in "${needs[@]}"; do
         on_system_path "${need%:*}" || missing+=("${need#*:}")
     done
-    "$python" -c 'import ensurepip' 2>/dev/null || missing+=("$(basename "$(readlink -f "$python")")-venv")
+    has_venv || missing+=("$(basename "$(readlink -f "$python")")-venv")
     [ ${#missing[@]} != 0 ] || return 0
     if ! command -v apt-get >/dev/null; then
         echo "Install your system's equivalents of these Debian packages, then run this again: ${missing[*]}" >&2
         return 1
     fi
     echo "Installing system packages: ${missing[*]}"
-    as_root deploy/install-packages.sh "${missing[@]}"
+    as_root true # Now, while nothing else can write over the prompt.
+}
+
+install_system_packages() {
+    [ ${#missing[@]} = 0 ] || as_root deploy/install-packages.sh "${missing[@]}"
 }
 
 pip_install() {
@@ -68,7 +77,7 @@ install_python_packages() {
     [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ] || return 0
     echo "Installing the Python packages of requirements.txt into .venv"
     [ -x .venv/bin/pip ] && .venv/bin/pip --version >/dev/null 2>&1 || "$python" -m venv --clear .venv
-    install_torch
+    install_torch >&2 | pip_install --no-deps --requirement <(grep -v ^torch== requirements.txt)
     pip_install --requirement requirements.txt
     pip_install --no-deps --editable .
     # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
@@ -83,5 +92,10 @@ fi
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 PATH=${PATH//"$PWD/.venv/bin:"/}
 python=$(find_python)
-install_system_packages "$@"
-install_python_packages
+find_missing_packages "$@"
+if has_venv; then
+    install_system_packages >&2 | install_python_packages
+else
+    install_system_packages
+    install_python_packages
+fi
