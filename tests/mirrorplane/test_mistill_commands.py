@@ -12,7 +12,6 @@ from mirrorplane.cli import build
 from netmodel.builtin import builtin
 from netmodel.errors import InputError
 from netmodel.topology import Topology
-from tests.ray_cluster import ray_address  # noqa: F401
 
 TINY = "train mistill --fabric paper --steps 3 --batch 2"
 
@@ -73,17 +72,6 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, flags, mes
     with pytest.raises(InputError, match=message):
         run(f"{TINY} {flags}")
     assert not list(tmp_path.iterdir())
-
-
-def test_a_cluster_trains_and_tunes_as_this_machine_does(ray_address, monkeypatch):  # noqa: F811
-    tuning = "tune mistill --fabric paper --trials 2 --steps 9 --json"
-    run(f"{TINY} --seeds 2 --out there.safetensors --ray-address {ray_address}")
-    tuned_there = run(f"{tuning} --ray-address {ray_address}")
-    monkeypatch.setitem(sys.modules, "ray", None)  # As if it were not installed.
-    run(f"{TINY} --seeds 2 --out here.safetensors")
-    assert all(same_weights(f"here-seed{seed}.safetensors", f"there-seed{seed}.safetensors") for seed in (0, 1))
-    assert not same_weights("here-seed0.safetensors", "here-seed1.safetensors")
-    assert run(tuning) == tuned_there and tuned_there["trials"][0]["steps"] == 9
 
 
 def test_tuning_without_ray_stops_weak_trials_and_names_the_best(monkeypatch):

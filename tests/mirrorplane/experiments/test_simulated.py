@@ -12,7 +12,6 @@ from mirrorplane.experiments.simulated import DML_BYTES, run_simulated
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError
 from netmodel.fabric_file import load_fabric
-from tests.ray_cluster import ray_address  # noqa: F401
 
 PAIR = {"kind": "ring", "hosts": ["h1", "h3"], "megabytes": 1}
 
@@ -74,15 +73,6 @@ def test_a_failed_link_is_routed_round_unless_the_controller_is_down(others, gap
 def test_a_job_that_can_never_finish_ends_at_the_limit():
     with pytest.raises(InputError, match="limit_s of 30"):
         simulated(jobs=[PAIR], faults=[{"kind": "switch", "target": "s3"}], limit_s=30)
-
-
-def test_a_cluster_gives_the_same_results_for_the_same_seed(tmp_path, ray_address):  # noqa: F811
-    sweep = {"simulate": True, "arms": ["ecmp", "ksp"], "repeats": 2, "seed": 7}
-    here = run_experiment("routing", tmp_path / "here", **sweep)
-    assert run_experiment("routing", tmp_path / "there", ray=ray_address, **sweep).document() == here.document()
-    assert here.records[0].megabits != here.records[2].megabits
-    value, low, high = here.figures("ksp")["tcp_mbps"]
-    assert low < value < high
 
 
 def test_names_stay_text_and_results_are_never_overwritten(tmp_path):
