@@ -42,7 +42,9 @@ _APPLICATION_ID = 0x4D504C4E
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN;
-    CREATE TABLE entries (id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, kind TEXT, summary TEXT, details TEXT);
+    CREATE TABLE entries (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, fabric TEXT, kind TEXT, summary TEXT, details TEXT
+    );
     CREATE TABLE intents (fabric TEXT PRIMARY KEY, time REAL, circuits TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
@@ -59,6 +61,7 @@ class Entry:
     id: int
     time: float
     """Seconds since the epoch."""
+    fabric: str
     kind: str
     summary: str
     details: dict[str, Any]
@@ -71,7 +74,7 @@ def read_entries(path: Path) -> list[Entry]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
             _check(db, path)
-            return _entries(db, 0, MAX_ENTRIES)
+            return _entries(db.execute("SELECT * FROM entries ORDER BY id"))
     except sqlite3.Error as error:
         raise InputError(f"{path}: cannot be read as a journal: {error}") from None
 
@@ -84,15 +87,16 @@ def _check(db: sqlite3.Connection, path: Path) -> None:
         raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade Mirrorplane")
 
 
-def _entries(db: sqlite3.Connection, after: int, limit: int) -> list[Entry]:
-    rows = db.execute("SELECT * FROM entries WHERE id > ? ORDER BY id DESC LIMIT ?", (after, limit)).fetchall()
-    return [Entry(number, at, kind, summary, json.loads(text)) for number, at, kind, summary, text in rows[::-1]]
+def _entries(rows: Iterable[Any]) -> list[Entry]:
+    return [Entry(n, at, fabric, kind, summary, json.loads(text)) for n, at, fabric, kind, summary, text in rows]
 
 
 class Journal:
     """A full disk does not stop the controller: `trouble` is told of a failed write, and None after a good one."""
 
     def __init__(self, path: Path, trouble: Callable[[str | None], None] = lambda fault: None) -> None:
+        self.fabric_name = ""
+        """Whose entries are written and listed. The file may also hold those of runs on other fabrics."""
         self._trouble = trouble
         self._lock = threading.Lock()
         try:
@@ -111,15 +115,16 @@ class Journal:
         text = json.dumps(details)
         if len(text) > MAX_DETAILS_BYTES:
             text = json.dumps({k: v for k, v in details.items() if isinstance(v, int | float)} | {"truncated": True})
+        row = time.time(), self.fabric_name, kind, summary[:2000], text
         self._write(
-            ("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?)", (time.time(), kind, summary[:2000], text)),
+            ("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", row),
             ("DELETE FROM entries WHERE id <= last_insert_rowid() - ?", (MAX_ENTRIES,)),
         )
 
     def entries(self, after: int = 0, limit: int = MAX_ENTRIES) -> list[Entry]:
         """The newest `limit` entries whose id is above `after`, oldest first."""
-        with self._lock:
-            return _entries(self._db, after, limit)
+        query = "SELECT * FROM entries WHERE id > ? AND fabric = ? ORDER BY id DESC LIMIT ?"
+        return _entries(reversed(self._rows(query, after, self.fabric_name, limit)))
 
     def intend(self, fabric: Fabric, circuits: Iterable[Circuit] | None) -> None:
         """Note the circuits that a rewire is heading for, or with None that it is over."""

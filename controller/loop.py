@@ -43,6 +43,7 @@ class Controller:
         for name in set(settings.protect) - fabric.host.keys():
             raise unknown("host to protect", name, fabric.host)
         self.fabric, self.settings, self.journal, self.status = fabric, settings, journal, status
+        journal.fabric_name = fabric.name
         self.forwarding = Forwarding(fabric, status, settings.drain_s)
         self.switches = self.forwarding.switches
         self.optics = Optics(settings, self.forwarding, journal, status)

@@ -66,7 +66,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
     def journal(
         after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Annotated[int, Query(ge=0, lt=2**63)] = MAX_ENTRIES
     ) -> list[models.Entry]:
-        """The newest `limit` decisions whose id is above `after`, oldest first."""
+        """The newest `limit` decisions on this fabric whose id is above `after`, oldest first."""
         return [models.Entry(**vars(entry)) for entry in current().journal.entries(after, limit)]
 
     @routes.post("/pause")

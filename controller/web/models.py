@@ -188,6 +188,7 @@ class Plan(Documented):
 class Entry(Documented):
     id: int
     time: Time
+    fabric: str
     kind: str = Field(description=" ".join(f"`{kind}`: {meaning}." for kind, meaning in KINDS.items()))
     summary: str
     details: dict[str, Any]

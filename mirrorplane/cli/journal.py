@@ -32,11 +32,12 @@ def command(
     path = file or load_settings(config).journal or default_path()
     entries = [entry for entry in read_entries(path) if entry.kind in kinds][-(last or 0) :]
     times = [datetime.fromtimestamp(entry.time).astimezone().isoformat(" ", "milliseconds") for entry in entries]
+    dated = list(zip(entries, times, strict=True))
     if csv:
-        rows = ((e.id, at, e.kind, e.summary, json.dumps(e.details)) for e, at in zip(entries, times, strict=True))
+        rows = ((e.id, at, e.fabric, e.kind, e.summary, json.dumps(e.details)) for e, at in dated)
         try:
             with csv.open("x", newline="", encoding="utf-8") as out:
-                write_csv(out, ("id", "time", "kind", "summary", "details"), rows)
+                write_csv(out, ("id", "time", "fabric", "kind", "summary", "details"), rows)
         except OSError as error:
             raise InputError(f"{csv}: {error.strerror}") from None
     if as_json:
@@ -44,4 +45,4 @@ def command(
     elif csv or not entries:
         print(f"Wrote {len(entries)} entries to {csv}" if csv else f"No such entries in {path}")
     else:
-        print(*(f"{at[:23]} {e.kind}: {e.summary}" for e, at in zip(entries, times, strict=True)), sep="\n")
+        print(*(f"{at[:23]} {e.fabric} {e.kind}: {e.summary}" for e, at in dated), sep="\n")

@@ -43,6 +43,16 @@ def test_what_was_recorded_survives_a_kill(path):
     assert Journal(path).entries() == read_entries(path)
 
 
+def test_a_controller_lists_its_own_fabrics_entries_and_the_file_keeps_all(rig):
+    first = rig("paper").start()
+    first.controller.pause(True)
+    first.kill()
+    second = rig("fattree:4").start()
+    assert second.kinds() == []
+    second.controller.pause(True)
+    assert [entry.fabric for entry in read_entries(second.folder / "journal.sqlite")] == ["paper", "fattree:4"]
+
+
 def test_its_size_is_bounded(path, monkeypatch):
     monkeypatch.setattr(module, "MAX_ENTRIES", 50)
     sizes = []
@@ -59,7 +69,9 @@ def test_its_size_is_bounded(path, monkeypatch):
 def test_a_journal_of_format_1_opens_whole(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "old.sqlite")) as db:
         db.executescript(Path(__file__).with_name("journal-1.sql").read_text())
-    [entry] = (journal := Journal(path)).entries()
+    journal = Journal(path)
+    journal.fabric_name = "paper"
+    [entry] = journal.entries()
     assert (entry.id, entry.time, entry.kind, entry.details) == (7, 1798200000.5, "rewire", {"stages": 2})
     assert [str(circuit) for circuit in journal.intent(load_fabric("paper"))] == ["s1:1-s2:1"]
 
