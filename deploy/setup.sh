@@ -81,7 +81,8 @@ install_python_packages() {
     pip_install --requirement requirements.txt
     pip_install --no-deps --editable .
     # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
-    .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
+    # In CI it is quicker to let the tests compile what they import.
+    [ -n "${CI:-}" ] || .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
     echo "$wanted" >.venv/installed
 }
 
