@@ -33,7 +33,7 @@ find_missing_packages() {
     local needs=(mnexec:mininet ovs-vswitchd:openvswitch-switch ip:iproute2 ethtool:ethtool ifconfig:net-tools
         ping:iputils-ping iperf:iperf iperf3:iperf3 tcpdump:tcpdump setpriv:util-linux python:python-is-python3)
     [[ " $* " != *" browser "* ]] || needs+=(chromium:chromium openssl:openssl sudo:sudo)
-    [[ " $* " != *" vm "* ]] || needs+=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static depmod:kmod)
+    [[ " $* " != *" vm "* ]] || needs+=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static depmod:kmod udevadm:udev)
     missing=()
     for need in "${needs[@]}"; do
         on_system_path "${need%:*}" || missing+=("${need#*:}")
