@@ -3,6 +3,8 @@
 set -euo pipefail
 export PATH="$PWD/.venv/bin:/usr/sbin:/usr/bin:/sbin:/bin" HOME=/run/home TMPDIR=/run/tests CI=true
 mkdir -p $HOME $TMPDIR /run/openvswitch
+mount -t tmpfs tmpfs /tmp
+[ -d "$PWD" ] || mount --no-canonicalize --mkdir --bind . "$PWD" # The checkout may be under /tmp.
 mount -t tmpfs tmpfs /var/log
 mkdir /var/log/openvswitch
 modprobe --dirname .venv-vm/kernel --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr
