@@ -7,7 +7,7 @@ mount -t tmpfs tmpfs /tmp
 [ -d "$PWD" ] || mount --no-canonicalize --mkdir --bind . "$PWD" # The checkout may be under /tmp.
 mount -t tmpfs tmpfs /var/log
 mkdir /var/log/openvswitch
-modprobe --dirname .venv-vm/kernel --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr
+modprobe --dirname .venv-vm/kernel --all openvswitch veth tun sch_tbf sch_ingress cls_u32 act_mirred tcp_bbr tcp_diag
 ip link set dev lo up
 
 ovsdb-tool create /run/openvswitch/conf.db
