@@ -5,9 +5,10 @@ import secrets
 import struct
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from controller.channel import Channel
+from controller.channel import Answer, Channel
 from controller.framework import ANY_SWITCH, ofp, parser
 from controller.pipeline import PROBE_ETHERTYPE, encode
 from controller.wiring import Wiring
@@ -34,6 +35,7 @@ class Switches:
         self._names = {switch.dpid: switch.name for switch in fabric.switches}
         self._wiring = Wiring(fabric)
         self._topology: Topology | None = None
+        self._receipts: dict[str, Answer] = {}
         self._lock = threading.RLock()
         self._run = secrets.token_bytes(8)
 
@@ -116,16 +118,19 @@ class Switches:
         self._changed()
 
     def _probe(self) -> float:
+        behind = {name for name, receipt in self._receipts.items() if not receipt.done.done()}
         with self._lock:
             known = len(self._wiring.reaches)
-            probes, channels = self._wiring.probes(time.monotonic(), self.silent), self.channels
+            probes, channels = self._wiring.probes(time.monotonic(), self.silent, behind), self.channels
             next_s = self._wiring.next_probe_s()
             if len(self._wiring.reaches) != known:
                 self._touch()
+        messages = defaultdict[str, bytes](bytes)
         for port, serial in probes:
             index = self.fabric.index[port.node]
             frame = _PROBE.pack(*_ADDRESSES, PROBE_ETHERTYPE, self._run, index, port.number, serial)
             actions = [parser.OFPActionOutput(port.number)]
             message = parser.OFPPacketOut(ANY_SWITCH, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, actions, frame)
-            channels[port.node].send(encode(message))
+            messages[port.node] += encode(message)
+        self._receipts |= {name: channels[name].barrier(data) for name, data in messages.items()}
         return 1.0 if next_s is None else max(next_s - time.monotonic(), 0.01)

@@ -36,8 +36,10 @@ class Wiring:
         self.present.add(switch)
         for port in (port for port in self.fabric.rate_mbps if port.node == switch):
             self.carrier(port, port.number in ports_up)
-            if port in self.fabric.trunks and port not in self._dark:
-                self._due_s[port], self._unanswered[port] = 0.0, 0
+        # Any untraced uplink may lead to this switch, which could not report its probes until now.
+        own = (port for port in self.fabric.trunks if port.node == switch)
+        for port in (self.fabric.uplink.keys() - self.reaches.keys()).union(own):
+            self._due_s[port], self._unanswered[port] = 0.0, 0
 
     def leave(self, switch: str) -> None:
         self.present.discard(switch)
@@ -55,8 +57,11 @@ class Wiring:
             self.reaches.pop(port, None)
             self._stale_until[port], self._due_s[port], self._unanswered[port] = self._serial, 0.0, 0
 
-    def probes(self, now_s: float, silent: Collection[Port] = ()) -> list[tuple[Port, int]]:
-        """The probes to send now, each with its serial number. `silent` ports send none."""
+    def probes(self, now_s: float, silent: Collection[Port], behind: Collection[str]) -> list[tuple[Port, int]]:
+        """The probes to send now, each with its serial number. `silent` ports send none.
+
+        Switches that are `behind` have yet to send their last probes, so their silence says nothing of a link.
+        """
         due = []
         for port in [port for port, due_s in self._due_s.items() if due_s <= now_s]:
             far = self.reaches.get(port)
@@ -64,11 +69,13 @@ class Wiring:
                 del self._due_s[port]
             elif port in silent or (far and far.node not in self.present):
                 self._due_s[port] = now_s + _DOUBTING_S
+            elif port.node in behind:
+                continue
             elif far and self._unanswered[port] >= _LOST_PROBES:
                 self.forget([port])
             else:
                 self._serial += 1
-                self._unanswered[port] += 1
+                self._unanswered[port] += not (far and far.node in behind)
                 seeking = port in self.fabric.uplink and not far and self._unanswered[port] < _SEEKING_PROBES
                 self._due_s[port] = now_s + (_SEEKING_S if seeking else _DOUBTING_S if far else _RESTING_S)
                 due.append((port, self._serial))

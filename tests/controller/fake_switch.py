@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 from controller.channel import Channel
@@ -85,6 +86,7 @@ class FakeNetwork:
         self.lock = threading.RLock()
         self.channels = {}
         self.controller = None
+        self._backlog = {}
 
     def packet(self, src, dst, protocol="tcp"):
         hosts = self.fabric.host
@@ -142,6 +144,15 @@ class FakeNetwork:
         channel.close()
         self.controller.switches.disconnect(channel)
 
+    @contextmanager
+    def stalled(self, name):
+        """The switch forwards, but what it is told and what it has to say both wait."""
+        self._backlog[name] = []
+        yield
+        with self.lock:
+            for step in self._backlog.pop(name):
+                step()
+
     def cut(self, port):
         with self.lock:
             far = self.leads.pop(port)
@@ -178,6 +189,9 @@ class FakeNetwork:
 
     def _receive(self, name, data):
         with self.lock:
+            if name in self._backlog:
+                self._backlog[name].append(lambda: self._receive(name, data))
+                return
             for message in split(data) if name in self.channels else ():
                 _, kind, _, xid = struct.unpack_from("!BBHI", message)
                 if kind == ofp.OFPT_PACKET_OUT:
@@ -198,7 +212,9 @@ class FakeNetwork:
 
     def _probe(self, port, frame):
         far = self.leads.get(port)
-        if far and far.node in self.channels:
+        if far and far.node in self._backlog:
+            self._backlog[far.node].append(lambda: self._probe(port, frame))
+        elif far and far.node in self.channels:
             packet = {"eth_type": PROBE_ETHERTYPE, "in_port": far.number}
             if self.switch[far.node].outputs(packet) == [ofp.OFPP_CONTROLLER]:
                 self.controller.switches.packet_in(self.channels[far.node], far.number, frame)

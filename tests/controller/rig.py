@@ -53,14 +53,17 @@ class Rig:
         threading.Thread(target=self._serve, args=(socket,), daemon=True).start()
 
     def start(self, healthy=True):
+        self.launch()
+        until(lambda: self.controller.ready and not (healthy and self.controller.degraded()))
+        return self
+
+    def launch(self, switches=None):
         self.journal = Journal(self.folder / "journal.sqlite")
         agent = AgentClient(self._agent)
         self.controller = Controller(self.fabric, self.settings, self.journal, Status(), agent, print)
         self.controller.telemetry.client = self
-        self.network.connect(self.controller)
+        self.network.connect(self.controller, switches)
         self.controller.start()
-        until(lambda: self.controller.ready and not (healthy and self.controller.degraded()))
-        return self
 
     def kill(self):
         """As abrupt as a thread allows: from here on nothing that it does reaches anything."""

@@ -1,6 +1,7 @@
 """The controller against failing links, switches and optics."""
 
 import threading
+import time
 
 import pytest
 
@@ -136,6 +137,27 @@ def test_forwarding_needs_no_ocs_server(rig):
         lab.controller.apply(BEST_RING)
     lab.server.start()
     until(lambda: not lab.controller.degraded())
+
+
+def test_a_restart_changes_no_rule_when_one_switch_reconnects_a_second_later(rig):
+    lab = rig("optical:6x3").start()
+    lab.kill()
+    before = lab.network.modifications()
+    lab.launch(lab.fabric.index.keys() - {"s4"})
+    time.sleep(1.1)
+    lab.network.connect(lab.controller, ["s4"])
+    until(lambda: lab.controller.ready and not lab.controller.degraded())
+    assert lab.network.modifications() == before
+
+
+def test_a_switch_that_is_slow_to_answer_loses_no_circuit(rig):
+    lab = rig("optical:6x3").start()
+    before, pairs = lab.network.modifications(), lab.pairs()
+    with lab.network.stalled("s4"):
+        time.sleep(2.5)
+        assert lab.pairs() == pairs
+    lab.turns()
+    assert lab.network.modifications() == before
 
 
 def test_a_restart_finishes_a_rewire_that_was_cut_short(rig):

@@ -173,7 +173,7 @@ def test_a_measurement_begun_before_start_up_ended_moves_no_flow(rig):
         until(lambda: lab.controller.forwarding.settled)
         return Reading([], 0.0, warm=True, truncated=False)
 
-    lab.read, lab.network.connect = slow_read, lambda controller: None
+    lab.read, lab.network.connect = slow_read, lambda controller, switches: None
     lab.start().turns()
     assert lab.network.modifications() == sent
 
