@@ -25,13 +25,16 @@ if [ ! -d "$vm/kernel" ]; then
     mv "$vm/unpacked" "$vm/kernel"
 fi
 
-patience=2 machine=()
+patience=2 machine=(--cpus "${VM_CPUS:-2}") qemu=()
 if [ ! -w /dev/kvm ]; then
     echo "No KVM here, so the machine is emulated and some 20 times slower"
-    patience=30 machine=(--disable-kvm)
+    # Its clock counts instructions, or the controller's own time limits would all run out. That needs one processor.
+    patience=5 machine=(--disable-kvm --cpus 1 --kopt tsc=reliable) qemu=(-icount shift=0 -cpu Nehalem)
 fi
-[ $# != 0 ] || set -- -m mininet tests/topo/test_{network,command}.py tests/mirrorplane/test_lab.py
+[ $# != 0 ] || set -- -m mininet tests/mirrorplane/test_lab.py tests/topo/test_{command,network}.py
 # Through a pipe, since QEMU opens its output anew and would truncate a file.
 virtme-run --kimg "$vm"/kernel/boot/vmlinuz-* --mods auto --pwd \
-    --memory 3G --cpus "${VM_CPUS:-2}" --disable-microvm "${machine[@]}" \
-    --script-sh "TEST_PATIENCE=$patience deploy/vm/guest.sh ${*@Q}" 2>&1 </dev/null | cat
+    --memory 3G --disable-microvm --force-9p --kopt mitigations=off "${machine[@]}" \
+    --script-sh "TEST_PATIENCE=$patience deploy/vm/guest.sh ${*@Q}" \
+    --qemu-opts -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap "${qemu[@]}" \
+    2>&1 </dev/null | cat
