@@ -59,8 +59,8 @@ def transfer_mbps(lab, source, target, seconds=1.0, port=5001):
 class Terminal(pexpect.spawn):
     """A command as a user types it, in the checkout with the virtual environment active."""
 
-    def __init__(self, command, **variables):
-        environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "TERM": "dumb"} | variables
+    def __init__(self, command):
+        environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "TERM": "dumb"}
         name, *arguments = command.split()
         program = shutil.which(name, path=environment["PATH"])
         super().__init__(program, arguments, cwd=CHECKOUT, env=environment, encoding="utf-8", timeout=LIMIT_S)

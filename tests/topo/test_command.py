@@ -16,8 +16,6 @@ pytestmark = pytest.mark.mininet
 
 TESTBED = "sudo python topo/testbed.py"
 CONTROLLER = "ryu-manager controller/app.py"
-# An emulated machine takes many minutes to import torch, and these tests need no agent.
-NO_AGENT = {"MIRRORPLANE_AGENT": "127.0.0.1:5999"} if PATIENCE > 10 else {}
 
 
 def as_root(*argv):
@@ -34,7 +32,7 @@ def terminal():
             holder = stack.enter_context(subprocess.Popen(["unshare", "--net", "sh", "-c", script], **pipes))
             holder.stdout.readline()
             stack.enter_context(NetworkNamespace(holder.pid).entered())
-        yield lambda command, **variables: stack.enter_context(Terminal(command, **variables))
+        yield lambda command: stack.enter_context(Terminal(command))
 
 
 def assert_everyone_talks(testbed, pairs):
@@ -49,13 +47,13 @@ def assert_everyone_talks(testbed, pairs):
 def test_the_two_commands_work_in_either_order_and_leave_nothing(terminal, flags, pairs, controller_first):
     before = as_root("ip", "-o", "link"), Path("/proc/self/mounts").read_text()
     if controller_first:
-        controller = terminal(CONTROLLER, **NO_AGENT)
+        controller = terminal(CONTROLLER)
         eventually(lambda: ":6653" in as_root("ss", "-ltn"))
     testbed = terminal(TESTBED + flags)
     testbed.prompt()
     if not controller_first:
         assert "No switch has a controller" in testbed.type("pingall 0.1")
-        controller = terminal(CONTROLLER, **NO_AGENT)
+        controller = terminal(CONTROLLER)
     assert_everyone_talks(testbed, pairs)
     assert testbed.interrupt() == 0
     assert controller.interrupt() == 0

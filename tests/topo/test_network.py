@@ -16,7 +16,7 @@ from tests.topo.live import LIMIT_S, PATIENCE, eventually, transfer_mbps
 
 pytestmark = pytest.mark.mininet
 
-RATE_MBPS = 5 if PATIENCE < 10 else 1
+RATE_MBPS = 5
 # A host's port joined to an uplink, so that on `paper` each of the two pairs has a circuit to itself.
 PATCHES = {"s1": [(3, 1), (4, 2)], "s3": [(3, 1)], "s4": [(3, 2)]}
 PAIRS = [("h1", "h3"), ("h5", "h4")]
