@@ -1,6 +1,7 @@
 """One fault after another, each followed by the checks that the controller must pass."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -65,21 +66,33 @@ def _survived(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], 
 
 
 def _unharmed(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], Phases]) -> list[_Window]:
-    def health() -> str | None:
-        status = run.lab.api("GET", "/api/status")
-        return None if status["healthy"] else f"still degraded: {status['degraded']}"
-
-    def changes() -> tuple[float, int]:
-        _wait(run, label, health)
-        status = run.lab.api("GET", "/api/status")
-        return status["started"], status["counters"]["flow_changes"]
-
-    started, before = changes()
+    started, before = _changes_at_rest(run, label)
     windows = _survived(run, mischief, label, fault)
-    restarted, after = changes()
+    restarted, after = _changes_at_rest(run, label)
     sent = after if restarted != started else after - before
     run.check(not sent, f"{label}: {sent} flow changes were sent to an unchanged network")
     return [_Window(label, windows[0].from_s, windows[0].due_from_s, run.now_s)]
+
+
+def _changes_at_rest(run: LiveRun, label: str) -> tuple[float, int]:
+    """When the controller started, and its count of flow changes, after a whole healthy turn that made none.
+
+    A service that has just come back is reported well before the loop has acted on what it says.
+    """
+    turns = defaultdict[int, set[float]](set)
+
+    def unrest() -> str | None:
+        status = run.lab.api("GET", "/api/status")
+        if not status["healthy"]:
+            turns.clear()
+            return f"still degraded: {status['degraded']}"
+        seen = turns[status["counters"]["flow_changes"]]
+        seen.add(status["turn_ms"])
+        return None if len(seen) > 2 else "the flows keep changing"
+
+    _wait(run, label, unrest)
+    status = run.lab.api("GET", "/api/status")
+    return status["started"], status["counters"]["flow_changes"]
 
 
 def _trouble(run: LiveRun, mischief: Mischief, mended: bool) -> str | None:
