@@ -132,5 +132,9 @@ class Switches:
             actions = [parser.OFPActionOutput(port.number)]
             message = parser.OFPPacketOut(ANY_SWITCH, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, actions, frame)
             messages[port.node] += encode(message)
-        self._receipts |= {name: channels[name].barrier(data) for name, data in messages.items()}
+        for name, data in messages.items():
+            if self.fabric.uplinks:  # Only circuits are judged by lost probes.
+                self._receipts[name] = channels[name].barrier(data)
+            else:
+                channels[name].send(data)
         return 1.0 if next_s is None else max(next_s - time.monotonic(), 0.01)
