@@ -52,8 +52,8 @@ class Rig:
         self._agent = Address("127.0.0.1", socket.bind_to_random_port("tcp://127.0.0.1"))
         threading.Thread(target=self._serve, args=(socket,), daemon=True).start()
 
-    def start(self, healthy=True):
-        self.launch()
+    def start(self, healthy=True, switches=None):
+        self.launch(switches)
         until(lambda: self.controller.ready and not (healthy and self.controller.degraded()))
         return self
 

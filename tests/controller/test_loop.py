@@ -164,17 +164,17 @@ def test_a_measurement_begun_before_start_up_ended_moves_no_flow(rig):
     lab = rig("optical:8x3", planner="static").start()
     lab.flows = [Flow("h1", "h3", 20), Flow("h9", "h11", 20), Flow("h2", "h4", 20), Flow("h10", "h3", 12, "udp")]
     lab.turns()
-    sent, read, connect = lab.network.modifications(), lab.read, lab.network.connect
+    sent, read = lab.network.modifications(), lab.read
     lab.kill()
 
     def slow_read():
         lab.read = read
-        connect(lab.controller)
+        lab.network.connect(lab.controller)
         until(lambda: lab.controller.forwarding.settled)
         return Reading([], 0.0, warm=True, truncated=False)
 
-    lab.read, lab.network.connect = slow_read, lambda controller, switches: None
-    lab.start().turns()
+    lab.read = slow_read
+    lab.start(switches=[]).turns()
     assert lab.network.modifications() == sent
 
 
