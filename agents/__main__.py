@@ -7,7 +7,7 @@ import sys
 import threading
 
 from netmodel.errors import InputError
-from netmodel.settings import Address, Settings, load_settings
+from runtime.settings import Address, Settings, load_settings
 
 DEFAULT_ADDRESS = "127.0.0.1:5555"
 

@@ -9,20 +9,20 @@ from netmodel.routing.router import Router
 _ROUTERS = {
     "ksp": "netmodel.routing.shortest:Ksp",
     "ecmp": "netmodel.routing.shortest:Ecmp",
-    "lcp": "agents.teachers:Lcp",
-    "minmax": "agents.teachers:MinMax",
-    "wcmp": "agents.teachers:Wcmp",
-    "mistill-lcp": "agents.mistill.router:MistillLcp",
-    "mistill-minmax": "agents.mistill.router:MistillMinMax",
-    "mistill-wcmp": "agents.mistill.router:MistillWcmp",
+    "lcp": "agents.routers.exact:Lcp",
+    "minmax": "agents.routers.exact:MinMax",
+    "wcmp": "agents.routers.exact:Wcmp",
+    "mistill-lcp": "agents.routers.mistill.router:MistillLcp",
+    "mistill-minmax": "agents.routers.mistill.router:MistillMinMax",
+    "mistill-wcmp": "agents.routers.mistill.router:MistillWcmp",
 }
 _PLANNERS = {
-    "static": "agents.baselines.static:Static",
-    "matching": "agents.baselines.matching:Matching",
-    "search": "agents.baselines.search:Search",
-    "milp": "agents.baselines.milp:Milp",
-    "drl": "agents.radrl.planner:Drl",
-    "radrl": "agents.radrl.planner:RaDrl",
+    "static": "agents.planners.baselines.static:Static",
+    "matching": "agents.planners.baselines.matching:Matching",
+    "search": "agents.planners.baselines.search:Search",
+    "milp": "agents.planners.baselines.milp:Milp",
+    "drl": "agents.planners.radrl.planner:Drl",
+    "radrl": "agents.planners.radrl.planner:RaDrl",
 }
 
 
@@ -42,7 +42,7 @@ def planners() -> dict[str, EntryPoint]:
 def load_router(name: str) -> Router:
     """The router of that name, or a distilled one from a `.safetensors` file."""
     if name.endswith(".safetensors"):
-        from agents.mistill.router import from_file
+        from agents.routers.mistill.router import from_file
 
         return from_file(name)
     if name not in (known := routers()):
@@ -53,7 +53,7 @@ def load_router(name: str) -> Router:
 def load_planner(name: str) -> Planner:
     """The planner of that name, or a trained one from a `.safetensors` file."""
     if name.endswith(".safetensors"):
-        from agents.radrl.planner import from_file
+        from agents.planners.radrl.planner import from_file
 
         return from_file(name)
     if name not in (known := planners()):

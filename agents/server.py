@@ -10,10 +10,13 @@ from zmq.auth import load_certificate
 from zmq.auth.thread import ThreadAuthenticator
 
 from agents import catalogue
-from netmodel.documents import Strict
 from netmodel.errors import InputError, explain
-from netmodel.flows import demand_matrix
-from netmodel.messages import (
+from netmodel.formats.documents import Strict
+from netmodel.planning.planner import Problem
+from netmodel.routing.placement import place
+from netmodel.routing.routes import Routes
+from netmodel.traffic.flows import demand_matrix
+from runtime.messages import (
     MAX_MESSAGE_BYTES,
     QUESTION,
     AskPlacement,
@@ -26,10 +29,7 @@ from netmodel.messages import (
     Refusal,
     Routing,
 )
-from netmodel.planning.planner import Problem
-from netmodel.routes import Routes
-from netmodel.routing.placement import place
-from netmodel.settings import Address
+from runtime.settings import Address
 
 log = logging.getLogger(__name__)
 _router = lru_cache(16)(catalogue.load_router)

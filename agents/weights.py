@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from pydantic import Field, ValidationError
 
-from netmodel.documents import Strict
 from netmodel.errors import InputError, explain
+from netmodel.formats.documents import Strict
 
 FORMAT = 1
 _KEY = "mirrorplane"

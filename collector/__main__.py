@@ -4,7 +4,7 @@ import sys
 
 from collector.server import serve
 from netmodel.errors import InputError
-from netmodel.settings import Address, load_settings
+from runtime.settings import Address, load_settings
 
 try:
     if sys.argv[1:]:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from collector.packet import KEYS, POSITIONS, Packet
-from netmodel.documents import Strict
 from netmodel.errors import InputError, unknown
+from netmodel.formats.documents import Strict
 
 MAX_FILTER_DEPTH = 16
 

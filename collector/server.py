@@ -20,9 +20,9 @@ from typing import Any, Self
 
 from collector.api import Api
 from collector.store import Store
-from netmodel.doors import CROWDED, MAX_CONNECTIONS, Allowance, check_listener, refusal
 from netmodel.errors import InputError
-from netmodel.settings import Address
+from runtime.http_access import CROWDED, MAX_CONNECTIONS, Allowance, check_listener, refusal
+from runtime.settings import Address
 
 MAX_BODY_BYTES = 65536
 PATIENCE_S = 30.0

@@ -10,14 +10,14 @@ import time
 from functools import partial
 from typing import Any
 
-from controller import listener
-from controller.channel import Channel, describe
-from controller.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
-from controller.outbox import Outbox
-from controller.pipeline import COOKIE, encode
-from controller.service import Service
+from controller.openflow import listener
+from controller.openflow.channel import Channel, describe
+from controller.openflow.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
+from controller.openflow.outbox import Outbox
+from controller.openflow.pipeline import COOKIE, encode
+from controller.process import Service
 from netmodel.errors import InputError
-from netmodel.settings import load_settings
+from runtime.settings import load_settings
 
 _REPLIES = [
     ofp_event.EventOFPAggregateStatsReply,

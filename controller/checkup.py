@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import requests
 
-from controller.agent_client import AgentClient, AgentError
-from controller.ocs_client import OcsClient, OcsError
+from controller.agent.client import AgentClient, AgentError
+from controller.ocs.client import OcsClient, OcsError
 from controller.optics import named, read_patch
 from controller.patching import Patch, ends
-from controller.sflow_client import SflowError, SwitchPort
-from controller.telemetry import STALE_S, sflow_client
-from netmodel.circuits import cross_connects
+from controller.telemetry.monitor import STALE_S, sflow_client
+from controller.telemetry.sflow_client import SflowError, SwitchPort
 from netmodel.errors import InputError
-from netmodel.fabric import Fabric, Port
-from netmodel.fabric_file import load_fabric
-from netmodel.messages import Network, Offer, Prepare
-from netmodel.settings import Address, Settings
-from netmodel.topology import Topology
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from runtime.messages import Network, Offer, Prepare
+from runtime.settings import Address, Settings
 
 _TIMEOUT_S = 2.0
 _SHOWN = 8

@@ -1,9 +1,9 @@
 """The rules that the switches should hold: the routes that were asked for, mended to fit the links that work."""
 
-from controller.rules import Match, Outputs, Rules, rules_of
-from netmodel.routes import Routes, Table
-from netmodel.routing.mend import mend_table, sound_pins
-from netmodel.topology import Topology
+from netmodel.fabric.topology import Topology
+from netmodel.routing.repair import mend_table, sound_pins
+from netmodel.routing.routes import Routes, Table
+from netmodel.routing.rules import Match, Outputs, Rules, rules_of
 
 
 class Desired:

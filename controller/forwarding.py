@@ -12,17 +12,17 @@ from collections import defaultdict
 from collections.abc import ItemsView, Iterable, Mapping
 from typing import Any
 
-from controller.channel import Channel, SwitchError
 from controller.desired import Desired
-from controller.framework import ANY_SWITCH, parser
-from controller.pipeline import Pipeline
-from controller.rules import Change, Rules, rounds, routes_of
+from controller.openflow.channel import Channel, SwitchError
+from controller.openflow.framework import ANY_SWITCH, parser
+from controller.openflow.pipeline import Pipeline
 from controller.status import Status
 from controller.switches import Switches
 from controller.worker import Worker
-from netmodel.fabric import Fabric, Port
-from netmodel.routes import Routes
-from netmodel.topology import Topology
+from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.routes import Routes
+from netmodel.routing.rules import Change, Rules, rounds, routes_of
 
 log = logging.getLogger(__name__)
 

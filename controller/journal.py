@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Fabric, Port
+from netmodel.fabric.model import Circuit, Fabric, Port
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import signal
 import threading
 from pathlib import Path
 
-from netmodel.settings import PREFIX
+from runtime.settings import PREFIX
 
 _SETTINGS = ("config", "fabric", "router", "planner")
 
@@ -41,7 +41,7 @@ def main() -> None:
     )
     logging.getLogger("os_ken").setLevel(logging.DEBUG if args.verbose else logging.WARNING)
 
-    from controller.framework import CONF, AppManager
+    from controller.openflow.framework import CONF, AppManager
 
     CONF(args=[], default_config_files=[])
     CONF.set_default("ofp_listen_host", "127.0.0.1")

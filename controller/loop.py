@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from controller.advisor import Advisor
-from controller.agent_client import AgentClient, AgentError
+from controller.agent.advisor import Advisor
+from controller.agent.client import AgentClient, AgentError
 from controller.forwarding import Forwarding
 from controller.journal import Journal
 from controller.optics import Optics
@@ -14,14 +14,14 @@ from controller.proposal import Proposal, plannable, weigh
 from controller.rewiring import RewireError
 from controller.status import Status
 from controller.steering import Course, steer
-from controller.telemetry import Telemetry
+from controller.telemetry.monitor import Telemetry
 from controller.traffic import Traffic
 from controller.trial import Trial
 from controller.worker import Worker
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Circuit, Fabric, Pair, Port
+from netmodel.fabric.model import Circuit, Fabric, Pair, Port
 from netmodel.planning.policy import RewirePolicy
-from netmodel.settings import Settings
+from runtime.settings import Settings
 
 
 class NotNow(Exception):

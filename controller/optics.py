@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 
 from controller.forwarding import Forwarding
 from controller.journal import Journal
-from controller.ocs_client import OcsClient, OcsError
+from controller.ocs.client import OcsClient, OcsError
 from controller.patching import Patch, attainable, ends
 from controller.rewiring import RewireError, Rewirer
 from controller.status import STARTING, Status
-from netmodel.circuits import cross_connects
-from netmodel.fabric import Circuit, Fabric, Port
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.planning.staging import Staging, stage
-from netmodel.routes import Routes
-from netmodel.settings import Address, Settings
+from netmodel.routing.routes import Routes
+from runtime.settings import Address, Settings
 
 _RETRY_S = 1.0
 

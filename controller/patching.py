@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from netmodel.fabric import Circuit, Fabric, Port
-from netmodel.topology import Topology
+from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.fabric.topology import Topology
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from controller.advisor import Advisor
+from controller.agent.advisor import Advisor
 from controller.optics import named
 from controller.patching import ends
 from controller.steering import Course, steer
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Circuit, Pair, Port
+from netmodel.fabric.model import Circuit, Pair, Port
+from netmodel.fabric.topology import Topology
 from netmodel.planning.policy import cost_s
 from netmodel.planning.proposal import prepare
 from netmodel.planning.staging import Staging
-from netmodel.routes import Routes
-from netmodel.topology import Topology
+from netmodel.routing.routes import Routes
 
 
 @dataclass(frozen=True)

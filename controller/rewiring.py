@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from controller.channel import SwitchError
 from controller.forwarding import Forwarding
-from controller.ocs_client import OcsClient, OcsError
+from controller.ocs.client import OcsClient, OcsError
+from controller.openflow.channel import SwitchError
 from controller.patching import Patch, ends
-from netmodel.circuits import cross_connects
-from netmodel.fabric import Circuit, Port
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Circuit, Port
 from netmodel.planning.staging import Stage, Staging
-from netmodel.routes import Routes
-from netmodel.settings import Settings
+from netmodel.routing.routes import Routes
+from runtime.settings import Settings
 
 Phase = Literal["drain", "switch", "undrain", "done", "failed"]
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from controller.advisor import Advisor
+from controller.agent.advisor import Advisor
 from controller.traffic import Traffic, utilization
-from netmodel.fabric import Port
-from netmodel.flows import FlowKey
-from netmodel.routes import Routes, spread
-from netmodel.routing.mend import mend_table, sound_pins
-from netmodel.simulator import Outcome, simulate
-from netmodel.topology import Topology
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.repair import mend_table, sound_pins
+from netmodel.routing.routes import Routes, spread
+from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.simulator import Outcome, simulate
 
 _BUSY = 0.5
 _FURTHER_TURNS = 3

@@ -8,13 +8,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from controller.channel import Answer, Channel
-from controller.framework import ANY_SWITCH, ofp, parser
-from controller.pipeline import PROBE_ETHERTYPE, encode
+from controller.openflow.channel import Answer, Channel
+from controller.openflow.framework import ANY_SWITCH, ofp, parser
+from controller.openflow.pipeline import PROBE_ETHERTYPE, encode
 from controller.wiring import Wiring
 from controller.worker import Worker
-from netmodel.fabric import Fabric, Port
-from netmodel.topology import Topology
+from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.topology import Topology
 
 log = logging.getLogger(__name__)
 

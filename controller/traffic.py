@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from controller.sflow_client import Measured
-from netmodel.demand import estimate_demand
-from netmodel.fabric import Fabric, Port
-from netmodel.flows import Flow, FlowKey, Protocol
-from netmodel.routes import Routes, spread
-from netmodel.topology import Topology, Utilization
+from controller.telemetry.sflow_client import Measured
+from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.topology import Topology, Utilization
+from netmodel.routing.routes import Routes, spread
+from netmodel.traffic.demand import estimate_demand
+from netmodel.traffic.flows import Flow, FlowKey, Protocol
 
 _PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
 _HEAVY = {"tcp": 0.02, "udp": 0.05}  # Of a link's rate. The bar is low for TCP, which may be starving.

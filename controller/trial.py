@@ -6,8 +6,8 @@ from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
 from controller.traffic import Traffic
-from netmodel.fabric import Circuit
-from netmodel.flows import FlowKey
+from netmodel.fabric.model import Circuit
+from netmodel.traffic.flows import FlowKey
 
 Verdict = Literal["better", "same", "worse", "unclear"]
 

@@ -8,8 +8,8 @@ fixed link counts while it has carrier, unless a probe shows that it is cabled e
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from netmodel.fabric import Circuit, Fabric, Port
-from netmodel.topology import Topology
+from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.fabric.topology import Topology
 
 _SEEKING_S = 0.015
 _DOUBTING_S = 0.07

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from netmodel.errors import InputError
-from netmodel.settings import Address
+from runtime.settings import Address
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

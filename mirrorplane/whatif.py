@@ -10,14 +10,14 @@ from typing import Any, Literal
 import numpy as np
 
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Circuit, Fabric
+from netmodel.fabric.model import Circuit, Fabric
+from netmodel.fabric.topology import Topology, Utilization
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import propose
 from netmodel.planning.staging import Staging
-from netmodel.routes import Path, Table, walk
-from netmodel.routing.mend import checked_path, mend_table
+from netmodel.routing.repair import checked_path, mend_table
 from netmodel.routing.router import Router
-from netmodel.topology import Topology, Utilization
+from netmodel.routing.routes import Path, Table, walk
 
 _HOSTS_AT_ONCE = 64
 

@@ -1,1 +1,1 @@
-"""The pure model that every part shares: fabrics, circuits, flows, routes and the flow-level simulator."""
+"""The pure model that every part shares. It has no sockets, no clock and no torch."""

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Self
 
 from netmodel.errors import InputError
-from netmodel.settings import Address
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.scpi import Framer
 from ocs_emulator.session import Session, Status
 from ocs_emulator.switch import OpticalSwitch
+from runtime.settings import Address
 
 MAX_CLIENTS = 64
 _UNREAD_MS = 1000  # How long a client may leave a full buffer of replies unread before further ones are dropped.

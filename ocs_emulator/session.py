@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Collection
 from functools import cache
 
-from netmodel.settings import Address
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.scpi import (
     ERROR_TEXTS,
@@ -19,6 +18,7 @@ from ocs_emulator.scpi import (
     spellings,
 )
 from ocs_emulator.switch import OpticalSwitch
+from runtime.settings import Address
 
 MAX_ERRORS = 32
 LAUNCH_DBM, LOSS_DB, DARK_DBM = -1.0, 1.5, -50.0

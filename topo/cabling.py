@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from netmodel.errors import InputError
-from netmodel.fabric import Fabric, Host
+from netmodel.fabric.model import Fabric, Host
 from topo.devices import HOST_NIC, Devices
 from topo.errors import TestbedError
 from topo.programs import batch, run

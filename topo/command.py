@@ -13,9 +13,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from netmodel.errors import InputError, explain
-from netmodel.fabric import Fabric
-from netmodel.fabric_file import load_fabric
-from netmodel.settings import Address, Settings, load_settings
+from netmodel.fabric.model import Fabric
+from netmodel.formats.fabric_file import load_fabric
+from runtime.settings import Address, Settings, load_settings
 from topo import remote
 from topo.devices import Devices
 from topo.errors import TestbedError

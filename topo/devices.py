@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from netmodel.errors import InputError
-from netmodel.fabric import Fabric, Port
+from netmodel.fabric.model import Fabric, Port
 
 HOST_NIC = "eth0"
 MAX_NODES = 512

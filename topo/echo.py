@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 
-from netmodel.fabric import Fabric
+from netmodel.fabric.model import Fabric
 from topo.isolation import NetworkNamespace
 
 HostPair = tuple[str, str]

@@ -8,7 +8,7 @@ while light reaches it, so the switch sees carrier come and go as it would on a 
 import threading
 from collections.abc import Iterable, Mapping
 
-from netmodel.fabric import Fabric, Port
+from netmodel.fabric.model import Fabric, Port
 from topo.devices import Devices
 from topo.isolation import NetworkNamespace
 from topo.programs import batch

@@ -11,8 +11,8 @@ from mininet.net import Mininet
 from mininet.node import Switch
 
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Circuit, Fabric, Port
-from netmodel.settings import Address, Settings
+from netmodel.fabric.model import Circuit, Fabric, Port
+from runtime.settings import Address, Settings
 from topo import cabling, echo
 from topo.devices import HOST_NIC, Devices
 from topo.isolation import NetworkNamespace

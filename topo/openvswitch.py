@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from netmodel.fabric import Fabric, Switch
-from netmodel.settings import Address
+from netmodel.fabric.model import Fabric, Switch
+from runtime.settings import Address
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import system_call

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from netmodel.circuits import cross_connects
-from netmodel.fabric import Circuit, Fabric
-from netmodel.settings import Address
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Circuit, Fabric
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
+from runtime.settings import Address
 from topo.devices import Devices
 from topo.fibres import VethFibres
 from topo.isolation import NetworkNamespace

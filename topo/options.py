@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from netmodel.documents import Strict
+from netmodel.formats.documents import Strict
 
 
 class Options(Strict):

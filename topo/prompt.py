@@ -10,9 +10,9 @@ from mininet.cli import CLI
 from mininet.log import output, setLogLevel
 from mininet.node import Node
 
-from netmodel.circuits import realise
 from netmodel.errors import InputError
-from netmodel.topology import Topology
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.topology import Topology
 from topo.errors import TestbedError
 from topo.network import Network
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from netmodel.settings import Address
+from runtime.settings import Address
 from topo.isolation import NetworkNamespace
 
 

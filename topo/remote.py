@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import Any, NoReturn, get_args
 
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port
+from netmodel.fabric.model import Circuit, Port
 from ocs_emulator.faults import Fault
 from topo.network import Network
 from topo.programs import as_user

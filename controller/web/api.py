@@ -14,7 +14,7 @@ from controller.web.history import History
 from controller.web.loads import Loads
 from controller.web.server import Current
 from netmodel.errors import InputError, unknown
-from netmodel.flows import FlowKey, Protocol
+from netmodel.traffic.flows import FlowKey, Protocol
 
 
 def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:

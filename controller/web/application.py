@@ -11,8 +11,8 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from controller.channel import SwitchError
 from controller.loop import NotNow
+from controller.openflow.channel import SwitchError
 from controller.web.api import api_routes
 from controller.web.guard import Guard, complaint
 from controller.web.history import History

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from controller.framework import ANY_SWITCH, ofctl, ofp, parser
-from controller.pipeline import COOKIE, GROUPS, TABLE, encode
+from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
+from controller.openflow.pipeline import COOKIE, GROUPS, TABLE, encode
 from netmodel.errors import InputError, unknown
 
 MAX_ENTRY_BYTES = 65_536

@@ -11,8 +11,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from netmodel.documents import MAX_DEPTH
-from netmodel.doors import CROWDED, MAX_CONNECTIONS, Allowance, Refusal, refusal
+from netmodel.formats.documents import MAX_DEPTH
+from runtime.http_access import CROWDED, MAX_CONNECTIONS, Allowance, Refusal, refusal
 
 MAX_BODY_BYTES = 2 * 2**20
 PATIENCE_S = 10.0

@@ -7,9 +7,9 @@ from collections import defaultdict
 from contextlib import suppress
 
 from controller.loop import Controller
-from controller.sflow_client import SflowClient, SflowError
-from controller.telemetry import sflow_client
-from netmodel.fabric import Port
+from controller.telemetry.monitor import sflow_client
+from controller.telemetry.sflow_client import SflowClient, SflowError
+from netmodel.fabric.model import Port
 
 _FRESH_S = 0.9  # Switches report their counters once a second at best.
 

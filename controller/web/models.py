@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from controller.journal import KINDS
-from netmodel.documents import Strict
-from netmodel.fabric import Pair
-from netmodel.flows import Protocol
+from netmodel.fabric.model import Pair
+from netmodel.formats.documents import Strict
+from netmodel.traffic.flows import Protocol
 
 PortName = Annotated[str, Field(description="A node and its port; a host's is 0", examples=["s1:2"])]
 CircuitName = Annotated[str, Field(description="The two uplinks of a circuit", examples=["s1:1-s3:1"])]

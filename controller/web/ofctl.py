@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from controller.channel import Channel, SwitchError
-from controller.framework import ANY_SWITCH, ofctl, ofp, parser
-from controller.pipeline import encode
+from controller.openflow.channel import Channel, SwitchError
+from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
+from controller.openflow.pipeline import encode
 from controller.web.flow_entries import COMMANDS, flow_change, flow_filter, read_entry
 from controller.web.server import Current
 from netmodel.errors import InputError, unknown

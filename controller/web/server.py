@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 
 from controller.loop import Controller
-from netmodel.doors import check_listener
 from netmodel.errors import InputError
-from netmodel.settings import Address, Settings
+from runtime.http_access import check_listener
+from runtime.settings import Address, Settings
 
 log = logging.getLogger(__name__)
 

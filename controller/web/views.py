@@ -10,10 +10,10 @@ from controller.optics import named
 from controller.proposal import Proposal
 from controller.web import models
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Fabric, Pair, Port
-from netmodel.flows import FlowKey
-from netmodel.routes import spread
-from netmodel.topology import Topology
+from netmodel.fabric.model import Fabric, Pair, Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.routes import spread
+from netmodel.traffic.flows import FlowKey
 
 _STARTED = time.time()
 

@@ -1,21 +1,15 @@
 """The `mirrorplane` command.
 
-Each module here that defines `command` is a subcommand: `route.py` is `route`, and `bench_planners.py` is
+Each module here that defines `command` is a subcommand: `route.py` is `route`, and `bench/planners.py` is
 `bench planners`. They import what they need when they run, so that `--help` answers at once.
 """
 
 import importlib
 import pkgutil
 import sys
+from types import ModuleType
 
 import typer
-
-_GROUPS = {
-    "bench": "Run a benchmark.",
-    "fabric": "Look at a fabric.",
-    "train": "Train a model.",
-    "tune": "Search for hyper-parameters.",
-}
 
 
 def build() -> typer.Typer:
@@ -26,16 +20,18 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    groups = {name: typer.Typer(help=text, no_args_is_help=True) for name, text in _GROUPS.items()}
-    for name, group in groups.items():
-        app.add_typer(group, name=name)
-    for found in pkgutil.iter_modules(__path__):
-        if found.name.startswith("_"):
-            continue
-        module = importlib.import_module(f"{__name__}.{found.name}")
-        if hasattr(module, "command"):
-            parent, _, name = found.name.rpartition("_")
-            groups.get(parent, app).command(name)(module.command)
+    return _with_commands(app, sys.modules[__name__])
+
+
+def _with_commands(app: typer.Typer, package: ModuleType) -> typer.Typer:
+    for found in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{found.name}")
+        if found.ispkg:
+            app.add_typer(
+                _with_commands(typer.Typer(help=module.__doc__, no_args_is_help=True), module), name=found.name
+            )
+        elif hasattr(module, "command"):
+            app.command(found.name)(module.command)
     return app
 
 

@@ -11,6 +11,6 @@ def command(
 ) -> None:
     """Run the agent alone: routers and planners, over ZeroMQ."""
     from agents.__main__ import run
-    from netmodel.settings import load_settings
+    from runtime.settings import load_settings
 
     run(load_settings(config, agent=listen))

@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Run the sFlow collector alone."""
     from collector.server import serve
-    from netmodel.settings import Address, load_settings
+    from runtime.settings import Address, load_settings
 
     def address(setting: str, host: str | None, port: int | None) -> Address:
         configured = Address.parse(setting)

@@ -22,8 +22,8 @@ def command(
     """Say what this machine lacks or, given settings, check each endpoint and the cabling. It changes nothing."""
     from controller.checkup import check_equipment
     from mirrorplane.lab.machine import check_machine
-    from netmodel.builtin import builtin
-    from netmodel.settings import load_settings
+    from netmodel.fabric.builtin import builtin
+    from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric)
     if equipment is None:

@@ -33,7 +33,7 @@ def command(
     """Run a scenario, and write its results and a report."""
     from mirrorplane.experiments.runner import run_experiment
     from mirrorplane.experiments.scenario import DECISIONS
-    from netmodel.settings import load_settings
+    from runtime.settings import load_settings
 
     settings = load_settings(config, router=router)
     results = run_experiment(

@@ -24,7 +24,7 @@ def command(
     from controller.journal import FORMAT, KINDS, default_path, read_entries
     from mirrorplane.spreadsheet import write_csv
     from netmodel.errors import InputError, unknown
-    from netmodel.settings import load_settings
+    from runtime.settings import load_settings
 
     kinds = {word.lower() for words in kind or KINDS for word in words.replace(",", " ").split()}
     for name in sorted(kinds.difference(KINDS)):

@@ -21,10 +21,10 @@ def command(
     config: Config = None,
 ) -> None:
     """Run the OCS emulator alone."""
-    from netmodel.settings import Address, load_settings
     from ocs_emulator.dialect import quirks_named
     from ocs_emulator.server import Server
     from ocs_emulator.switch import OpticalSwitch
+    from runtime.settings import Address, load_settings
 
     configured = Address.parse(load_settings(config).ocs)
     # The setting may name a real switch, which is no reason to open this one to the network.

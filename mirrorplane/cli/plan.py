@@ -25,10 +25,10 @@ def command(
     """Show the circuits that a planner would choose, and the stages to them. No network is needed."""
     from agents.catalogue import load_planner
     from mirrorplane.whatif import plan, plan_document
-    from netmodel.fabric_file import load_fabric
-    from netmodel.settings import load_settings
-    from netmodel.tables import read_circuits, read_demand
-    from netmodel.topology import Topology
+    from netmodel.fabric.topology import Topology
+    from netmodel.formats.fabric_file import load_fabric
+    from netmodel.formats.tables import read_circuits, read_demand
+    from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric, planner=planner)
     topology = Topology.initial(load_fabric(settings.fabric or "paper"))

@@ -28,11 +28,11 @@ def command(
     """Show the paths that a router would choose. No network is needed."""
     from agents.catalogue import load_router
     from mirrorplane.whatif import route, routes_document
-    from netmodel.fabric_file import load_fabric
+    from netmodel.fabric.topology import Topology
+    from netmodel.formats.fabric_file import load_fabric
+    from netmodel.formats.tables import read_circuits, read_links, read_pairs
     from netmodel.routing.shortest import Ksp
-    from netmodel.settings import load_settings
-    from netmodel.tables import read_circuits, read_links, read_pairs
-    from netmodel.topology import Topology
+    from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric, router=router)
     topology = Topology.initial(load_fabric(settings.fabric or "paper"))

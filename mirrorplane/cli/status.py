@@ -20,7 +20,7 @@ def command(
     import requests
 
     from netmodel.errors import InputError
-    from netmodel.settings import Address, load_settings
+    from runtime.settings import Address, load_settings
 
     settings = load_settings(config, http=http and http.removeprefix("http://").rstrip("/"))
     address = Address.parse(settings.http).dialled

@@ -21,7 +21,7 @@ def command(
     """Run the testbed, the collector, the agent and the controller in one terminal, with the Mininet prompt."""
     from mirrorplane.lab import Lab
     from mirrorplane.lab.show import fits, paced, play, read_out_journal, running_beside
-    from netmodel.settings import load_settings
+    from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric, router=router, planner=planner)
     show = show and fits(settings)

@@ -1,0 +1,1 @@
+"""Scenarios, their live and simulated runs, and the results."""

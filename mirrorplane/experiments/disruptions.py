@@ -8,9 +8,9 @@ from mirrorplane.experiments.record import Event
 from mirrorplane.experiments.scenario import Mishap
 from mirrorplane.experiments.schedule import Start
 from netmodel.errors import InputError
-from netmodel.fabric import Pair, Port
+from netmodel.fabric.model import Pair, Port
+from netmodel.fabric.topology import Topology
 from netmodel.planning.proposal import must_be_hitless, prepare
-from netmodel.topology import Topology
 
 _MAX_SWAPS = 3
 _ATTEMPTS = 200

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import requests
 
-from mirrorplane.experiments.crews import Background, Crew, Probes, Workers
 from mirrorplane.experiments.disruptions import Disruption
 from mirrorplane.experiments.record import Event, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
+from mirrorplane.experiments.workload_runners import Background, Crew, Probes, Workers
 from mirrorplane.lab import Lab, TestbedError
 from netmodel.errors import InputError
 

@@ -3,14 +3,14 @@
 import time
 from typing import Any
 
-from agents.radrl.environment import Observation, Preview, RewiringEnv
+from agents.planners.radrl.environment import Observation, Preview, RewiringEnv
 from mirrorplane.lab import Lab
-from netmodel.circuits import realise
 from netmodel.errors import InputError
-from netmodel.flows import Flow, demand_matrix
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
-from netmodel.simulator import Outcome
-from netmodel.topology import Topology
+from netmodel.traffic.flows import Flow, demand_matrix
+from netmodel.traffic.simulator import Outcome
 
 
 class LiveRewiringEnv(RewiringEnv):

@@ -21,7 +21,7 @@ from mirrorplane.experiments.scenario_file import load_scenario, vary
 from mirrorplane.experiments.simulated import check_simulated, run_simulated
 from mirrorplane.experiments.trial import Trial, draw_trial
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
+from netmodel.formats.fabric_file import load_fabric
 from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from netmodel.documents import Fault, Location, Strict, check_format
+from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
-from netmodel.settings import Settings
+from netmodel.formats.documents import Fault, Location, Strict, check_format
+from runtime.settings import Settings
 
 FORMAT = 1
 MAX_STEPS = 100_000
@@ -15,10 +16,7 @@ MAX_REPEATS = 1000
 MAX_ENTRIES = 1000
 MAX_SECONDS = 86_400
 
-DECISIONS = frozenset(
-    {"router", "planner", "k", "protect", "reroute", "advise_only", "staged", "min_gain"}
-    | {name for name in Settings.model_fields if name.endswith("_s")}
-)
+DECISIONS = frozenset(ControlSettings.model_fields)
 """The settings that a scenario may give. The rest, such as addresses, belong to the lab that it runs in."""
 
 SERVICES = ("controller", "agent", "collector", "ocs")

@@ -9,10 +9,10 @@ from pydantic import ValidationError, model_validator
 from agents.catalogue import planners, routers
 from mirrorplane.experiments.scenario import Arm, Scenario
 from mirrorplane.experiments.trial import draw_trial
-from netmodel.builtin import builtin
-from netmodel.documents import Fault, read_document
 from netmodel.errors import InputError, explain, unknown
-from netmodel.fabric_file import load_fabric
+from netmodel.fabric.builtin import builtin
+from netmodel.formats.documents import Fault, read_document
+from netmodel.formats.fabric_file import load_fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.yaml"))}
 

@@ -12,12 +12,12 @@ from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.simulated_control import SimulatedControl
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
 from netmodel.errors import InputError
-from netmodel.fabric import Port
-from netmodel.flows import Flow, FlowKey
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
 from netmodel.planning.proposal import prepare
-from netmodel.routes import delivers, walk
-from netmodel.simulator import share
-from netmodel.topology import Topology
+from netmodel.routing.routes import delivers, walk
+from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.simulator import share
 from topo.workloads.collective import receivers, rounds
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 
 from agents.catalogue import load_planner, load_router
 from mirrorplane.experiments.record import Event
-from netmodel.demand import estimate_demand
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port
-from netmodel.flows import Flow, demand_matrix
+from netmodel.fabric.model import Circuit, Port
+from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
 from netmodel.planning.policy import OUTAGE_S, STAGE_S, RewirePolicy, cost_s
 from netmodel.planning.proposal import propose
 from netmodel.planning.staging import Staging
-from netmodel.routes import Routes
-from netmodel.routing.mend import mend
 from netmodel.routing.placement import place
+from netmodel.routing.repair import mend
+from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
-from netmodel.settings import Settings
-from netmodel.simulator import simulate
-from netmodel.topology import Topology
+from netmodel.traffic.demand import estimate_demand
+from netmodel.traffic.flows import Flow, demand_matrix
+from netmodel.traffic.simulator import simulate
+from runtime.settings import Settings
 
 
 class SimulatedControl:

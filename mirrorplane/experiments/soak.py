@@ -7,10 +7,10 @@ from statistics import median
 
 import requests
 
-from mirrorplane.experiments.chaos.mischief import other_circuits
+from mirrorplane.experiments.chaos.injection import other_circuits
 from mirrorplane.experiments.live import LiveRun
 from mirrorplane.lab import Lab
-from netmodel.topology import Topology
+from netmodel.fabric.topology import Topology
 
 _REST_S = 1.0
 _GROWTH = 1.05

@@ -11,12 +11,12 @@ from agents.catalogue import planners, routers
 from mirrorplane.experiments.disruptions import Disruption, draw_disruptions
 from mirrorplane.experiments.scenario import Job, Scenario, Timed, Traffic
 from mirrorplane.experiments.schedule import Start
-from netmodel.documents import Fault, Location
 from netmodel.errors import InputError, unknown
-from netmodel.fabric import Fabric, Pair
+from netmodel.fabric.model import Fabric, Pair
+from netmodel.fabric.topology import Topology
+from netmodel.formats.documents import Fault, Location
 from netmodel.planning.proposal import prepare
-from netmodel.settings import Settings
-from netmodel.topology import Topology
+from runtime.settings import Settings
 
 MAX_PAIRS = 20_000
 MAX_DISRUPTIONS = 10_000

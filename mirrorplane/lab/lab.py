@@ -18,9 +18,9 @@ from mirrorplane.lab.ocs import Ocs
 from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import Service, free_udp_port, reserve_port
 from netmodel.errors import InputError, explain
-from netmodel.fabric import Port
-from netmodel.fabric_file import load_fabric
-from netmodel.settings import PREFIX, Address, Settings
+from netmodel.fabric.model import Port
+from netmodel.formats.fabric_file import load_fabric
+from runtime.settings import PREFIX, Address, Settings
 from topo.errors import TestbedError
 from topo.options import Options
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from controller.checkup import Finding
 from mirrorplane.lab.scratch import abandoned
-from netmodel.settings import Address, Settings
+from runtime.settings import Address, Settings
 from topo.programs import missing_packages, search_path
 
 _LISTENERS = ("openflow", "http", "ocs", "collector", "sflow")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mirrorplane.lab.driver import Driver
-from netmodel.fabric import Circuit, Fabric
+from netmodel.fabric.model import Circuit, Fabric
 from ocs_emulator.faults import Fault
 from topo.optics import circuits_in
 

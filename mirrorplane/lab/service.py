@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from netmodel.settings import Address
+from runtime.settings import Address
 from topo.errors import TestbedError
 
 # The kernel's parent-death signal follows the thread that started the child, so one lasting thread starts

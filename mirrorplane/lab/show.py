@@ -14,8 +14,8 @@ import requests
 from mirrorplane.lab.driver import Job
 from mirrorplane.lab.lab import Lab
 from mirrorplane.lab.scratch import scratch_folder
-from netmodel.builtin import builtin
-from netmodel.settings import Settings
+from netmodel.fabric.builtin import builtin
+from runtime.settings import Settings
 from topo.errors import TestbedError
 from topo.workloads.lifecycle import Gate
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netmodel.planning.estimate import Splitting
-from netmodel.planning.wiring import Wirings, all_swaps, swapped
+from netmodel.planning.wirings import Wirings, all_swaps, swapped
 
 MAX_SWAPS = 20_000
 """On a fabric that offers more swaps than this, each round considers a random sample."""

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from netmodel.circuits import realise
-from netmodel.fabric import Pair
-from netmodel.flows import Flow
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.model import Pair
+from netmodel.fabric.topology import Topology
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import must_be_hitless, prepare
-from netmodel.planning.wiring import Wirings
-from netmodel.routes import Routes
+from netmodel.planning.wirings import Wirings
 from netmodel.routing.placement import place
+from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
-from netmodel.simulator import Outcome, simulate
-from netmodel.topology import Topology
+from netmodel.traffic.flows import Flow
+from netmodel.traffic.simulator import Outcome, simulate
 
 MAX_EXACT_SWITCHES = 20
 """On larger fabrics a linear programme takes longer than the whole search, and a finer estimate stands in."""

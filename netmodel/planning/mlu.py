@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array, csc_array
 
 from netmodel.errors import InputError
-from netmodel.topology import Topology
+from netmodel.fabric.topology import Topology
 
 MAX_VARIABLES = 150_000
 """Sending switches times link directions. Past this, one programme takes many minutes."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netmodel.fabric import Pair
-from netmodel.flows import Flow
-from netmodel.topology import Topology
+from netmodel.fabric.model import Pair
+from netmodel.fabric.topology import Topology
+from netmodel.traffic.flows import Flow
 
 
 @dataclass(frozen=True, eq=False)

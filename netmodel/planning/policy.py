@@ -7,9 +7,9 @@ and ask whether it `pays`; then report it as `rewired` or `declined`.
 import math
 from collections.abc import Hashable
 
+from netmodel.control.settings import ControlSettings
+from netmodel.fabric.topology import Topology
 from netmodel.planning.staging import Staging
-from netmodel.settings import Settings
-from netmodel.topology import Topology
 
 STAGE_S = 0.25
 """How long a stage keeps its circuits out of use: the drain, the mirrors, the light and the probes."""
@@ -28,7 +28,7 @@ def cost_s(topology: Topology, staging: Staging) -> float:
 
 
 class RewirePolicy:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ControlSettings) -> None:
         self._settings = settings
         self._trouble: Hashable | None = None
         self._troubled_since = self._steady_since = 0.0

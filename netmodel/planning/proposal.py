@@ -5,12 +5,12 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable
 
-from netmodel.circuits import assign_ports, realise, usable_uplinks
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Pair
+from netmodel.fabric.circuits import assign_ports, realise, usable_uplinks
+from netmodel.fabric.model import Circuit, Pair
+from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.staging import Staging, keeps_together, stage
-from netmodel.topology import Topology
 
 _PORT_ORDERS = 8
 

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from netmodel.fabric import Circuit, Port
-from netmodel.topology import Topology
+from netmodel.fabric.model import Circuit, Port
+from netmodel.fabric.topology import Topology
 
 MAX_DEAD_ENDS = 300
 """The search for a connected order gives up after this many. With three uplinks it rarely meets one."""

@@ -1,1 +1,1 @@
-"""Routers, and what is done with their answers: placing heavy flows, checking and mending."""
+"""Routes and routers: placing heavy flows, repairing routes, and turning them into rules."""

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from netmodel.fabric import Port
-from netmodel.flows import Flow
-from netmodel.routes import Routes, spread
-from netmodel.routing.mend import checked_path, mend_table
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology, Utilization
+from netmodel.routing.repair import checked_path, mend_table
 from netmodel.routing.router import Router
-from netmodel.simulator import STARVED, simulate
-from netmodel.topology import Topology, Utilization
+from netmodel.routing.routes import Routes, spread
+from netmodel.traffic.flows import Flow
+from netmodel.traffic.simulator import STARVED, simulate
 
 MARGIN = 0.1
 """The gain that a move must bring. It is above the noise of sampled rates."""

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from netmodel.routes import Path, Table, walk
-from netmodel.topology import Topology, Utilization
+from netmodel.fabric.topology import Topology, Utilization
+from netmodel.routing.routes import Path, Table, walk
 
 
 class Router(ABC):

@@ -4,9 +4,9 @@ import heapq
 import zlib
 from collections.abc import Sequence
 
-from netmodel.routes import Path, Shares, Table
+from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.router import Router
-from netmodel.topology import Topology, Utilization
+from netmodel.routing.routes import Path, Shares, Table
 
 _MAX_TIES = 64
 _MAX_EXPANSIONS = 5000  # Where few paths exist, looking for one more could take exponential time.

@@ -4,21 +4,21 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from agents.baselines.milp import Milp, solve
 from agents.catalogue import load_planner
-from agents.radrl.problems import JOB, shuffled
-from netmodel.builtin import optical, paper
-from netmodel.circuits import realise
+from agents.planners.baselines.milp import Milp, solve
+from agents.planners.radrl.problems import JOB, shuffled
 from netmodel.errors import InputError
-from netmodel.fabric import Port
-from netmodel.fabric_file import load_fabric
-from netmodel.flows import Flow, demand_matrix
+from netmodel.fabric.builtin import optical, paper
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.planning.choice import routed
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import must_be_hitless, propose
-from netmodel.topology import Topology
-from netmodel.workloads import PATTERNS, draw_demand, paper_flows
+from netmodel.traffic.flows import Flow, demand_matrix
+from netmodel.traffic.workloads import PATTERNS, draw_demand, paper_flows
 
 PLANNERS = ["matching", "search", "milp", "drl", "radrl"]
 

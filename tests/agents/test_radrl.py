@@ -6,20 +6,20 @@ import safetensors.torch
 import torch
 from gymnasium.utils.env_checker import check_env
 
-from agents.radrl.environment import FAILURE_REWARD, STOP, RewiringEnv
-from agents.radrl.network import SwapNet
-from agents.radrl.paper import PaperEnv, Trial, congested_links, run_trial
-from agents.radrl.planner import WEIGHTS, RaDrl, from_file
-from agents.radrl.problems import JOB
-from agents.radrl.reversibility import Precedence
+from agents.planners.radrl.environment import FAILURE_REWARD, STOP, RewiringEnv
+from agents.planners.radrl.network import SwapNet
+from agents.planners.radrl.paper import PaperEnv, Trial, congested_links, run_trial
+from agents.planners.radrl.planner import WEIGHTS, RaDrl, from_file
+from agents.planners.radrl.problems import JOB
+from agents.planners.radrl.reversibility import Precedence
 from agents.weights import Record, load_weights, save_weights
-from netmodel.builtin import optical, paper
 from netmodel.errors import InputError
-from netmodel.flows import demand_matrix
+from netmodel.fabric.builtin import optical, paper
+from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
-from netmodel.planning.wiring import Wirings, all_swaps
-from netmodel.topology import Topology
-from netmodel.workloads import draw_demand, paper_flows
+from netmodel.planning.wirings import Wirings, all_swaps
+from netmodel.traffic.flows import demand_matrix
+from netmodel.traffic.workloads import draw_demand, paper_flows
 
 
 @pytest.mark.parametrize("fabric", ["paper", "optical:5x3", "optical:8x3", "examples/hybrid.yaml", None])

@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from agents.server import reply, serve
-from controller.agent_client import AgentClient, AgentError, AgentRefusal
-from controller.agent_process import AgentProcess
+from controller.agent.client import AgentClient, AgentError, AgentRefusal
+from controller.agent.process import AgentProcess
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
-from netmodel.messages import Network, Offer, Prepare
-from netmodel.settings import Address, Settings
-from netmodel.topology import Topology
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from runtime.messages import Network, Offer, Prepare
+from runtime.settings import Address, Settings
 from tests.controller.rig import until
 
 PAPER = Network.of(Topology.initial(load_fabric("paper")))

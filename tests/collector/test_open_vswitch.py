@@ -12,9 +12,9 @@ import pytest
 
 from collector.datagram import decode
 from collector.server import Collector
-from controller.sflow_client import SflowClient
+from controller.telemetry.sflow_client import SflowClient
 from mirrorplane.lab import Lab
-from netmodel.settings import Address, Settings
+from runtime.settings import Address, Settings
 from tests.collector.captures import write_pcap
 from tests.topo.live import eventually
 

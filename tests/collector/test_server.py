@@ -13,11 +13,11 @@ import pytest
 from collector import server
 from collector.server import Collector
 from collector.synthetic import datagram
-from controller.sflow_client import SflowClient, SflowError
-from mirrorplane.experiments.collector_load import measure
-from netmodel import doors
+from controller.telemetry.sflow_client import SflowClient, SflowError
+from mirrorplane.bench.collector import measure
 from netmodel.errors import InputError
-from netmodel.settings import Address
+from runtime import http_access
+from runtime.settings import Address
 from tests.ocs_emulator.rig import eventually
 
 ANY = Address("127.0.0.1", 0)
@@ -59,8 +59,8 @@ def test_only_a_sound_request_changes_anything(collector, body, headers, status)
 
 
 def test_the_rate_is_limited_and_others_do_not_use_up_an_open_connections(monkeypatch):
-    monkeypatch.setattr(doors, "BURST", 3)
-    monkeypatch.setattr(doors, "REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(http_access, "BURST", 3)
+    monkeypatch.setattr(http_access, "REQUESTS_PER_S", 0.001)
     with Collector(ANY, ANY) as own, closing(SflowClient(own.http, timeout_s=20)) as client:
         client.version()
         hosts = ["rebound.example"] * 3 + ["localhost"] * 3

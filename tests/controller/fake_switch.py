@@ -5,11 +5,11 @@ import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from controller.channel import Channel
-from controller.framework import ANY_SWITCH, ofp, parser
-from controller.pipeline import PROBE_ETHERTYPE
-from netmodel.fabric import Port
-from netmodel.topology import Topology
+from controller.openflow.channel import Channel
+from controller.openflow.framework import ANY_SWITCH, ofp, parser
+from controller.openflow.pipeline import PROBE_ETHERTYPE
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
 
 
 def split(data):

@@ -6,19 +6,19 @@ import time
 import zmq
 
 from agents.server import reply
-from controller.agent_client import AgentClient
+from controller.agent.client import AgentClient
 from controller.journal import Journal
 from controller.loop import Controller
-from controller.sflow_client import Measured, Reading
 from controller.status import Status
-from netmodel.circuits import cross_connects
-from netmodel.fabric_file import load_fabric
-from netmodel.routes import Routes
-from netmodel.settings import Address, Settings
-from netmodel.simulator import simulate
-from netmodel.topology import Topology
+from controller.telemetry.sflow_client import Measured, Reading
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.routes import Routes
+from netmodel.traffic.simulator import simulate
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
+from runtime.settings import Address, Settings
 from tests.controller.fake_switch import FakeNetwork
 
 QUICK = {"interval_s": 0.05, "patience_s": 0.1, "cooldown_s": 0.3, "drain_s": 0.001, "planner": "search"}

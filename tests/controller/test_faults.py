@@ -7,9 +7,9 @@ import pytest
 
 from controller.loop import NotNow
 from controller.worker import Worker
-from netmodel.circuits import cross_connects
 from netmodel.errors import InputError
-from netmodel.fabric import Port
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Port
 from ocs_emulator.faults import FailedPort, SlowSettling, StuckMirror, WrongCrossConnect
 from tests.controller.rig import Rig, until
 from tests.controller.test_loop import BEST_RING, FIRST_RING

@@ -13,7 +13,7 @@ import pytest
 from controller import journal as module
 from controller.journal import Journal, read_entries
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
+from netmodel.formats.fabric_file import load_fabric
 
 WRITER = """
 import itertools, pathlib, sys

@@ -8,9 +8,9 @@ import pytest
 
 from controller.checkup import check_equipment
 from mirrorplane.lab import Lab
-from netmodel.fabric import Port
-from netmodel.settings import Settings
+from netmodel.fabric.model import Port
 from ocs_emulator.faults import FailedPort
+from runtime.settings import Settings
 from tests.topo.live import LIMIT_S, eventually
 
 pytestmark = pytest.mark.mininet

@@ -8,9 +8,9 @@ import pytest
 
 from agents.server import reply
 from controller.loop import NotNow
-from controller.sflow_client import Reading
+from controller.telemetry.sflow_client import Reading
 from netmodel.errors import InputError
-from netmodel.flows import Flow
+from netmodel.traffic.flows import Flow
 from tests.controller.rig import until
 
 JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]

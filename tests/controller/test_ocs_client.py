@@ -4,10 +4,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from controller.ocs_client import OcsClient, OcsError
-from netmodel.settings import Address
+from controller.ocs.client import OcsClient, OcsError
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.faults import FailedPort
+from runtime.settings import Address
 from tests.ocs_emulator.rig import RecordedFibres, served
 
 

@@ -6,14 +6,14 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.framework import ofp
-from controller.pipeline import Pipeline
-from controller.rules import SLOTS, outputs_of, rounds, routes_of, rules_of
-from netmodel.fabric_file import load_fabric
-from netmodel.flows import FlowKey
-from netmodel.routes import Routes
+from controller.openflow.framework import ofp
+from controller.openflow.pipeline import Pipeline
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.routes import Routes
+from netmodel.routing.rules import SLOTS, outputs_of, rounds, routes_of, rules_of
 from netmodel.routing.shortest import Ecmp, shortest_paths
-from netmodel.topology import Topology
+from netmodel.traffic.flows import FlowKey
 from tests.controller.fake_switch import FakeNetwork, split
 
 

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from controller.sflow_client import SMOOTHING_S, Measured
+from controller.telemetry.sflow_client import SMOOTHING_S, Measured
 from controller.traffic import Tracker
-from netmodel.fabric_file import load_fabric
-from netmodel.flows import Flow
-from netmodel.routes import Routes
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
-from netmodel.topology import Topology
+from netmodel.traffic.flows import Flow
 
 PAPER = Topology.initial(load_fabric("paper"))
 ROUTES = Routes(Ksp().tables(PAPER, {}, list(PAPER.fabric.host)))

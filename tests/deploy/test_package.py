@@ -12,7 +12,7 @@ from configparser import ConfigParser
 
 import yaml
 
-from netmodel.settings import load_settings
+from runtime.settings import load_settings
 from tests.topo.live import BIN, CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from mirrorplane.lab import Lab
-from netmodel.fabric import Port
-from netmodel.settings import Settings
+from netmodel.fabric.model import Port
+from runtime.settings import Settings
 from tests.topo.live import CHECKOUT, LIMIT_S, transfer_mbps
 
 RYU_MANAGER = CHECKOUT / ".venv-ryu" / "bin" / "ryu-manager"

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from mirrorplane.cluster import private_environment, run_all
-from mirrorplane.experiments.planning.training import train_seeds
 from mirrorplane.experiments.runner import run_experiment
+from mirrorplane.training.radrl import train_seeds
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
+from netmodel.formats.fabric_file import load_fabric
 from tests.mirrorplane.test_mistill_commands import TINY, run, same_weights
 
 pytestmark = pytest.mark.xdist_group("ray")  # One cluster serves them all.

@@ -8,7 +8,7 @@ import pytest
 
 from mirrorplane.lab import Lab, TestbedError
 from netmodel.errors import InputError
-from netmodel.settings import Address, Settings
+from runtime.settings import Address, Settings
 from tests.topo.live import LIMIT_S, all_gone, eventually, family
 
 pytestmark = pytest.mark.mininet

@@ -3,10 +3,10 @@ import time
 import numpy as np
 import pytest
 
-from agents.radrl.environment import RewiringEnv
+from agents.planners.radrl.environment import RewiringEnv
 from mirrorplane.experiments.live_env import LiveRewiringEnv
 from mirrorplane.lab import Lab
-from netmodel.settings import Settings
+from runtime.settings import Settings
 
 
 @pytest.mark.mininet

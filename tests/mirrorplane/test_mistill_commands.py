@@ -7,11 +7,11 @@ import torch
 from typer.testing import CliRunner
 
 from agents.catalogue import load_router
-from agents.mistill.runs import Distilled
+from agents.routers.mistill.runs import Distilled
 from mirrorplane.cli import build
-from netmodel.builtin import builtin
 from netmodel.errors import InputError
-from netmodel.topology import Topology
+from netmodel.fabric.builtin import builtin
+from netmodel.fabric.topology import Topology
 
 TINY = "train mistill --fabric paper --steps 3 --batch 2"
 

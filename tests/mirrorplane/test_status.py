@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from collector.server import Collector
 from mirrorplane.cli import build
 from netmodel.errors import InputError
-from netmodel.settings import Address
+from runtime.settings import Address
 from tests.controller.rig import until
 from tests.controller.web.site import BEST_RING, served
 

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 from agents.catalogue import load_planner, load_router
 from mirrorplane.cli import build
 from mirrorplane.whatif import plan, route
-from netmodel.builtin import fattree, paper
 from netmodel.errors import InputError
-from netmodel.fabric import Port
+from netmodel.fabric.builtin import fattree, paper
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
 from netmodel.routing.router import Router
-from netmodel.topology import Topology
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RING = Topology.initial(paper())

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmodel.builtin import fattree, optical
-from netmodel.circuits import realise
 from netmodel.errors import InputError
-from netmodel.fabric import Port, Switch
-from netmodel.fabric_file import load_fabric
-from netmodel.topology import Topology
+from netmodel.fabric.builtin import fattree, optical
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.model import Port, Switch
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 
 
 def test_paper_is_the_papers_testbed():

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port, Uplink
-from netmodel.fabric_file import load_fabric
+from netmodel.fabric.model import Circuit, Port, Uplink
+from netmodel.formats.fabric_file import load_fabric
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = """switches:

@@ -3,14 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from netmodel.builtin import fattree, optical, paper
 from netmodel.errors import InputError
-from netmodel.fabric import Port
+from netmodel.fabric.builtin import fattree, optical, paper
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
-from netmodel.planning.wiring import Wirings, all_swaps, swapped
-from netmodel.topology import Topology
-from netmodel.workloads import LOAD, PATTERNS, draw_demand, shifting
+from netmodel.planning.wirings import Wirings, all_swaps, swapped
+from netmodel.traffic.workloads import LOAD, PATTERNS, draw_demand, shifting
 
 
 def one_pair(size, src, dst, mbps):

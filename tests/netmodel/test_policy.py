@@ -3,7 +3,7 @@
 import pytest
 
 from netmodel.planning.policy import RewirePolicy
-from netmodel.settings import Settings
+from runtime.settings import Settings
 
 
 @pytest.fixture

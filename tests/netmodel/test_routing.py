@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netmodel.circuits import realise
-from netmodel.fabric import Port
-from netmodel.fabric_file import load_fabric
-from netmodel.flows import Flow, FlowKey
-from netmodel.routes import Routes, spread
-from netmodel.routing.mend import mend
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.placement import place
+from netmodel.routing.repair import mend
+from netmodel.routing.routes import Routes, spread
 from netmodel.routing.shortest import Ecmp, Ksp, shortest_paths
-from netmodel.simulator import simulate
-from netmodel.topology import Topology
+from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.simulator import simulate
 
 PAPER, TREE, OPTICAL = (Topology.initial(load_fabric(name)) for name in ("paper", "fattree:4", "optical:8x3"))
 SEEDS = st.integers(0, 2**32)

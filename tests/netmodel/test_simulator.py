@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmodel.demand import estimate_demand
-from netmodel.fabric_file import load_fabric
-from netmodel.flows import Flow
-from netmodel.routes import Routes
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
-from netmodel.simulator import STARVED, share, simulate
-from netmodel.topology import Topology
+from netmodel.traffic.demand import estimate_demand
+from netmodel.traffic.flows import Flow
+from netmodel.traffic.simulator import STARVED, share, simulate
 
 PAPER = Topology.initial(load_fabric("paper"))
 

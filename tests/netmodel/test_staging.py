@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmodel.builtin import optical, paper
-from netmodel.circuits import realise
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port
-from netmodel.fabric_file import load_fabric
+from netmodel.fabric.builtin import optical, paper
+from netmodel.fabric.circuits import realise
+from netmodel.fabric.model import Circuit, Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import prepare, propose
 from netmodel.planning.staging import Staging, keeps_together, stage
-from netmodel.topology import Topology
 
 
 def pairs(text):

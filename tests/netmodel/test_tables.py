@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netmodel.builtin import optical, paper
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port
-from netmodel.tables import read_circuits, read_demand, read_links, read_pairs, sheet
-from netmodel.topology import Topology
+from netmodel.fabric.builtin import optical, paper
+from netmodel.fabric.model import Circuit, Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.tables import read_circuits, read_demand, read_links, read_pairs, sheet
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PAPER = paper()

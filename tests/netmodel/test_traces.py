@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from netmodel.errors import InputError
-from netmodel.traces import fold, read_coflows, read_matrices, read_trace
+from netmodel.formats.traces import fold, read_coflows, read_matrices, read_trace
 
 
 @pytest.fixture

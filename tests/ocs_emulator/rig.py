@@ -3,9 +3,9 @@
 import time
 from contextlib import contextmanager
 
-from netmodel.settings import Address
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
+from runtime.settings import Address
 
 
 class RecordedFibres:

@@ -10,9 +10,9 @@ import pyvisa
 import requests
 
 from netmodel.errors import InputError
-from netmodel.settings import Address
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.server import Server
+from runtime.settings import Address
 from tests.ocs_emulator.rig import RecordedFibres, eventually, served
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmodel.builtin import fattree, paper
 from netmodel.errors import InputError
-from netmodel.fabric import Fabric, Host, Link, Port, Switch
+from netmodel.fabric.builtin import fattree, paper
+from netmodel.fabric.model import Fabric, Host, Link, Port, Switch
 from topo.devices import Devices
 
 

@@ -9,9 +9,9 @@ import requests
 
 from mirrorplane.lab import Lab
 from netmodel.errors import InputError
-from netmodel.fabric import Circuit, Port
-from netmodel.settings import Address, Settings
+from netmodel.fabric.model import Circuit, Port
 from ocs_emulator.faults import FailedPort
+from runtime.settings import Address, Settings
 from tests.topo.live import LIMIT_S, PATIENCE, eventually, transfer_mbps
 
 pytestmark = pytest.mark.mininet

@@ -8,8 +8,8 @@ from itertools import islice
 
 import requests
 
+from mirrorplane.experiments.chaos.injection import Mischief, Phases
 from mirrorplane.experiments.chaos.inspection import difference
-from mirrorplane.experiments.chaos.mischief import Mischief, Phases
 from mirrorplane.experiments.live import LiveRun
 from netmodel.errors import InputError
 

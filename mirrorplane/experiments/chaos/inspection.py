@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+from controller.openflow.pipeline import COOKIE
 from controller.optics import named
-from controller.pipeline import COOKIE
-from controller.rules import SLOTS
 from mirrorplane.lab import Lab
-from netmodel.topology import Topology
+from netmodel.fabric.topology import Topology
+from netmodel.routing.rules import SLOTS
 
 Rule = tuple[str, str, str | None, str | None]
 """A switch, the destination and, for a pinned flow, its source and protocol."""

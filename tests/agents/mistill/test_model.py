@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from agents.mistill.evaluation import advertise
-from agents.mistill.model import Design
-from agents.mistill.recipe import build
-from agents.mistill.router import MistillLcp, MistillMinMax, MistillWcmp
-from agents.mistill.sampling import PATTERNS, Sampler, held_out, mixed
-from agents.mistill.teaching import as_topology
-from agents.teachers.layout import Reader, States, layout_of
-from netmodel.builtin import builtin
+from agents.routers.exact.layout import Reader, States, layout_of
+from agents.routers.mistill.evaluation import advertise
+from agents.routers.mistill.model import Design
+from agents.routers.mistill.recipe import build
+from agents.routers.mistill.router import MistillLcp, MistillMinMax, MistillWcmp
+from agents.routers.mistill.sampling import PATTERNS, Sampler, held_out, mixed
+from agents.routers.mistill.teaching import as_topology
+from netmodel.fabric.builtin import builtin
 
 
 def layout(name):

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from agents.mistill.evaluation import advertise, answers, walk
-from agents.mistill.protocol import Protocol
-from agents.mistill.router import MistillLcp
-from agents.mistill.sampling import PATTERNS, Sampler
-from agents.teachers.layout import Reader, layout_of
-from netmodel.builtin import builtin
-from netmodel.fabric import Port
-from netmodel.topology import Topology
+from agents.routers.exact.layout import Reader, layout_of
+from agents.routers.mistill.evaluation import advertise, answers, walk
+from agents.routers.mistill.protocol import Protocol
+from agents.routers.mistill.router import MistillLcp
+from agents.routers.mistill.sampling import PATTERNS, Sampler
+from netmodel.fabric.builtin import builtin
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
 
 TREE = layout_of(builtin("fattree:4"))
 HOSTS, ALL_PODS = np.arange(16), np.ones((4, 4), dtype=bool)

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from agents.catalogue import load_router
-from agents.mistill.evaluation import divergence, evaluate, means
-from agents.mistill.runs import SHIPPED, Distilled
-from agents.mistill.sampling import PATTERNS, Sampler
-from agents.mistill.teaching import EXACT, as_topology
-from agents.teachers.layout import layout_of
-from netmodel.builtin import builtin
+from agents.routers.exact.layout import layout_of
+from agents.routers.mistill.evaluation import divergence, evaluate, means
+from agents.routers.mistill.runs import SHIPPED, Distilled
+from agents.routers.mistill.sampling import PATTERNS, Sampler
+from agents.routers.mistill.teaching import EXACT, as_topology
 from netmodel.errors import InputError
-from netmodel.fabric import Port
-from netmodel.routes import Routes, delivers, walk
-from netmodel.routing.mend import mend
-from netmodel.topology import Topology
+from netmodel.fabric.builtin import builtin
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.repair import mend
+from netmodel.routing.routes import Routes, delivers, walk
 
 MODELS = [(fabric, policy) for fabric in ("fattree:4", "fattree:8") for policy in EXACT]
 MODELS += [("paper", "lcp"), ("optical:8x3", "lcp")]

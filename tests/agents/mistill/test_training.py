@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 import torch
 
-from agents.mistill import runs
-from agents.mistill.distil import distil
-from agents.mistill.recipe import recipe_from
-from agents.mistill.router import from_file
-from agents.mistill.runs import Run, train
-from agents.mistill.sampling import Sampler, mixed
-from agents.mistill.teaching import EXACT, FunctionPolicy, load_policy
-from agents.mistill.training import Trainer
-from agents.teachers import Wcmp
-from agents.teachers.layout import layout_of
-from netmodel.builtin import builtin
+from agents.routers.exact import Wcmp
+from agents.routers.exact.layout import layout_of
+from agents.routers.mistill import runs
+from agents.routers.mistill.distil import distil
+from agents.routers.mistill.recipe import recipe_from
+from agents.routers.mistill.router import from_file
+from agents.routers.mistill.runs import Run, train
+from agents.routers.mistill.sampling import Sampler, mixed
+from agents.routers.mistill.teaching import EXACT, FunctionPolicy, load_policy
+from agents.routers.mistill.training import Trainer
 from netmodel.errors import InputError
-from netmodel.routes import delivers
-from netmodel.topology import Topology
+from netmodel.fabric.builtin import builtin
+from netmodel.fabric.topology import Topology
+from netmodel.routing.routes import delivers
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "distil_policy.py"
 

@@ -11,8 +11,8 @@ import requests
 from collector.server import Collector
 from collector.synthetic import counter_sample, datagram
 from controller.web.server import WebServer
-from netmodel.flows import Flow
-from netmodel.settings import Address
+from netmodel.traffic.flows import Flow
+from runtime.settings import Address
 from tests.controller.rig import Rig
 
 JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]

@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agents.server import reply
-from netmodel.fabric import Port
-from netmodel.flows import Flow
+from netmodel.fabric.model import Port
+from netmodel.traffic.flows import Flow
 from tests.controller.rig import until
 from tests.controller.web.site import BACKGROUND, BEST_RING, FIRST_RING, JOB, accepted, refused
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from netmodel.fabric import Port
+from netmodel.fabric.model import Port
 from tests.controller.rig import until
 from tests.controller.web.browser import chromium, edges, graph
 from tests.controller.web.site import BACKGROUND, BEST_RING, FIRST_RING, JOB

@@ -13,9 +13,9 @@ from starlette.responses import PlainTextResponse
 
 from controller.web import guard
 from controller.web.server import WebServer
-from netmodel import doors
 from netmodel.errors import InputError
-from netmodel.settings import Settings
+from runtime import http_access
+from runtime.settings import Settings
 from tests.controller.rig import until
 from tests.controller.web.site import refused
 
@@ -92,12 +92,12 @@ def test_size_and_nesting_are_limited(body, status):
 
 
 def test_the_rate_is_limited_and_strangers_do_not_use_it_up(monkeypatch):
-    monkeypatch.setattr(doors, "BURST", 5)
-    monkeypatch.setattr(doors, "REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(http_access, "BURST", 5)
+    monkeypatch.setattr(http_access, "REQUESTS_PER_S", 0.001)
     ask = guarded(TOKEN, "192.0.2.1")
     assert {ask().status_code for _ in range(8)} == {401}
     assert [ask(auth=("", TOKEN)).status_code for _ in range(7)] == [200] * 5 + [429] * 2
-    monkeypatch.setattr(doors, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1000))
+    monkeypatch.setattr(http_access, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1000))
     assert ask(auth=("", TOKEN)).status_code == 200
 
 

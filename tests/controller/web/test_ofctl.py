@@ -5,10 +5,10 @@ import os
 import pytest
 import requests
 
-from controller.pipeline import COOKIE
+from controller.openflow.pipeline import COOKIE
 from mirrorplane.lab import Lab
 from mirrorplane.lab.lab import OUR_CONTROLLER
-from netmodel.settings import Settings
+from runtime.settings import Settings
 from tests.topo.live import CHECKOUT, eventually
 
 pytestmark = pytest.mark.mininet

@@ -3,15 +3,15 @@ import json
 import numpy as np
 import pytest
 
-from agents.mistill.sampling import PATTERNS, Sampler
-from agents.teachers.layout import layout_of
-from agents.teachers.policies import ecmp
-from mirrorplane.experiments.mistill.bench import PARTS, Bench
-from mirrorplane.experiments.mistill.tables import tables
-from mirrorplane.experiments.mistill.traffic import GENERATED, from_coflows, routed
-from netmodel.builtin import builtin
+from agents.routers.exact.layout import layout_of
+from agents.routers.exact.policies import ecmp
+from agents.routers.mistill.sampling import PATTERNS, Sampler
+from mirrorplane.bench.mistill.bench import PARTS, Bench
+from mirrorplane.bench.mistill.tables import tables
+from mirrorplane.bench.mistill.traffic import GENERATED, from_coflows, routed
 from netmodel.errors import InputError
-from netmodel.traces import read_coflows
+from netmodel.fabric.builtin import builtin
+from netmodel.formats.traces import read_coflows
 
 TREE = layout_of(builtin("fattree:4"))
 

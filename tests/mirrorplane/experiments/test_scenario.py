@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from mirrorplane.experiments.scenario_file import BUILT_IN, load_scenario, vary
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.planning.proposal import prepare
-from netmodel.topology import Topology
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 JOB = "jobs: [{kind: ring, hosts: 2}]\n"

@@ -11,7 +11,7 @@ from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.simulated import DML_BYTES, run_simulated
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError
-from netmodel.fabric_file import load_fabric
+from netmodel.formats.fabric_file import load_fabric
 
 PAIR = {"kind": "ring", "hosts": ["h1", "h3"], "megabytes": 1}
 

@@ -1,0 +1,1 @@
+"""Choosers of circuits: the baselines, and RA-DRL."""

@@ -1,0 +1,51 @@
+"""`matching`: a maximum-weight matching for each uplink in turn, as in Helios and c-Through.
+
+Matchings alone often split the fabric, so islands are then joined by the swaps that cost the least demand.
+"""
+
+from collections.abc import Iterator
+
+import networkx as nx
+import numpy as np
+
+from netmodel.fabric.model import Pair
+from netmodel.planning.choice import first_allowed
+from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.wirings import Wirings, all_swaps, swapped
+
+
+class Matching(Planner):
+    def plan(self, problem: Problem) -> list[Pair]:
+        space = Wirings(problem)
+        if space.settled:
+            return space.pairs(space.origin)
+        return first_allowed(space, _with_neighbours(space, space.joined(_matched(space))))
+
+
+def _matched(space: Wirings) -> np.ndarray:
+    # Scaled so that the busiest switch just fits: each circuit then serves a fair part of its demand.
+    capacity = np.maximum(space.ports * space.rate + space.fixed.sum(1), 1e-9)
+    demand = space.demand / (np.maximum(space.demand.sum(0), space.demand.sum(1)) / capacity).max()
+    links, free = space.fixed.copy(), space.ports.copy()
+    present = space.counts(space.present[None])[0]
+    circuits: list[tuple[int, int]] = []
+    while np.count_nonzero(free) > 1:
+        served = np.clip(demand - links, 0, space.rate[:, None])
+        # Ties go to pairs that have no link yet, and then to circuits that are already there.
+        weight = served + served.T + 1e-4 / (1 + links) + 1e-6 * (present > 0)
+        graph = nx.from_numpy_array(np.triu(weight * np.outer(free > 0, free > 0), 1))
+        for a, b in sorted(nx.max_weight_matching(graph, maxcardinality=True)):
+            circuits.append((a, b))
+            free[[a, b]] -= 1
+            links[[a, b], [b, a]] += space.rate[[a, b]]
+    return space.of(circuits)
+
+
+def _with_neighbours(space: Wirings, wiring: np.ndarray) -> Iterator[np.ndarray]:
+    """The wiring and then, in case it cannot be reached without a hit, some that are one swap from it."""
+    if space.whole(space.capacity(wiring[None]))[0]:
+        yield wiring
+    swaps = all_swaps(len(wiring))
+    swaps = np.random.default_rng(0).permutation(swaps[space.keys_after(wiring[None], swaps)[1][0]])[:64]
+    others = swapped(wiring[None].repeat(len(swaps), 0), swaps)
+    yield from others[space.whole(space.capacity(others))]

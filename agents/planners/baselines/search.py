@@ -1,0 +1,25 @@
+"""`search`: a local search that checks every swap, or on a large fabric a large random sample of them."""
+
+from netmodel.fabric.model import Pair
+from netmodel.planning.beam import Budget, at_random, explore
+from netmodel.planning.choice import choose, final_checks
+from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.wirings import Wirings
+
+
+class Search(Planner):
+    def plan(self, problem: Problem) -> list[Pair]:
+        space = Wirings(problem)
+        if space.settled:
+            return space.pairs(space.origin)
+        return choose(space, *explore(space, at_random(), _budget(space)), final_checks(space))
+
+
+def _budget(space: Wirings) -> Budget:
+    """A few seconds at the most, and a fraction of one where a live network is waiting for the answer."""
+    size, live = space.spare, bool(space.problem.flows)
+    if size <= 8:
+        return Budget(rounds=8 if live else 16, width=2 if live else 6, checks=132)
+    checks = (5000 if live else 30_000) * min(1.0, (16 / size) ** 2)
+    rounds = max(2, min(2 * size, round(checks / 16)))
+    return Budget(rounds, width=2, checks=max(4, round(checks / 2 / rounds)))

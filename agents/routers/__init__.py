@@ -1,0 +1,1 @@
+"""Routers that run in the agent: the exact policies, and Mistill, which learns them."""

@@ -1,0 +1,127 @@
+"""Asks for routes and plans, and checks them. `ksp` and `ecmp` run here, so they need no agent."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from controller.agent.client import AgentClient, AgentError, AgentRefusal, Reply
+from controller.status import STARTING, Status
+from controller.traffic import Traffic
+from controller.worker import Worker
+from netmodel.fabric.model import Fabric, Pair
+from netmodel.fabric.topology import Topology
+from netmodel.routing.placement import place
+from netmodel.routing.repair import mend, mend_table, sound_pins
+from netmodel.routing.routes import Routes
+from netmodel.routing.shortest import Ecmp, Ksp
+from netmodel.traffic.flows import Flow
+from runtime.messages import AskPlacement, AskPlan, AskTables, Network, Offer, Plan, Prepare, Question, Routing
+from runtime.settings import Settings
+
+_CHECK_S = 0.5
+
+
+class Advice(NamedTuple):
+    routes: Routes
+    fallbacks: int = 0
+
+
+class Advisor:
+    def __init__(
+        self, fabric: Fabric, settings: Settings, client: AgentClient, status: Status, refused: Callable[[str], None]
+    ) -> None:
+        self.offer: Offer | None = None
+        """What the agent can do. None until it first answers."""
+        self.available = False
+        self.worker = Worker("agent watch", self._watch)
+        self._settings = settings
+        self._client = client
+        self._status = status
+        self._refused = refused
+        self._ksp = Ksp(settings.k)
+        self._local = {"ksp": self._ksp, "ecmp": Ecmp()}.get(settings.router)
+        network = Network.of(Topology.initial(fabric))
+        self._prepare = Prepare(network=network, router=settings.router, planner=settings.planner)
+        status.report("agent", STARTING)
+
+    @property
+    def routing(self) -> bool:
+        """Whether the chosen router can be asked."""
+        return self._local is not None or self.available
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the router's first answer may yet come. `ksp` would only move flows for it to move back."""
+        return not self.routing and self._status.health["agent"] == STARTING
+
+    @property
+    def reshapes_tables(self) -> bool:
+        """Whether the router moves traffic by changing tables, not by pinning flows. Assumed until it has said."""
+        return self._local is None and (self.offer is None or self.offer.splits)
+
+    def tables(self, topology: Topology) -> Advice:
+        hosts = list(topology.fabric.host)
+        if self._local:
+            return Advice(Routes(self._local.tables(topology, {}, hosts)))
+        try:
+            answer = self._ask(AskTables(network=Network.of(topology), router=self._settings.router), Routing)
+        except AgentError:
+            return Advice(*mend(topology, Routes()))
+        return Advice(*mend(topology, Routes(answer.tables)))
+
+    def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
+        if self._local or not traffic.flows:
+            return Advice(*place(self._local or self._ksp, topology, traffic.light, traffic.flows, routes))
+        hosts = {flow.dst for flow in traffic.flows}
+        question = AskPlacement(
+            network=Network.of(topology),
+            router=self._settings.router,
+            utilization=list(traffic.light.items()),
+            flows=list(traffic.flows),
+            current=Routing.of(Routes({host: routes.tables[host] for host in hosts}, routes.pins)),
+        )
+        try:
+            answer = self._ask(question, Routing)
+        except AgentError:
+            placed, _ = place(self._ksp, topology, traffic.light, traffic.flows, routes)
+            return Advice(placed, len(placed.pins.items() - routes.pins.items()))
+        keys = {flow.key for flow in traffic.flows}
+        pins = sound_pins(topology, {key: path for key, path in answer.pins if key in keys})
+        mended = {host: mend_table(topology, answer.tables.get(host, {}), host) for host in hosts}
+        tables = {**routes.tables, **{host: table for host, (table, _) in mended.items()}}
+        unsound = len(answer.pins) - len(pins) + sum(count for _, count in mended.values())
+        return Advice(Routes(tables, pins), answer.fallbacks + unsound)
+
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
+        """The planner's circuits, unchecked."""
+        protected = frozenset(self._settings.protect)
+        question = AskPlan(network=Network.of(topology), planner=planner, flows=list(flows), protected=protected)
+        return self._ask(question, Plan).circuits
+
+    def _ask(self, question: Question, expected: type[Reply]) -> Reply:
+        if not self.available:
+            raise AgentError(f"the agent is unavailable: {self._status.health['agent']}")
+        try:
+            return self._client.ask(question, expected, self._settings.agent_timeout_s)
+        except AgentRefusal:
+            raise
+        except AgentError as error:
+            self._lost(error)
+            raise
+
+    def _lost(self, error: AgentError) -> None:
+        self.available = False
+        self._status.report("agent", str(error))
+
+    def _watch(self) -> float:
+        """Looks for a lost agent here, so that the control loop waits for one at most once."""
+        try:
+            timeout_s = self._settings.agent_timeout_s  # The first answer waits for torch to load.
+            self.offer = self._client.ask(self._prepare, Offer, timeout_s if self.offer else 10 * timeout_s)
+        except AgentError as error:
+            if isinstance(error, AgentRefusal) and self.offer is None:
+                self._refused(str(error))
+            self._lost(error)
+            return _CHECK_S
+        self.available = True
+        self._status.report("agent", None)
+        return 4 * _CHECK_S

@@ -1,0 +1,1 @@
+"""The optical circuit switch's side."""

@@ -1,0 +1,1 @@
+"""The switches' side: connections, and OpenFlow messages."""

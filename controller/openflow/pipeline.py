@@ -1,0 +1,170 @@
+"""Our part of a switch's OpenFlow tables: rules to messages, and what a switch reports back to rules.
+
+Table 0 belongs to users, but for its two extremes: the highest priority hands each trunk's probes to the
+controller, and the lowest leads on to table 1. Table 1 has a rule for IP and one for ARP towards each host, so ARP
+travels like any other packet and nothing is flooded, and a rule for each pinned flow. All else is dropped.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from controller.openflow.framework import ANY_SWITCH, ofp, parser
+from netmodel.fabric.model import Fabric
+from netmodel.routing.rules import SLOTS, Change, Match, Outputs
+from netmodel.traffic.flows import FlowKey, Protocol
+
+COOKIE = 0x4D50_0000_0000_0000
+"""Marks our rules ("MP"). Rules with any other cookie are never touched."""
+
+GROUPS = range(0x4D50_0000, 0x4D60_0000)
+"""The group ids that are ours."""
+
+TABLE = 1
+PROBE_ETHERTYPE = 0x88B5  # IEEE 802's local experimental type.
+
+_IP, _ARP = 0x0800, 0x0806
+_PROTOCOLS: dict[Protocol, int] = {"tcp": 6, "udp": 17}
+_HOST_PRIORITY, _PIN_PRIORITY, _PROBE_PRIORITY = 100, 200, 0xFFFF
+
+_Slot = tuple[int, int, tuple[tuple[str, Any], ...]]
+"""A place for one flow entry: the table, the priority and the match's fields."""
+
+_Action = tuple[str, int]
+_GATE: _Slot = (0, 0, ())
+
+
+def encode(message: Any, xid: int = 0) -> bytes:
+    message.xid = xid
+    message.serialize()
+    return bytes(message.buf)
+
+
+_BARRIER = encode(parser.OFPBarrierRequest(ANY_SWITCH))
+
+
+class Pipeline:
+    """Speaks for one switch, and knows its groups. A group is never changed: a rule moves to a new one."""
+
+    def __init__(self, fabric: Fabric, switch: str) -> None:
+        self._fabric = fabric
+        self._groups: dict[Outputs, int] = {}
+        self._fixtures: dict[_Slot, _Action] = {_GATE: ("table", TABLE)}
+        for port in sorted(port for port in fabric.trunks if port.node == switch):
+            fields = (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))
+            self._fixtures[0, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
+        # All switches compute the same hash of a connection. If all dealt out their slots alike, traffic that
+        # went left at one tier would go left at the next, and half of a fat tree's core would lie idle.
+        self._slot_order = random.Random(switch).sample(range(SLOTS), SLOTS)
+        self._strays: list[int] = []
+
+    def load(self, flows: Sequence[Any], groups: Sequence[Any]) -> tuple[dict[Match, Outputs], list[bytes]]:
+        """The rules that a switch reports, and the messages that restore our fixtures and remove our strays."""
+        ours = {group.group_id: _group_outputs(group) for group in groups if group.group_id in GROUPS}
+        self._groups = {outputs: number for number, outputs in ours.items() if outputs}
+        self._strays = [number for number in ours if number not in self._groups.values()]
+        named = {("group", number): outputs for outputs, number in self._groups.items()}
+        found = {_slot_of(flow): _action_of(flow) for flow in flows if flow.cookie == COOKIE}
+        theirs = {_slot_of(flow) for flow in flows if flow.cookie != COOKIE}
+        rules: dict[Match, Outputs] = {}
+        messages = []
+        for slot, action in found.items():
+            if match := self._match_at(slot):
+                whole = all(found.get(twin) == action for twin in self._slots(match))
+                outputs = ((action[1], SLOTS),) if action[0] == "port" else named.get(action, ())
+                rules[match] = outputs if whole else ()
+            elif slot not in self._fixtures:
+                messages.append(_flow_mod(slot, None))
+        missing = {slot: action for slot, action in self._fixtures.items() if found.get(slot) != action}
+        return rules, messages + [_flow_mod(slot, action) for slot, action in missing.items() if slot not in theirs]
+
+    def messages(self, changes: Iterable[Change]) -> tuple[bytes, int]:
+        """What to send for these changes, new groups first, and how many modifications that is."""
+        groups, flows = [], []
+        for _, match, outputs in changes:
+            action = None
+            if outputs and len(outputs) > 1:
+                if outputs not in self._groups:
+                    taken = {*self._groups.values(), *self._strays}
+                    self._groups[outputs] = next(number for number in GROUPS if number not in taken)
+                    groups.append(self._add_group(outputs))
+                action = ("group", self._groups[outputs])
+            elif outputs:
+                action = ("port", outputs[0][0])
+            flows += [_flow_mod(slot, action) for slot in self._slots(match)]
+        return b"".join([*groups, _BARRIER, *flows] if groups else flows), len(groups) + len(flows)
+
+    def sweep(self, in_use: Iterable[Outputs]) -> list[bytes]:
+        """The messages that delete our groups that no rule points to."""
+        unused = [self._groups.pop(outputs) for outputs in self._groups.keys() - in_use] if self._groups else []
+        unused, self._strays = unused + self._strays, []
+        return [encode(parser.OFPGroupMod(ANY_SWITCH, ofp.OFPGC_DELETE, group_id=number)) for number in unused]
+
+    def match_of(self, flow: Any) -> Match | None:
+        return self._match_at(_slot_of(flow))
+
+    def _add_group(self, outputs: Outputs) -> bytes:
+        ports = [port for port, slots in outputs for _ in range(slots)]
+        buckets = [
+            parser.OFPBucket(1, watch_port=ports[i], actions=[parser.OFPActionOutput(ports[i])])
+            for i in self._slot_order
+        ]
+        return encode(parser.OFPGroupMod(ANY_SWITCH, ofp.OFPGC_ADD, ofp.OFPGT_SELECT, self._groups[outputs], buckets))
+
+    def _slots(self, match: Match) -> list[_Slot]:
+        hosts = self._fabric.host
+        if isinstance(match, FlowKey):
+            ends = ("ipv4_dst", hosts[match.dst].ip), ("ipv4_src", hosts[match.src].ip)
+            return [(TABLE, _PIN_PRIORITY, (("eth_type", _IP), ("ip_proto", _PROTOCOLS[match.protocol]), *ends))]
+        return [
+            (TABLE, _HOST_PRIORITY, (("eth_type", _IP), ("ipv4_dst", hosts[match].ip))),
+            (TABLE, _HOST_PRIORITY, (("arp_tpa", hosts[match].ip), ("eth_type", _ARP))),
+        ]
+
+    def _match_at(self, slot: _Slot) -> Match | None:
+        fields, at_ip = dict(slot[2]), self._fabric.host_at
+        dst = at_ip.get(fields.get("ipv4_dst") or fields.get("arp_tpa", ""))
+        src = at_ip.get(fields.get("ipv4_src", ""))
+        if dst is None:
+            return None
+        candidates = [FlowKey(src.name, dst.name, protocol) for protocol in _PROTOCOLS] if src else [dst.name]
+        return next((match for match in candidates if slot in self._slots(match)), None)
+
+
+@lru_cache(16384)  # Most switches get the same few messages, and encoding is the slowest step.
+def _flow_mod(slot: _Slot, action: _Action | None) -> bytes:
+    table, priority, fields = slot
+    place = {"cookie": COOKIE, "table_id": table, "priority": priority, "match": parser.OFPMatch(**dict(fields))}
+    if action is None:
+        anywhere = {"cookie_mask": 2**64 - 1, "out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
+        return encode(parser.OFPFlowMod(ANY_SWITCH, command=ofp.OFPFC_DELETE_STRICT, **anywhere, **place))
+    kind, number = action
+    if kind == "table":
+        instruction = parser.OFPInstructionGotoTable(number)
+    else:
+        act = parser.OFPActionGroup(number) if kind == "group" else parser.OFPActionOutput(number, ofp.OFPCML_NO_BUFFER)
+        instruction = parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [act])
+    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=[instruction], **place))
+
+
+def _slot_of(flow: Any) -> _Slot:
+    return flow.table_id, flow.priority, tuple(sorted(flow.match.items()))
+
+
+def _action_of(flow: Any) -> _Action:
+    match flow.instructions:
+        case [parser.OFPInstructionGotoTable(table_id=table)]:
+            return "table", table
+        case [parser.OFPInstructionActions(actions=[parser.OFPActionOutput(port=port)])]:
+            return "port", port
+        case [parser.OFPInstructionActions(actions=[parser.OFPActionGroup(group_id=group)])]:
+            return "group", group
+    return "other", 0
+
+
+def _group_outputs(group: Any) -> Outputs:
+    ports = [getattr(action, "port", 0) for bucket in group.buckets for action in bucket.actions]
+    whole = group.type == ofp.OFPGT_SELECT and len(ports) == len(group.buckets) == SLOTS
+    return tuple(sorted(Counter(ports).items())) if whole and all(b.weight == 1 for b in group.buckets) else ()

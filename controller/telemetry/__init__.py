@@ -1,0 +1,1 @@
+"""The collector's side: flow rates from sFlow."""

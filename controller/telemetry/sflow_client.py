@@ -1,0 +1,202 @@
+"""The controller's client for sFlow-RT's REST API, which the collector also serves.
+
+It keeps within what sFlow-RT documents: 20 flows a data source, and needs only `key` and `value` of an active flow.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+from runtime.settings import Address
+
+SMOOTHING_S = 0.7
+WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.
+FLOWS_PER_PORT = 20
+MAX_FLOWS = 20_000
+_FAINTEST = {"bytes": 125.0, "frames": 0.01}  # A second. Fainter flows have ended, and are fading out.
+_STALE_COUNTERS_MS = 65_000  # Two of the longest polling intervals in common use.
+
+# Every hop samples a flow again. With the port in the key, the hops can be told apart without `dataSource`.
+_KEYS = "ipsource,ipdestination,ipprotocol,inputifindex"
+_DEFINITIONS = {
+    f"mirrorplane_{value}": {"keys": _KEYS, "value": value, "t": SMOOTHING_S, "n": FLOWS_PER_PORT}
+    for value in ("bytes", "frames")
+}
+
+SwitchPort = tuple[int, int]  # A datapath id and an OpenFlow port number.
+_Key = tuple[str, ...]
+
+
+class SflowError(Exception):
+    """The collector could not be reached, or its answer made no sense."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    src_ip: str
+    dst_ip: str
+    ip_protocol: int
+    mbps: float
+    mean_frame_bytes: float  # 0 if it is not known.
+
+
+@dataclass(frozen=True)
+class Reading:
+    flows: list[Measured]  # Largest first.
+    age_s: float  # Since the newest datagram from any agent; infinite if there has been none.
+    warm: bool  # False while the rates are still rising from zero.
+    truncated: bool  # A limit on the number of flows was reached, so small ones may be missing.
+
+
+class SflowClient:
+    """With `host_ports`, the port of each host's address, a flow's rate is the one measured where it enters.
+
+    Without, it is the largest over the flow's hops, which sampling noise makes a few percent too high.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        token: str | None = None,
+        timeout_s: float = 1.0,
+        host_ports: Mapping[str, SwitchPort] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.address = address
+        self.timeout_s = timeout_s
+        self._host_ports = host_ports or {}
+        self._clock = clock
+        self._http = requests.Session()
+        self._http.trust_env = False
+        if token:
+            self._http.headers["Authorization"] = f"Bearer {token}"
+        self._defined_s: float | None = None
+        self._entries: dict[str, str] = {}  # The ifIndex of each host's port.
+        self._entries_due_s = -math.inf
+
+    def version(self) -> str:
+        with self._understood():
+            return self._request("GET", "/version").text.strip()
+
+    def agents(self) -> dict[str, dict[str, Any]]:
+        """What the collector says of each agent, by address. `lastSeen` is an age in ms."""
+        with self._understood():
+            return {name: dict(agent) for name, agent in (self._get("/agents/json") or {}).items()}
+
+    def read(self) -> Reading:
+        """The flows now. This defines them first where the collector lacks them, as after its restart."""
+        with self._understood():
+            defined_for_s = self._define()
+            agents = self.agents().values()
+            age_s = min((_amount(agent["lastSeen"]) / 1000 for agent in agents), default=math.inf)
+            heard_for_s = max((_amount(agent["firstSeen"]) / 1000 for agent in agents), default=math.inf)
+            (octets, agent_of), (frames, _) = self._active("bytes"), self._active("frames")
+            if not octets:  # A definition that has just been lost may read as an idle network.
+                defined_for_s = self._define()
+            entries = self._entry_ports()
+            hops: dict[_Key, dict[str, float]] = {}
+            for key, value in octets.items():
+                hops.setdefault(key[:3], {})[key[3]] = value
+            flows = []
+            for (src, dst, protocol), seen in hops.items():
+                port = entries[src] if entries.get(src) in seen else max(seen, key=seen.__getitem__)
+                count = frames.get((src, dst, protocol, port))
+                size = seen[port] / count if count else 0.0
+                flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size))
+            # A crowded port inside the fabric hides nothing if every flow is also seen where it enters.
+            edge = set(entries.values()) if entries.keys() >= {flow.src_ip for flow in flows} else None
+            crowds = Counter((agent_of[key], key[3]) for key in octets if edge is None or key[3] in edge)
+            truncated = len(octets) >= MAX_FLOWS or any(n >= FLOWS_PER_PORT for n in crowds.values())
+            flows.sort(key=lambda flow: -flow.mbps)
+            return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated)
+
+    def port_rates(self) -> dict[SwitchPort, float]:
+        """What each port sends, in Mbit/s, over its last polling interval."""
+        with self._understood():
+            return {port: _amount(value) * 8e-6 for port, value in self._by_port("ifoutoctets").items()}
+
+    def ports_up(self) -> dict[SwitchPort, bool]:
+        """Whether each port that reports counters has carrier."""
+        with self._understood():
+            return {port: state == "up" for port, state in self._by_port("ifoperstatus").items()}
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _define(self) -> float:
+        """For how long the definitions are known to have existed."""
+        present = self._get("/flow/json")
+        for name, wanted in _DEFINITIONS.items():
+            found = present.get(name, {})
+            same = all(str(found.get(field)) == str(value) for field, value in wanted.items())
+            if not same or found.get("filter") or found.get("fs", ",") != ",":
+                self._defined_s, self._entries_due_s = None, -math.inf
+                self._request("PUT", f"/flow/{name}/json", json=wanted)
+        if self._defined_s is None:
+            self._defined_s = self._clock()
+        return self._clock() - self._defined_s
+
+    def _active(self, value: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
+        """Each flow's rate, and the agent that measured it if the collector says. Agents reuse ifIndex numbers."""
+        query = {"maxFlows": MAX_FLOWS, "minValue": _FAINTEST[value], "aggMode": "max"}
+        listed = self._get(f"/activeflows/ALL/mirrorplane_{value}/json", params=query)
+        flows = {tuple(flow["key"].split(",")): flow for flow in listed}
+        return {k: _amount(flow["value"]) for k, flow in flows.items()}, {k: f.get("agent") for k, f in flows.items()}
+
+    def _entry_ports(self) -> dict[str, str]:
+        if self._host_ports and self._clock() >= self._entries_due_s:
+            indices = self._by_port("ifindex")
+            self._entries = {ip: str(indices[port]) for ip, port in self._host_ports.items() if port in indices}
+            self._entries_due_s = self._clock() + (10 if len(self._entries) == len(self._host_ports) else 2)
+        return self._entries
+
+    def _by_port(self, metric: str) -> dict[SwitchPort, Any]:
+        rows = self._get(f"/table/ALL/of_dpid,of_port,{metric}/json")
+        whole = [row for row in rows if all("metricValue" in cell for cell in row)]
+        # A port that was made anew is listed twice for a while. The newer one comes last, and wins.
+        return {
+            (int(dpid["metricValue"], 16), int(port["metricValue"])): cell["metricValue"]
+            for dpid, port, cell in sorted(whole, key=lambda row: -row[2]["lastUpdate"])
+            if cell["lastUpdate"] < _STALE_COUNTERS_MS
+        }
+
+    def _get(self, path: str, **options: Any) -> Any:
+        return self._request("GET", path, **options).json()
+
+    def _request(self, method: str, path: str, **options: Any) -> requests.Response:
+        url = f"http://{self.address}{path}"
+        reply = self._http.request(method, url, timeout=self.timeout_s, allow_redirects=False, **options)
+        if reply.status_code >= 300:
+            raise SflowError(f"{method} {url} failed with status {reply.status_code}: {reply.text!r:.120}")
+        return reply
+
+    @contextmanager
+    def _understood(self) -> Iterator[None]:
+        try:
+            yield
+        except requests.Timeout:
+            raise SflowError(f"no answer from the collector at {self.address} in {self.timeout_s:g} s") from None
+        except requests.ConnectionError:
+            raise SflowError(f"no connection to the collector at {self.address}") from None
+        except (
+            OSError,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
+            raise SflowError(f"the answer from {self.address} is not sFlow-RT's: {error!r:.120}") from None
+
+
+def _amount(value: Any) -> float:
+    if not 0 <= (number := float(value)) < math.inf:
+        raise ValueError(f"{value!r} is not a rate or an age")
+    return number

@@ -1,0 +1,1 @@
+"""The benchmarks behind `mirrorplane bench`."""

@@ -1,0 +1,1 @@
+"""`bench mistill`: the experiments and figures of the Mistill paper."""

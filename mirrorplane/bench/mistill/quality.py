@@ -1,0 +1,64 @@
+"""Routing quality with 99% intervals, and the speed of inference."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agents.routers.exact.layout import Layout, States
+from agents.routers.exact.policies import Policy
+from agents.routers.mistill import evaluation
+from agents.routers.mistill.model import Model
+from agents.routers.mistill.router import Mistill
+from agents.routers.mistill.sampling import PATTERNS, Sampler
+from agents.routers.mistill.teaching import as_topology
+from mirrorplane.bench.mistill.traffic import Traffic, routed
+from mirrorplane.experiments.statistics import ratio_interval
+
+HOSTS_EACH = 16
+
+
+def intervals(scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    """Each measure's mean and its interval. Whole states are resampled, since packets in one state are alike."""
+    found = {}
+    for name, pairs in scores.items():
+        if len(pairs := pairs[pairs[:, 1] > 0]):
+            interval = ratio_interval(pairs[:, 0].tolist(), pairs[:, 1].tolist(), paired=True, level=0.99)
+            found[name] = interval._asdict() | {"cases": int(pairs[:, 1].sum())}
+    return found
+
+
+def draw_cases(layout: Layout, count: int, traffic: dict[str, Traffic], rng: np.random.Generator) -> dict[str, States]:
+    """That many states with failures, for each load pattern and each kind of traffic."""
+    sampler = Sampler(layout, rng)
+    cases = {name: sampler.draw(count, loads) for name, loads in PATTERNS.items()}
+    return cases | {
+        name: routed(layout, sampler.draw(count, PATTERNS["uniform"]), flows, rng) for name, flows in traffic.items()
+    }
+
+
+def measure(model: Model, policy: Policy, states: States, rng: np.random.Generator) -> dict[str, dict[str, Any]]:
+    return intervals(evaluation.evaluate(model, policy, states, rng, HOSTS_EACH))
+
+
+def speed(router: Mistill, layout: Layout, rng: np.random.Generator) -> dict[str, float]:
+    """Median times from link loads to finished answers, the messages' encoding included."""
+    topology, utilization = as_topology(layout, Sampler(layout, rng).draw(1, PATTERNS["uniform"], failures=False), 0)
+    hosts = list(layout.fabric.host)
+
+    def median_ms(work: Callable[[], object]) -> float:
+        times_ms = []
+        for _ in range(21):
+            started = time.perf_counter()
+            work()
+            times_ms.append(1000 * (time.perf_counter() - started))
+        return statistics.median(times_ms)
+
+    tables_ms = median_ms(lambda: router.tables(topology, utilization, hosts))
+    return {
+        "all_tables_ms": tables_ms,
+        "decision_us": 1000 * tables_ms / (len(hosts) * layout.switches),
+        "one_path_ms": median_ms(lambda: router.path(topology, utilization, layout.names[0], hosts[-1])),
+    }

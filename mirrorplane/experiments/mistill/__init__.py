@@ -1,1 +1,0 @@
-"""Mistill beyond one model: many seeds, the search for a recipe, the protocol, and the paper's figures."""

@@ -1,1 +1,0 @@
-"""Benchmarks and training runs for planners. All of them use the simulator, and none needs root."""

@@ -1,0 +1,1 @@
+"""Fabrics, their circuits, and the topologies that the two form."""

@@ -1,0 +1,1 @@
+"""Flows, their demand, and the rates that they get."""

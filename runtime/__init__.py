@@ -1,0 +1,1 @@
+"""What the processes share: settings, HTTP access, and the agent's messages."""

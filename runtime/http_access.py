@@ -1,0 +1,99 @@
+"""Who may use an HTTP listener. The collector and the controller ask here before they answer anything.
+
+- Loopback needs no token. Everything else does: `Authorization: Bearer TOKEN`, or the token as a password.
+- Without the token, the server must be called `localhost` or by an address. A page that has pointed its own
+  DNS name at this machine (DNS rebinding) still sends that name.
+- A page from another origin cannot change anything, with or without the token.
+- Those who get in share an allowance of requests.
+"""
+
+import base64
+import hmac
+import ipaddress
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from netmodel.errors import InputError
+from runtime.settings import Address
+
+MAX_CONNECTIONS = 128
+CROWDED = b"HTTP/1.1 503 Too Many Connections\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+REQUESTS_PER_S = 500
+BURST = 2000
+
+_READS = frozenset({"GET", "HEAD", "OPTIONS"})
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    reason: str
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """With these, a browser asks its user for the token."""
+        return {"WWW-Authenticate": 'Basic realm="Mirrorplane"'} if self.status == 401 else {}
+
+
+class Allowance:
+    """A token bucket. Ask it after `refusal`, so that those who are turned away cannot use it up."""
+
+    def __init__(self) -> None:
+        self._full_s = 0.0  # When it will be full again.
+
+    def refusal(self) -> Refusal | None:
+        now_s = time.monotonic()
+        owed_s = max(self._full_s - now_s, 0) + 1 / REQUESTS_PER_S
+        if owed_s > BURST / REQUESTS_PER_S:
+            return Refusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
+        self._full_s = now_s + owed_s
+        return None
+
+
+def check_listener(address: Address, token: str | None) -> None:
+    if not address.loopback and not token:
+        raise InputError(f"listening on {address} needs a token: set MIRRORPLANE_TOKEN (16 characters or more)")
+
+
+def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | None) -> Refusal | None:
+    """Why a request from the IP address `peer` must be turned away, or None if it may go on."""
+    given = {name.lower(): value.strip() for name, value in headers.items()}
+    host = given.get("host", "localhost").lower()
+    if not (token and hmac.compare_digest(_credential(given.get("authorization", "")), token.encode())):
+        if not _is_loopback(peer):
+            return Refusal(401 if token else 403, "beyond loopback, requests need the token")
+        if not _cannot_be_rebound(host):
+            return Refusal(401 if token else 403, "without the token, call this server localhost or by address")
+    if method.upper() not in _READS:
+        own_origin = given.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
+        if not own_origin or given.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            return Refusal(403, "a page from another origin cannot change anything")
+    return None
+
+
+def _credential(authorization: str) -> bytes:
+    scheme, _, value = authorization.partition(" ")
+    try:
+        if scheme.lower() == "basic":
+            return base64.b64decode(value).partition(b":")[2]
+        return value.strip().encode() if scheme.lower() == "bearer" else b""
+    except ValueError:
+        return b""
+
+
+def _is_loopback(peer: str) -> bool:
+    try:
+        address = ipaddress.ip_address(peer)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _cannot_be_rebound(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return "@" not in host and (name == "localhost" or bool(ipaddress.ip_address(name)))
+    except ValueError:
+        return False

@@ -1,0 +1,103 @@
+"""What the controller and the agent say to each other. Each message is one JSON document."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from netmodel.fabric.model import Circuit, Fabric, Pair, Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.documents import Strict
+from netmodel.routing.routes import Path, Routes
+from netmodel.traffic.flows import Flow, FlowKey
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+
+_Share = Annotated[float, Field(ge=0, le=1.001)]
+
+
+class Network(Strict):
+    fabric: Fabric
+    circuits: frozenset[Circuit]
+    down: frozenset[Port]
+
+    @classmethod
+    def of(cls, topology: Topology) -> "Network":
+        return cls.model_construct(fabric=topology.fabric, circuits=topology.circuits, down=topology.down)
+
+    def topology(self) -> Topology:
+        return Topology(self.fabric, self.circuits, self.down)
+
+
+class Routing(Strict):
+    """Routes, in a form that JSON can hold."""
+
+    tables: dict[str, dict[str, dict[int, _Share]]]
+    pins: list[tuple[FlowKey, Path]]
+    fallbacks: int = Field(default=0, ge=0)
+
+    @classmethod
+    def of(cls, routes: Routes, fallbacks: int = 0) -> "Routing":
+        return cls.model_validate({"tables": routes.tables, "pins": routes.pins.items(), "fallbacks": fallbacks})
+
+    def routes(self) -> Routes:
+        return Routes(self.tables, dict(self.pins))
+
+
+class Prepare(Strict):
+    """Load these models, so that the first real question is answered quickly. Answered by `Offer`."""
+
+    ask: Literal["prepare"] = "prepare"
+    network: Network
+    router: str
+    planner: str
+
+
+class Offer(Strict):
+    routers: list[str]
+    planners: list[str]
+    splits: bool
+    """Whether the router that was named splits traffic."""
+
+
+class AskTables(Strict):
+    """The tables of the idle network. Answered by `Routing`."""
+
+    ask: Literal["tables"] = "tables"
+    network: Network
+    router: str
+
+
+class AskPlacement(Strict):
+    """Where these flows should go, given the load that other traffic puts on the links. Answered by `Routing`."""
+
+    ask: Literal["placement"] = "placement"
+    network: Network
+    router: str
+    utilization: list[tuple[Port, _Share]]
+    flows: list[Flow]
+    current: Routing
+
+
+class AskPlan(Strict):
+    """Answered by `Plan`."""
+
+    ask: Literal["plan"] = "plan"
+    network: Network
+    planner: str
+    flows: list[Flow]
+    protected: frozenset[str]
+
+
+class Plan(Strict):
+    circuits: list[Pair]
+
+
+class Refusal(Strict):
+    """The answer to any question that could not be answered."""
+
+    error: str
+    bad_input: bool
+
+
+Question = Prepare | AskTables | AskPlacement | AskPlan
+QUESTION: TypeAdapter[Question] = TypeAdapter(Annotated[Question, Field(discriminator="ask")])
