@@ -23,11 +23,11 @@ from runtime.messages import (
     AskPlan,
     AskTables,
     Offer,
-    Plan,
+    PlanMessage,
     Prepare,
     Question,
     Refusal,
-    Routing,
+    RoutesMessage,
 )
 from runtime.settings import Address
 
@@ -51,12 +51,12 @@ def answer(question: Question) -> Strict:
                 splits=_router(router).splits,
             )
         case AskTables(router=router):
-            return Routing.of(Routes(_router(router).tables(topology, {}, hosts)))
+            return RoutesMessage.of(Routes(_router(router).tables(topology, {}, hosts)))
         case AskPlacement(router=router, utilization=light, flows=flows, current=current):
-            return Routing.of(*place(_router(router), topology, dict(light), flows, current.routes()))
+            return RoutesMessage.of(*place(_router(router), topology, dict(light), flows, current.routes()))
         case AskPlan(planner=planner, flows=flows, protected=protected):
             problem = Problem(topology, demand_matrix(topology.fabric, flows), tuple(flows), protected)
-            return Plan(circuits=list(_planner(planner).plan(problem)))
+            return PlanMessage(circuits=list(_planner(planner).plan(problem)))
 
 
 def reply(message: bytes) -> bytes:

@@ -17,7 +17,7 @@ FORMAT = 1
 _KEY = "mirrorplane"
 
 
-class Record(Strict):
+class Provenance(Strict):
     kind: str
     """Which model the tensors belong to, such as `radrl`."""
     command: str
@@ -34,7 +34,7 @@ class _Version(Strict, extra="ignore"):
     format: int
 
 
-def save_weights(path: Path, tensors: Mapping[str, torch.Tensor], record: Record) -> None:
+def save_weights(path: Path, tensors: Mapping[str, torch.Tensor], record: Provenance) -> None:
     """Write the file whole or not at all, so that an interrupted run leaves the previous one."""
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     data = safetensors.torch.save(own, {_KEY: record.model_dump_json()})
@@ -53,7 +53,7 @@ def save_weights(path: Path, tensors: Mapping[str, torch.Tensor], record: Record
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def load_weights(path: Path | str, *kinds: str) -> tuple[dict[str, torch.Tensor], Record]:
+def load_weights(path: Path | str, *kinds: str) -> tuple[dict[str, torch.Tensor], Provenance]:
     """The file's tensors and record. If `kinds` are given, it must be of one of them."""
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file")
@@ -79,13 +79,13 @@ def restore(model: torch.nn.Module, tensors: Mapping[str, torch.Tensor], path: P
         raise InputError(f"{path}: does not fit the model: {' '.join(str(error).split()):.300}") from None
 
 
-def _record(path: Path | str, text: str | None) -> Record:
+def _record(path: Path | str, text: str | None) -> Provenance:
     if text is None:
         raise InputError(f"{path}: has no Mirrorplane record; make weights with `mirrorplane train`")
     try:
         version = _Version.model_validate_json(text).format
         if version > FORMAT:
             raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade Mirrorplane to read it")
-        return Record.model_validate_json(text)
+        return Provenance.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{path}: its record is damaged: {explain(error)}") from None

@@ -11,7 +11,7 @@ _REORDER_WINDOW = 64
 
 
 @dataclass(slots=True)
-class Stream:
+class SubAgent:
     """The datagrams of one sub-agent, which in Open vSwitch is one bridge."""
 
     sequence: int
@@ -29,15 +29,15 @@ class Agent:
     last_seen_s: float
     sender: str = ""
     uptime_ms: int = 0
-    streams: dict[int, Stream] = field(default_factory=dict)
+    streams: dict[int, SubAgent] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
-    def hear(self, datagram: Datagram, sender: str, now_s: float) -> tuple[Stream, float] | None:
+    def hear(self, datagram: Datagram, sender: str, now_s: float) -> tuple[SubAgent, float] | None:
         """The datagram's stream and the time over which its samples were gathered; None for a duplicate."""
         self.last_seen_s, self.sender, self.uptime_ms = now_s, sender, datagram.uptime_ms
         self.counts["sFlowDatagramsReceived"] += 1
         if not (stream := self.streams.get(datagram.sub_agent)):
-            stream = self.streams[datagram.sub_agent] = Stream(datagram.sequence - 1, 0, now_s - HOLD_S)
+            stream = self.streams[datagram.sub_agent] = SubAgent(datagram.sequence - 1, 0, now_s - HOLD_S)
         ahead = (datagram.sequence - stream.sequence + 2**31) % 2**32 - 2**31
         # A restart sets the sequence and the uptime far back. A datagram that was overtaken is just behind.
         restarted = ahead < -_REORDER_WINDOW or datagram.uptime_ms < stream.uptime_ms - 2000

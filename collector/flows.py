@@ -12,7 +12,7 @@ from math import exp, expm1
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from collector.agents import Stream
+from collector.agents import SubAgent
 from collector.definition import Definition, compile_filter
 from collector.packet import KEYS, POSITIONS, Packet
 
@@ -29,7 +29,7 @@ class Rate(NamedTuple):
     updated_s: float
 
 
-class Record(NamedTuple):
+class LoggedFlow(NamedTuple):
     """An entry of the flow log."""
 
     source: Source
@@ -42,7 +42,7 @@ class Record(NamedTuple):
 @dataclass(slots=True)
 class _Flow:
     key: str
-    stream: Stream
+    stream: SubAgent
     updated_s: float
     start_s: float  # With `total`, the part of the flow that has not been logged yet.
     total: int = 0
@@ -50,7 +50,7 @@ class _Flow:
 
 
 class FlowTable:
-    def __init__(self, definition: Definition, log: Callable[[Record], None]) -> None:
+    def __init__(self, definition: Definition, log: Callable[[LoggedFlow], None]) -> None:
         self.definition = definition
         self.refused = 0  # Samples of new flows that found the table full.
         self._log = log
@@ -63,7 +63,7 @@ class FlowTable:
         self._sources: dict[Source, dict[Packet, _Flow]] = {}
         self._size = 0
 
-    def add(self, stream: Stream, span_s: float, samples: Iterable[Sighting]) -> None:
+    def add(self, stream: SubAgent, span_s: float, samples: Iterable[Sighting]) -> None:
         """Count a batch that was gathered over the `span_s` before the stream was last heard."""
         now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
         weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t
@@ -100,7 +100,7 @@ class FlowTable:
                 ended = flow.stream.known_until(now_s) - flow.updated_s > _FADED * definition.t
                 if ended or now_s - flow.start_s >= definition.activeTimeout:
                     if definition.log and flow.total and not definition.flowStart:
-                        self._log(Record(source, flow.key, flow.total, flow.start_s, flow.updated_s))
+                        self._log(LoggedFlow(source, flow.key, flow.total, flow.start_s, flow.updated_s))
                     flow.start_s, flow.total = now_s, 0
                 if ended:
                     del flows[key]
@@ -108,13 +108,13 @@ class FlowTable:
             if not flows:
                 del self._sources[source]
 
-    def _begin(self, source: Source, key: Packet, stream: Stream, amount: int) -> _Flow | None:
+    def _begin(self, source: Source, key: Packet, stream: SubAgent, amount: int) -> _Flow | None:
         if self._size >= MAX_FLOWS:
             self.refused += 1
             return None
         self._size += 1
         text = self.definition.fs.join(write(value) for write, value in zip(self._writers, key, strict=True))
         if self.definition.log and self.definition.flowStart:
-            self._log(Record(source, text, amount, stream.heard_s, stream.heard_s))
+            self._log(LoggedFlow(source, text, amount, stream.heard_s, stream.heard_s))
         flow = self._sources.setdefault(source, {})[key] = _Flow(text, stream, stream.heard_s, stream.heard_s)
         return flow

@@ -11,13 +11,13 @@ _SHORTEST_S = 0.05  # Over less than this, arrival times say more about queues t
 
 
 @dataclass
-class Port:
+class PortCounters:
     counters: Counters
     updated_s: float
     metrics: dict[str, Value]
 
 
-def updated(port: Port | None, sample: CounterSample, counters: Counters, now_s: float) -> Port:
+def updated(port: PortCounters | None, sample: CounterSample, counters: Counters, now_s: float) -> PortCounters:
     if port and now_s - port.updated_s < _SHORTEST_S:
         return port
     metrics: dict[str, Value] = {
@@ -33,7 +33,7 @@ def updated(port: Port | None, sample: CounterSample, counters: Counters, now_s:
     if port:
         for way in ("ifin", "ifout"):
             metrics |= _rates(way, port.counters, counters, now_s - port.updated_s)
-    return Port(counters, now_s, metrics)
+    return PortCounters(counters, now_s, metrics)
 
 
 def _rates(way: str, before: Counters, after: Counters, span_s: float) -> dict[str, float]:

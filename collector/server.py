@@ -21,7 +21,7 @@ from typing import Any, Self
 from collector.api import Api
 from collector.store import Store
 from netmodel.errors import InputError
-from runtime.http_access import CROWDED, MAX_CONNECTIONS, Allowance, check_listener, refusal
+from runtime.http_access import CROWDED, MAX_CONNECTIONS, RateLimiter, check_listener, refusal
 from runtime.settings import Address
 
 MAX_BODY_BYTES = 65536
@@ -118,7 +118,7 @@ class _HttpServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, address: Address, api: Api, token: str | None) -> None:
         self.address_family = _family(address)
-        self.api, self.token, self.allowance = api, token, Allowance()
+        self.api, self.token, self.limiter = api, token, RateLimiter()
         self.deadlines_s: dict[socket.socket, float] = {}  # A timeout would start again with each byte that comes.
         super().__init__(address, _Handler)
 
@@ -155,15 +155,15 @@ class _Handler(BaseHTTPRequestHandler):
     server: _HttpServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    _allowance: Allowance | None = None
+    _limiter: RateLimiter | None = None
 
     def _answer(self) -> None:
         length = self.headers.get("Content-Length", "0").strip()
         closing = {"Connection": "close"}  # The body is left unread, so nothing after it can be understood.
         server, peer = self.server, self.client_address[0]
-        # Only a first request draws on the shared allowance, so a runaway script cannot blind the controller.
-        allowance, self._allowance = self._allowance or server.allowance, self._allowance or Allowance()
-        if refused := refusal(self.command, peer, dict(self.headers), server.token) or allowance.refusal():
+        # Only a first request counts against the shared rate limit, so a runaway script cannot blind the controller.
+        limiter, self._limiter = self._limiter or server.limiter, self._limiter or RateLimiter()
+        if refused := refusal(self.command, peer, dict(self.headers), server.token) or limiter.refusal():
             self._send(refused.status, refused.reason, refused.headers | closing)
         elif "Transfer-Encoding" in self.headers or not length.isdecimal():
             self._send(411, "a body needs a Content-Length", closing)

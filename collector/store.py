@@ -8,9 +8,9 @@ from functools import partial
 from collector.agents import Agent
 from collector.datagram import Datagram, Malformed, decode
 from collector.definition import Definition
-from collector.flows import FlowTable, Record, Source
+from collector.flows import FlowTable, LoggedFlow, Source
 from collector.packet import dissect
-from collector.ports import Port, updated
+from collector.ports import PortCounters, updated
 from netmodel.errors import InputError
 
 MAX_AGENTS = 4096
@@ -25,9 +25,9 @@ class Store:
     def __init__(self) -> None:
         self.lock = threading.Condition()  # Notified when a flow is logged.
         self.agents: dict[str, Agent] = {}
-        self.ports: dict[Source, Port] = {}
+        self.ports: dict[Source, PortCounters] = {}
         self.tables: dict[str, FlowTable] = {}
-        self.log: deque[tuple[int, str, Record]] = deque(maxlen=MAX_LOGGED)  # Id, definition and record.
+        self.log: deque[tuple[int, str, LoggedFlow]] = deque(maxlen=MAX_LOGGED)  # Id, definition and record.
         self.received = 0
         self.malformed = 0
         self.refused = 0  # Datagrams and counter samples that would have passed a limit.
@@ -84,7 +84,7 @@ class Store:
         self._streams += 1
         return self.agents.setdefault(datagram.agent, Agent(now_s, now_s))
 
-    def _log(self, name: str, record: Record) -> None:
+    def _log(self, name: str, record: LoggedFlow) -> None:
         with self.lock:
             self.log.append((self.log[-1][0] + 1 if self.log else 0, name, record))
             self.lock.notify_all()

@@ -15,7 +15,7 @@ from controller.openflow.channel import Channel, describe
 from controller.openflow.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
 from controller.openflow.outbox import Outbox
 from controller.openflow.pipeline import COOKIE, encode
-from controller.process import Service
+from controller.process import ControllerProcess
 from netmodel.errors import InputError
 from runtime.settings import load_settings
 
@@ -43,7 +43,7 @@ class Mirrorplane(App):
         try:
             settings = load_settings()
             listener.configure(settings)
-            self.service = Service(settings, _give_up)
+            self.service = ControllerProcess(settings, _give_up)
         except InputError as error:
             _give_up(str(error))
 

@@ -17,7 +17,7 @@ from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from runtime.messages import Network, Offer, Prepare
+from runtime.messages import Offer, Prepare, TopologyMessage
 from runtime.settings import Address, Settings
 
 _TIMEOUT_S = 2.0
@@ -99,7 +99,7 @@ def _wrong_light(fabric: Fabric, port: Port, up: bool) -> str:
 
 
 def _agent(fabric: Fabric, settings: Settings) -> Finding:
-    network = Network.of(Topology.initial(fabric))
+    network = TopologyMessage.of(Topology.initial(fabric))
     question = Prepare(network=network, router=settings.router, planner=settings.planner)
     try:
         with closing(AgentClient(Address.parse(str(settings.agent)).dialled, settings.curve_keys)) as client:

@@ -1,7 +1,7 @@
 """The rules that the switches should hold: the routes that were asked for, mended to fit the links that work."""
 
 from netmodel.fabric.topology import Topology
-from netmodel.routing.repair import mend_table, sound_pins
+from netmodel.routing.repair import repair_table, valid_pins
 from netmodel.routing.routes import Routes, Table
 from netmodel.routing.rules import Match, Outputs, Rules, rules_of
 
@@ -31,9 +31,9 @@ class Desired:
                 links = self.topology
                 if host.switch in absent:
                     links = working.without(p for p in fabric.trunks if p.node in absent and p.node != host.switch)
-                mended, _ = mend_table(links, table, host.name)
+                mended, _ = repair_table(links, table, host.name)
                 self._done[host.name] = table, mended, _rules(Routes({host.name: mended}), absent)[host.name]
-        pins = sound_pins(self.topology, wish.pins)
+        pins = valid_pins(self.topology, wish.pins)
         self.routes = Routes({host: mended for host, (_, mended, _) in self._done.items()}, pins)
         self.rules = _rules(Routes(pins=pins), absent) | {host: rules for host, (*_, rules) in self._done.items()}
 

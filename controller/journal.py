@@ -57,7 +57,7 @@ def default_path() -> Path:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     id: int
     time: float
     """Seconds since the epoch."""
@@ -67,7 +67,7 @@ class Entry:
     details: dict[str, Any]
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[JournalEntry]:
     """All the entries of an existing journal, oldest first. A controller may be writing it."""
     if not path.is_file():
         raise InputError(f"there is no journal at {path}")
@@ -87,8 +87,8 @@ def _check(db: sqlite3.Connection, path: Path) -> None:
         raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade Mirrorplane")
 
 
-def _entries(rows: Iterable[Any]) -> list[Entry]:
-    return [Entry(n, at, fabric, kind, summary, json.loads(text)) for n, at, fabric, kind, summary, text in rows]
+def _entries(rows: Iterable[Any]) -> list[JournalEntry]:
+    return [JournalEntry(n, at, fabric, kind, summary, json.loads(text)) for n, at, fabric, kind, summary, text in rows]
 
 
 class Journal:
@@ -121,7 +121,7 @@ class Journal:
             ("DELETE FROM entries WHERE id <= last_insert_rowid() - ?", (MAX_ENTRIES,)),
         )
 
-    def entries(self, after: int = 0, limit: int = MAX_ENTRIES) -> list[Entry]:
+    def entries(self, after: int = 0, limit: int = MAX_ENTRIES) -> list[JournalEntry]:
         """The newest `limit` entries whose id is above `after`, oldest first."""
         query = "SELECT * FROM entries WHERE id > ? AND fabric = ? ORDER BY id DESC LIMIT ?"
         return _entries(reversed(self._rows(query, after, self.fabric_name, limit)))

@@ -22,7 +22,7 @@ TESTBED_MARK = "mirrorplane "
 """The testbed's switches describe themselves, over OpenFlow, as this and the fabric's name."""
 
 
-class Service:
+class ControllerProcess:
     def __init__(self, settings: Settings, give_up: Callable[[str], None]) -> None:
         """`give_up` is called, from any thread, if the settings turn out to name a model that cannot run."""
         fabric = load_fabric(settings.fabric or "paper")

@@ -6,7 +6,7 @@ from controller.agent.advisor import Advisor
 from controller.traffic import Traffic, utilization
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.repair import mend_table, sound_pins
+from netmodel.routing.repair import repair_table, valid_pins
 from netmodel.routing.routes import Routes, spread
 from netmodel.traffic.flows import FlowKey
 from netmodel.traffic.simulator import Outcome, simulate
@@ -73,9 +73,9 @@ def steer(
     tables = dict(idle.tables)
     if advisor.reshapes_tables:
         for host in current.tables.keys() if traffic is None else current.tables.keys() & {key.dst for key in keys}:
-            kept, unsound = mend_table(topology, current.tables[host], host)
+            kept, unsound = repair_table(topology, current.tables[host], host)
             tables[host] = tables[host] if unsound else kept
-    routes = Routes(tables, sound_pins(topology, {key: path for key, path in current.pins.items() if key in keys}))
+    routes = Routes(tables, valid_pins(topology, {key: path for key, path in current.pins.items() if key in keys}))
     traffic = traffic or Traffic()
     placed, more = advisor.place(topology, traffic, routes) if move else (routes, 0)
     outcome = simulate(topology, placed, traffic.flows)

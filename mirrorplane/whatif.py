@@ -15,7 +15,7 @@ from netmodel.fabric.topology import Topology, Utilization
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import propose
 from netmodel.planning.staging import Staging
-from netmodel.routing.repair import checked_path, mend_table
+from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Table, walk
 
@@ -177,7 +177,7 @@ def _split_routes(
         tables = router.tables(topology, utilization, batch)
         for dst in batch:
             own = tables.get(dst, {})
-            table = own if raw else mend_table(topology, own, dst)[0]
+            table = own if raw else repair_table(topology, own, dst)[0]
             for src in sources[dst]:
                 switch = _first_switch(topology, src, dst)
                 salt = None if seed is None else f"{seed} {src} {dst}"

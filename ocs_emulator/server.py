@@ -11,7 +11,7 @@ from typing import Self
 from netmodel.errors import InputError
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.scpi import Framer
-from ocs_emulator.session import Session, Status
+from ocs_emulator.session import Session, StatusRegisters
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address
 
@@ -29,7 +29,7 @@ class Server:
         self.switch = switch
         self.address = Address(*address)  # Port 0 becomes a free port at the first start, and stays that.
         self._quirks = frozenset(quirks)
-        self._shared_status = Status() if Quirk.SHARED_ERRORS in quirks else None
+        self._shared_status = StatusRegisters() if Quirk.SHARED_ERRORS in quirks else None
         self._max_clients = 1 if Quirk.ONE_CLIENT in quirks else MAX_CLIENTS
         self._running: tuple[socket.socket, threading.Thread] | None = None
         self._clients: dict[socket.socket, Session] = {}

@@ -46,7 +46,7 @@ def _arity(handler: Handler) -> tuple[int, int]:
     return sum(p.default is p.empty for p in parameters), len(parameters)
 
 
-class Status:
+class StatusRegisters:
     """The error queue and the event register."""
 
     def __init__(self) -> None:
@@ -85,10 +85,10 @@ class Session:
         self,
         switch: OpticalSwitch,
         quirks: Collection[Quirk] = (),
-        status: Status | None = None,
+        status: StatusRegisters | None = None,
         address: Address | None = None,
     ) -> None:
-        self.status = status or Status()
+        self.status = status or StatusRegisters()
         self.closed = False  # Set from another thread, it stops the message that is being carried out.
         self._switch = switch
         self._quirks = quirks

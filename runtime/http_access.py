@@ -4,7 +4,7 @@
 - Without the token, the server must be called `localhost` or by an address. A page that has pointed its own
   DNS name at this machine (DNS rebinding) still sends that name.
 - A page from another origin cannot change anything, with or without the token.
-- Those who get in share an allowance of requests.
+- Those who get in share a limit on the rate of requests.
 """
 
 import base64
@@ -27,7 +27,7 @@ _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
 @dataclass(frozen=True)
-class Refusal:
+class HttpRefusal:
     status: int
     reason: str
 
@@ -37,17 +37,17 @@ class Refusal:
         return {"WWW-Authenticate": 'Basic realm="Mirrorplane"'} if self.status == 401 else {}
 
 
-class Allowance:
+class RateLimiter:
     """A token bucket. Ask it after `refusal`, so that those who are turned away cannot use it up."""
 
     def __init__(self) -> None:
         self._full_s = 0.0  # When it will be full again.
 
-    def refusal(self) -> Refusal | None:
+    def refusal(self) -> HttpRefusal | None:
         now_s = time.monotonic()
         owed_s = max(self._full_s - now_s, 0) + 1 / REQUESTS_PER_S
         if owed_s > BURST / REQUESTS_PER_S:
-            return Refusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
+            return HttpRefusal(429, f"past the limit of {REQUESTS_PER_S} requests a second")
         self._full_s = now_s + owed_s
         return None
 
@@ -57,19 +57,19 @@ def check_listener(address: Address, token: str | None) -> None:
         raise InputError(f"listening on {address} needs a token: set MIRRORPLANE_TOKEN (16 characters or more)")
 
 
-def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | None) -> Refusal | None:
+def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | None) -> HttpRefusal | None:
     """Why a request from the IP address `peer` must be turned away, or None if it may go on."""
     given = {name.lower(): value.strip() for name, value in headers.items()}
     host = given.get("host", "localhost").lower()
     if not (token and hmac.compare_digest(_credential(given.get("authorization", "")), token.encode())):
         if not _is_loopback(peer):
-            return Refusal(401 if token else 403, "beyond loopback, requests need the token")
+            return HttpRefusal(401 if token else 403, "beyond loopback, requests need the token")
         if not _cannot_be_rebound(host):
-            return Refusal(401 if token else 403, "without the token, call this server localhost or by address")
+            return HttpRefusal(401 if token else 403, "without the token, call this server localhost or by address")
     if method.upper() not in _READS:
         own_origin = given.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
         if not own_origin or given.get("sec-fetch-site", "none") not in ("none", "same-origin"):
-            return Refusal(403, "a page from another origin cannot change anything")
+            return HttpRefusal(403, "a page from another origin cannot change anything")
     return None
 
 

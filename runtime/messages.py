@@ -15,20 +15,20 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 _Share = Annotated[float, Field(ge=0, le=1.001)]
 
 
-class Network(Strict):
+class TopologyMessage(Strict):
     fabric: Fabric
     circuits: frozenset[Circuit]
     down: frozenset[Port]
 
     @classmethod
-    def of(cls, topology: Topology) -> "Network":
+    def of(cls, topology: Topology) -> "TopologyMessage":
         return cls.model_construct(fabric=topology.fabric, circuits=topology.circuits, down=topology.down)
 
     def topology(self) -> Topology:
         return Topology(self.fabric, self.circuits, self.down)
 
 
-class Routing(Strict):
+class RoutesMessage(Strict):
     """Routes, in a form that JSON can hold."""
 
     tables: dict[str, dict[str, dict[int, _Share]]]
@@ -36,7 +36,7 @@ class Routing(Strict):
     fallbacks: int = Field(default=0, ge=0)
 
     @classmethod
-    def of(cls, routes: Routes, fallbacks: int = 0) -> "Routing":
+    def of(cls, routes: Routes, fallbacks: int = 0) -> "RoutesMessage":
         return cls.model_validate({"tables": routes.tables, "pins": routes.pins.items(), "fallbacks": fallbacks})
 
     def routes(self) -> Routes:
@@ -47,7 +47,7 @@ class Prepare(Strict):
     """Load these models, so that the first real question is answered quickly. Answered by `Offer`."""
 
     ask: Literal["prepare"] = "prepare"
-    network: Network
+    network: TopologyMessage
     router: str
     planner: str
 
@@ -60,35 +60,35 @@ class Offer(Strict):
 
 
 class AskTables(Strict):
-    """The tables of the idle network. Answered by `Routing`."""
+    """The tables of the idle network. Answered by `RoutesMessage`."""
 
     ask: Literal["tables"] = "tables"
-    network: Network
+    network: TopologyMessage
     router: str
 
 
 class AskPlacement(Strict):
-    """Where these flows should go, given the load that other traffic puts on the links. Answered by `Routing`."""
+    """Where these flows should go, given the load that other traffic puts on the links. Answered by `RoutesMessage`."""
 
     ask: Literal["placement"] = "placement"
-    network: Network
+    network: TopologyMessage
     router: str
     utilization: list[tuple[Port, _Share]]
     flows: list[Flow]
-    current: Routing
+    current: RoutesMessage
 
 
 class AskPlan(Strict):
-    """Answered by `Plan`."""
+    """Answered by `PlanMessage`."""
 
     ask: Literal["plan"] = "plan"
-    network: Network
+    network: TopologyMessage
     planner: str
     flows: list[Flow]
     protected: frozenset[str]
 
 
-class Plan(Strict):
+class PlanMessage(Strict):
     circuits: list[Pair]
 
 

@@ -20,7 +20,7 @@ from topo import remote
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace, run_isolated
-from topo.network import Network
+from topo.network import Testbed
 from topo.options import Options
 from topo.programs import as_user, missing_packages, search_path
 from topo.prompt import Prompt
@@ -61,7 +61,7 @@ def _for_person(arguments: argparse.Namespace) -> int:
 
     def work(machine: NetworkNamespace) -> int:
         collector = None if arguments.no_collector else _start_collector(settings, machine)
-        network = Network(fabric, settings, options, machine)
+        network = Testbed(fabric, settings, options, machine)
         if collector:
             _await_collector(collector, settings, machine)
         print(
@@ -91,7 +91,7 @@ def _for_program(path: str) -> int:
         wire.send(remote.refusal(order, error))
 
     def work(fabric: Fabric, machine: NetworkNamespace) -> int:
-        remote.serve(Network(fabric, settings, options, machine), wire, order)
+        remote.serve(Testbed(fabric, settings, options, machine), wire, order)
         return 0
 
     def start() -> int:

@@ -17,13 +17,13 @@ from topo import cabling, echo
 from topo.devices import HOST_NIC, Devices
 from topo.isolation import NetworkNamespace
 from topo.openvswitch import OpenVSwitch, use_private_daemons
-from topo.optics import Optics, circuits_in
+from topo.optics import TestbedOptics, circuits_in
 from topo.options import Options
 from topo.programs import batch
 from topo.relay import Relay
 
 
-class Network:
+class Testbed:
     """Make one inside `isolation.run_isolated` only, which is also what ends it."""
 
     def __init__(self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace) -> None:
@@ -54,7 +54,9 @@ class Network:
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
         self._optics = None
         if fabric.uplinks:
-            self._optics = Optics(fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine)
+            self._optics = TestbedOptics(
+                fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine
+            )
 
         self.relay = Relay(fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
@@ -62,7 +64,7 @@ class Network:
         self.openvswitch.connect(self.relay, settings.tls_ca)
 
     @property
-    def optics(self) -> Optics:
+    def optics(self) -> TestbedOptics:
         if self._optics is None:
             raise InputError(f"{self.fabric.name} has no OCS")
         return self._optics
@@ -170,7 +172,7 @@ class _Cable(Link):
 
 
 class Bridge(Switch):
-    def __init__(self, name: str, network: Network, **options: Any) -> None:
+    def __init__(self, name: str, network: Testbed, **options: Any) -> None:
         super().__init__(name, **options)
         self._network = network
 

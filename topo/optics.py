@@ -24,7 +24,7 @@ def circuits_in(fabric: Fabric, connections: Mapping[int, int]) -> frozenset[Cir
     )
 
 
-class Optics:
+class TestbedOptics:
     def __init__(
         self,
         fabric: Fabric,

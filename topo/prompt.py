@@ -14,7 +14,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.circuits import realise
 from netmodel.fabric.topology import Topology
 from topo.errors import TestbedError
-from topo.network import Network
+from topo.network import Testbed
 
 _IPERF_PORT = "5099"  # Not iperf's own, which a user's server may hold.
 _IPERF_S = "3"
@@ -34,7 +34,7 @@ class Prompt(CLI):
     identchars = CLI.identchars + "-."
     idle = False
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Testbed) -> None:
         self._network = network
         setLogLevel("output")
         super().__init__(network.mininet)

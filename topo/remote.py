@@ -16,14 +16,14 @@ from typing import Any, NoReturn, get_args
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Port
 from ocs_emulator.faults import Fault
-from topo.network import Network
+from topo.network import Testbed
 from topo.programs import as_user
 from topo.prompt import Prompt, say
 from topo.wire import Wire
 
 
 class Calls:
-    def __init__(self, network: Network, wire: Wire) -> None:
+    def __init__(self, network: Testbed, wire: Wire) -> None:
         self._network, self._wire = network, wire
         self._jobs: dict[int, subprocess.Popen] = {}
         self._one_change = threading.Lock()
@@ -127,7 +127,7 @@ def refusal(request: dict[str, Any], error: Exception) -> dict[str, Any]:
     return {"id": request["id"], "error": str(error), "input": isinstance(error, InputError)}
 
 
-def serve(network: Network, wire: Wire, first: dict[str, Any]) -> NoReturn:
+def serve(network: Testbed, wire: Wire, first: dict[str, Any]) -> NoReturn:
     """Answer requests, each on a thread so that a slow one delays no other. Exit when the other side goes."""
     calls = Calls(network, wire)
     prompts: SimpleQueue[dict[str, Any]] = SimpleQueue()

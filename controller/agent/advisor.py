@@ -10,11 +10,21 @@ from controller.worker import Worker
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.routing.placement import place
-from netmodel.routing.repair import mend, mend_table, sound_pins
+from netmodel.routing.repair import repair, repair_table, valid_pins
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
 from netmodel.traffic.flows import Flow
-from runtime.messages import AskPlacement, AskPlan, AskTables, Network, Offer, Plan, Prepare, Question, Routing
+from runtime.messages import (
+    AskPlacement,
+    AskPlan,
+    AskTables,
+    Offer,
+    PlanMessage,
+    Prepare,
+    Question,
+    RoutesMessage,
+    TopologyMessage,
+)
 from runtime.settings import Settings
 
 _CHECK_S = 0.5
@@ -39,7 +49,7 @@ class Advisor:
         self._refused = refused
         self._ksp = Ksp(settings.k)
         self._local = {"ksp": self._ksp, "ecmp": Ecmp()}.get(settings.router)
-        network = Network.of(Topology.initial(fabric))
+        network = TopologyMessage.of(Topology.initial(fabric))
         self._prepare = Prepare(network=network, router=settings.router, planner=settings.planner)
         status.report("agent", STARTING)
 
@@ -63,30 +73,32 @@ class Advisor:
         if self._local:
             return Advice(Routes(self._local.tables(topology, {}, hosts)))
         try:
-            answer = self._ask(AskTables(network=Network.of(topology), router=self._settings.router), Routing)
+            answer = self._ask(
+                AskTables(network=TopologyMessage.of(topology), router=self._settings.router), RoutesMessage
+            )
         except AgentError:
-            return Advice(*mend(topology, Routes()))
-        return Advice(*mend(topology, Routes(answer.tables)))
+            return Advice(*repair(topology, Routes()))
+        return Advice(*repair(topology, Routes(answer.tables)))
 
     def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
         if self._local or not traffic.flows:
             return Advice(*place(self._local or self._ksp, topology, traffic.light, traffic.flows, routes))
         hosts = {flow.dst for flow in traffic.flows}
         question = AskPlacement(
-            network=Network.of(topology),
+            network=TopologyMessage.of(topology),
             router=self._settings.router,
             utilization=list(traffic.light.items()),
             flows=list(traffic.flows),
-            current=Routing.of(Routes({host: routes.tables[host] for host in hosts}, routes.pins)),
+            current=RoutesMessage.of(Routes({host: routes.tables[host] for host in hosts}, routes.pins)),
         )
         try:
-            answer = self._ask(question, Routing)
+            answer = self._ask(question, RoutesMessage)
         except AgentError:
             placed, _ = place(self._ksp, topology, traffic.light, traffic.flows, routes)
             return Advice(placed, len(placed.pins.items() - routes.pins.items()))
         keys = {flow.key for flow in traffic.flows}
-        pins = sound_pins(topology, {key: path for key, path in answer.pins if key in keys})
-        mended = {host: mend_table(topology, answer.tables.get(host, {}), host) for host in hosts}
+        pins = valid_pins(topology, {key: path for key, path in answer.pins if key in keys})
+        mended = {host: repair_table(topology, answer.tables.get(host, {}), host) for host in hosts}
         tables = {**routes.tables, **{host: table for host, (table, _) in mended.items()}}
         unsound = len(answer.pins) - len(pins) + sum(count for _, count in mended.values())
         return Advice(Routes(tables, pins), answer.fallbacks + unsound)
@@ -94,8 +106,10 @@ class Advisor:
     def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
         """The planner's circuits, unchecked."""
         protected = frozenset(self._settings.protect)
-        question = AskPlan(network=Network.of(topology), planner=planner, flows=list(flows), protected=protected)
-        return self._ask(question, Plan).circuits
+        question = AskPlan(
+            network=TopologyMessage.of(topology), planner=planner, flows=list(flows), protected=protected
+        )
+        return self._ask(question, PlanMessage).circuits
 
     def _ask(self, question: Question, expected: type[Reply]) -> Reply:
         if not self.available:

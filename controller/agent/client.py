@@ -10,11 +10,11 @@ from zmq.auth import load_certificate
 
 from netmodel.errors import InputError, explain
 from netmodel.formats.documents import Strict
-from runtime.messages import MAX_MESSAGE_BYTES, Offer, Plan, Question, Refusal, Routing
+from runtime.messages import MAX_MESSAGE_BYTES, Offer, PlanMessage, Question, Refusal, RoutesMessage
 from runtime.settings import Address
 
 Reply = TypeVar("Reply", bound=Strict)
-_REPLY: TypeAdapter[Strict] = TypeAdapter(Offer | Routing | Plan | Refusal)
+_REPLY: TypeAdapter[Strict] = TypeAdapter(Offer | RoutesMessage | PlanMessage | Refusal)
 
 
 class AgentError(Exception):

@@ -32,54 +32,54 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
             planning.release()
 
     @routes.get("/status")
-    async def status() -> models.Status:
+    async def status() -> models.StatusView:
         """The health of each part, the circuits and the counters."""
         return views.status(current())
 
     @routes.get("/fabric")
-    def fabric() -> models.Fabric:
+    def fabric() -> models.FabricView:
         """The switches and hosts."""
         return views.fabric(current().fabric)
 
     @routes.get("/network")
-    def network() -> models.Network:
+    def network() -> models.NetworkView:
         """The links with their load, the heavy flows, the demand, and the phases of the latest rewires."""
         controller = current()
         return views.network(controller, loads.sent_mbps(controller))
 
     @routes.get("/route")
-    async def route(src: str, dst: str, protocol: Protocol = "tcp") -> models.Route:
+    async def route(src: str, dst: str, protocol: Protocol = "tcp") -> models.RouteView:
         """The links that the controller's routes take from one host to another."""
         return views.route(current(), FlowKey(src, dst, protocol))
 
     @routes.get("/rules")
-    def rules() -> list[models.Rule]:
+    def rules() -> list[models.RuleView]:
         """The forwarding rules that the connected switches should hold."""
         return views.rules(current())
 
     @routes.get("/history")
-    async def history(after: float = 0) -> list[models.Sample]:
+    async def history(after: float = 0) -> list[models.SampleView]:
         """The traffic of the last five minutes, four samples a second, later than the time `after`."""
         return past.after(after)
 
     @routes.get("/journal")
     def journal(
         after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Annotated[int, Query(ge=0, lt=2**63)] = MAX_ENTRIES
-    ) -> list[models.Entry]:
+    ) -> list[models.EntryView]:
         """The newest `limit` decisions on this fabric whose id is above `after`, oldest first."""
-        return [models.Entry(**vars(entry)) for entry in current().journal.entries(after, limit)]
+        return [models.EntryView(**vars(entry)) for entry in current().journal.entries(after, limit)]
 
     @routes.post("/pause")
-    def pause(body: models.Pause | None = None) -> models.Pause:
+    def pause(body: models.PauseBody | None = None) -> models.PauseBody:
         """Stop or resume automatic reroutes and rewires. Failures are routed round and repaired all the same."""
-        body = body or models.Pause()
+        body = body or models.PauseBody()
         current().pause(body.paused)
         return body
 
     @routes.post("/preview")
-    def preview(body: models.Preview | None = None) -> models.Plan:
+    def preview(body: models.PreviewBody | None = None) -> models.PlanView:
         """What a planner's circuits for the present traffic, or your own, would do. Nothing changes."""
-        body, controller = body or models.Preview(), current()
+        body, controller = body or models.PreviewBody(), current()
         if body.planner is not None and body.circuits is not None:
             raise InputError("give a planner or circuits, not both")
         # The agent would also take the name of a file, which is not for a request to choose.
@@ -89,13 +89,13 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
             return views.plan(controller.preview(body.planner, body.circuits))
 
     @routes.post("/rewire")
-    def rewire(body: models.Rewire) -> models.Plan:
+    def rewire(body: models.RewireBody) -> models.PlanView:
         """Change to these circuits, through the same check and stages as any rewire. Returns when it is done."""
         with alone():
             return views.plan(current().apply(body.circuits))
 
     @routes.post("/undo")
-    def undo() -> models.Plan:
+    def undo() -> models.PlanView:
         """Go back to the circuits before the last rewire."""
         with alone():
             return views.plan(current().undo())

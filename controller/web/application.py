@@ -18,7 +18,7 @@ from controller.web.guard import Guard, complaint
 from controller.web.history import History
 from controller.web.loads import Loads
 from controller.web.metrics import metrics_routes
-from controller.web.models import Problem
+from controller.web.models import ErrorReply
 from controller.web.ofctl import ofctl_routes
 from controller.web.server import Current
 from netmodel.errors import InputError, explain
@@ -33,7 +33,7 @@ def application(current: Current, history: History) -> ASGIApp:
         docs_url=None,  # Both of FastAPI's pages would load scripts from another site.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        responses={"4XX": {"model": Problem, "description": "Refused, with the reason"}},
+        responses={"4XX": {"model": ErrorReply, "description": "Refused, with the reason"}},
     )
     loads = Loads()
     for routes in (api_routes(current, history, loads), metrics_routes(current, loads), ofctl_routes(current)):

@@ -1,4 +1,4 @@
-"""What every connection and request must get past: the doors, and the limits on size, nesting and rate."""
+"""What every request must pass: the rules of HTTP access, and the limits on size, nesting and rate."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from netmodel.formats.documents import MAX_DEPTH
-from runtime.http_access import CROWDED, MAX_CONNECTIONS, Allowance, Refusal, refusal
+from runtime.http_access import CROWDED, MAX_CONNECTIONS, HttpRefusal, RateLimiter, refusal
 
 MAX_BODY_BYTES = 2 * 2**20
 PATIENCE_S = 10.0
@@ -27,7 +27,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_TOO_LARGE = Refusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+_TOO_LARGE = HttpRefusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
 _ALL_BUT_BRACKETS = re.compile(rb"""(?:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|[^][{}()"']++)++""", re.DOTALL)
 
 
@@ -39,7 +39,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app
         self._token = token
-        self._allowance = Allowance()
+        self._limiter = RateLimiter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -49,9 +49,9 @@ class Guard:
 
         request = Request(scope, receive)
         peer = request.client.host if request.client else ""
-        refused = refusal(request.method, peer, request.headers, self._token) or self._allowance.refusal()
+        refused = refusal(request.method, peer, request.headers, self._token) or self._limiter.refusal()
         body = refused or await _read(request)
-        if isinstance(body, Refusal):
+        if isinstance(body, HttpRefusal):
             await complaint(body.status, body.reason, body.headers)(scope, receive, send_with_headers)
             return
         unread = [{"type": "http.request", "body": body}]
@@ -63,7 +63,7 @@ class Guard:
         await self._app(scope, receive_again, send_with_headers)
 
 
-async def _read(request: Request) -> bytes | Refusal:
+async def _read(request: Request) -> bytes | HttpRefusal:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         return _TOO_LARGE
     body = bytearray()
@@ -74,10 +74,10 @@ async def _read(request: Request) -> bytes | Refusal:
                 if len(body) > MAX_BODY_BYTES:
                     return _TOO_LARGE
     except (TimeoutError, ClientDisconnect):
-        return Refusal(408, f"the body did not arrive within {PATIENCE_S:g} s")
+        return HttpRefusal(408, f"the body did not arrive within {PATIENCE_S:g} s")
     depths = accumulate(1 if bracket in b"[{(" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", body))
     if any(depth > MAX_DEPTH for depth in depths):
-        return Refusal(400, f"the body is nested deeper than the limit of {MAX_DEPTH} levels")
+        return HttpRefusal(400, f"the body is nested deeper than the limit of {MAX_DEPTH} levels")
     return bytes(body)
 
 

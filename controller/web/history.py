@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 from controller.loop import Controller
-from controller.web.models import Sample
+from controller.web.models import SampleView
 
 INTERVAL_S = 0.25  # Contention is often cured within a second.
 _KEPT_S = 300
@@ -14,7 +14,7 @@ class History:
     """Used only from the server's own thread."""
 
     def __init__(self) -> None:
-        self._samples: deque[Sample] = deque(maxlen=int(_KEPT_S / INTERVAL_S))
+        self._samples: deque[SampleView] = deque(maxlen=int(_KEPT_S / INTERVAL_S))
 
     def sample(self, controller: Controller) -> None:
         def carried_mbps(protocol: str) -> float | None:
@@ -24,10 +24,10 @@ class History:
 
         traffic, contended = controller.traffic, len(controller.contention)
         self._samples.append(
-            Sample(
+            SampleView(
                 time=time.time(), tcp_mbps=carried_mbps("tcp"), udp_mbps=carried_mbps("udp"), contended_links=contended
             )
         )
 
-    def after(self, epoch_s: float) -> list[Sample]:
+    def after(self, epoch_s: float) -> list[SampleView]:
         return [sample for sample in self._samples if sample.time > epoch_s]

@@ -18,24 +18,24 @@ class Documented(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
 
 
-class Problem(Documented):
+class ErrorReply(Documented):
     error: str
 
 
-class Pause(Strict):
+class PauseBody(Strict):
     paused: bool = True
 
 
-class Rewire(Strict):
+class RewireBody(Strict):
     circuits: list[Pair] = Field(description="All circuits that there should be, each as two switches")
 
 
-class Preview(Strict):
+class PreviewBody(Strict):
     planner: str | None = Field(default=None, description="One of the status's `planners`. Unset: the one in use")
     circuits: list[Pair] | None = Field(default=None, description="Circuits of your own, in place of a planner's")
 
 
-class Status(Documented):
+class StatusView(Documented):
     ready: bool
     """Every switch is connected and holds its routes."""
     healthy: bool
@@ -67,7 +67,7 @@ class Status(Documented):
     """The last turn of the control loop, without the planner."""
 
 
-class Switch(Documented):
+class SwitchView(Documented):
     name: str
     dpid: int
     uplinks: int
@@ -76,19 +76,19 @@ class Switch(Documented):
     """Fixed links between it and the nearest ToR."""
 
 
-class Host(Documented):
+class HostView(Documented):
     name: str
     ip: str
     switch: str
 
 
-class Fabric(Documented):
+class FabricView(Documented):
     name: str
-    switches: list[Switch]
-    hosts: list[Host]
+    switches: list[SwitchView]
+    hosts: list[HostView]
 
 
-class Link(Documented):
+class LinkView(Documented):
     a: PortName
     b: PortName
     kind: Literal["host", "fixed", "circuit"]
@@ -98,7 +98,7 @@ class Link(Documented):
     """What it carries from a to b, and from b to a."""
 
 
-class Flow(Documented):
+class FlowView(Documented):
     src: str
     dst: str
     protocol: Protocol
@@ -107,13 +107,13 @@ class Flow(Documented):
     """What it would take if it could."""
 
 
-class Demand(Documented):
+class DemandView(Documented):
     src: str
     dst: str
     mbps: float
 
 
-class Phase(Documented):
+class PhaseView(Documented):
     time: Time
     phase: Literal["drain", "switch", "undrain", "done", "failed"]
     """What began then. It lasts until the next one's time; `done` and `failed` end a change."""
@@ -121,21 +121,21 @@ class Phase(Documented):
     add: list[CircuitName]
 
 
-class Network(Documented):
+class NetworkView(Documented):
     measured: bool
     """False while the collector cannot be trusted. All rates are then 0."""
     absent: list[str]
     """Switches that are not connected."""
-    links: list[Link]
-    flows: list[Flow]
+    links: list[LinkView]
+    flows: list[FlowView]
     """The heavy flows."""
-    demand: list[Demand]
+    demand: list[DemandView]
     """Their demand from ToR to ToR."""
-    phases: list[Phase]
+    phases: list[PhaseView]
     """The latest phases of changes of circuits, oldest first."""
 
 
-class Sample(Documented):
+class SampleView(Documented):
     time: Time
     tcp_mbps: float | None
     """What all heavy TCP flows carry together; null while it is not known."""
@@ -143,21 +143,21 @@ class Sample(Documented):
     contended_links: int
 
 
-class Hop(Documented):
+class HopView(Documented):
     port: PortName
     to: PortName
     share: float
     """The part of the flow that takes this link."""
 
 
-class Route(Documented):
-    hops: list[Hop]
+class RouteView(Documented):
+    hops: list[HopView]
     """Empty if the traffic would be lost."""
     pinned: bool
     """Whether the flow has a path of its own, in place of its destination's table."""
 
 
-class Rule(Documented):
+class RuleView(Documented):
     switch: str
     dst: str
     src: str | None
@@ -167,17 +167,17 @@ class Rule(Documented):
     """Each output port with its share, in sixteenths."""
 
 
-class Stage(Documented):
+class StageView(Documented):
     remove: list[CircuitName]
     add: list[CircuitName]
 
 
-class Plan(Documented):
+class PlanView(Documented):
     circuits: list[Pair]
     """All circuits afterwards, as `/api/rewire` takes them."""
     removed: list[CircuitName]
     added: list[CircuitName]
-    stages: list[Stage]
+    stages: list[StageView]
     hitless: bool
     """Whether the fabric stays connected throughout."""
     speed_before: float
@@ -185,7 +185,7 @@ class Plan(Documented):
     speed_after: float
 
 
-class Entry(Documented):
+class EntryView(Documented):
     id: int
     time: Time
     fabric: str

@@ -23,10 +23,10 @@ def planners(controller: Controller) -> list[str]:
     return list(dict.fromkeys([controller.settings.planner, *(offer.planners if offer else ())]))
 
 
-def status(controller: Controller) -> models.Status:
+def status(controller: Controller) -> models.StatusView:
     settings, optics, circuits = controller.settings, controller.optics, controller.switches.topology().circuits
     ready, degraded = controller.ready, controller.degraded()
-    return models.Status(
+    return models.StatusView(
         ready=ready,
         healthy=ready and not degraded,
         degraded=degraded,
@@ -50,7 +50,7 @@ def status(controller: Controller) -> models.Status:
     )
 
 
-def fabric(of: Fabric) -> models.Fabric:
+def fabric(of: Fabric) -> models.FabricView:
     cabled, tiers, front = Topology(of, frozenset()), dict.fromkeys(of.tors, 0), list(of.tors)
     for here in front:
         for _, there in cabled.neighbours[here]:
@@ -60,30 +60,30 @@ def fabric(of: Fabric) -> models.Fabric:
     uplinks: dict[str, int] = defaultdict(int)
     for port in of.uplink:
         uplinks[port.node] += 1
-    return models.Fabric(
+    return models.FabricView(
         name=of.name,
         switches=[
-            models.Switch(name=s.name, dpid=s.dpid, uplinks=uplinks[s.name], tier=tiers.get(s.name, 0))
+            models.SwitchView(name=s.name, dpid=s.dpid, uplinks=uplinks[s.name], tier=tiers.get(s.name, 0))
             for s in of.switches
         ],
-        hosts=[models.Host(name=host.name, ip=host.ip, switch=host.switch) for host in of.hosts],
+        hosts=[models.HostView(name=host.name, ip=host.ip, switch=host.switch) for host in of.hosts],
     )
 
 
-def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.Network:
+def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.NetworkView:
     cabling, traffic, patch = controller.fabric, controller.traffic, controller.optics.patch
     topology = controller.switches.topology()
 
-    def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.Link:
+    def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.LinkView:
         up = topology.peer.get(a) == b
         mbps = (round(sent_mbps.get(a, 0.0), 2), round(sent_mbps.get(b, 0.0), 2)) if up else (0.0, 0.0)
-        return models.Link(a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps)
+        return models.LinkView(a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps)
 
     links = [link(host.nic, host.port, "host") for host in cabling.hosts]
     links += [link(cable.a, cable.b, "fixed") for cable in cabling.links]
     links += [link(a, b, "circuit") for a, b in sorted(topology.circuits.union(patch.circuits if patch else ()))]
     flows = [
-        models.Flow(
+        models.FlowView(
             src=flow.src,
             dst=flow.dst,
             protocol=flow.protocol,
@@ -96,20 +96,22 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
     demand: dict[Pair, float] = defaultdict(float)
     for flow in flows:
         demand[cabling.host[flow.src].switch, cabling.host[flow.dst].switch] += flow.demand_mbps
-    return models.Network(
+    return models.NetworkView(
         measured=traffic is not None,
         absent=controller.switches.absent(),
         links=links,
         flows=flows,
-        demand=[models.Demand(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
+        demand=[models.DemandView(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
         phases=[
-            models.Phase(time=mark.time, phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add))
+            models.PhaseView(
+                time=mark.time, phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add)
+            )
             for mark in controller.optics.rewirer.marks
         ],
     )
 
 
-def route(controller: Controller, key: FlowKey) -> models.Route:
+def route(controller: Controller, key: FlowKey) -> models.RouteView:
     for name in (key.src, key.dst):
         if name not in controller.fabric.host:
             raise unknown("host", name, controller.fabric.host)
@@ -117,24 +119,24 @@ def route(controller: Controller, key: FlowKey) -> models.Route:
         raise InputError("a route needs two different hosts")
     topology, routes = controller.switches.topology(), controller.forwarding.desired.routes
     hops = [
-        models.Hop(port=str(port), to=str(topology.peer[port]), share=round(share, 4))
+        models.HopView(port=str(port), to=str(topology.peer[port]), share=round(share, 4))
         for port, share in spread(topology, routes, key).items()
     ]
-    return models.Route(hops=hops, pinned=key in routes.pins)
+    return models.RouteView(hops=hops, pinned=key in routes.pins)
 
 
-def rules(controller: Controller) -> list[models.Rule]:
+def rules(controller: Controller) -> list[models.RuleView]:
     listed = []
     for match, outputs in controller.forwarding.desired.rules.items():
         src, dst, protocol = match if isinstance(match, FlowKey) else (None, match, None)
         listed += [
-            models.Rule(switch=switch, dst=dst, src=src, protocol=protocol, slots=dict(slots))
+            models.RuleView(switch=switch, dst=dst, src=src, protocol=protocol, slots=dict(slots))
             for switch, slots in outputs.items()
         ]
     return listed
 
 
-def plan(proposal: Proposal) -> models.Plan:
-    stages = [models.Stage(remove=named(stage.remove), add=named(stage.add)) for stage in proposal.staging.stages]
+def plan(proposal: Proposal) -> models.PlanView:
+    stages = [models.StageView(remove=named(stage.remove), add=named(stage.add)) for stage in proposal.staging.stages]
     pairs = [circuit.pair for circuit in sorted(proposal.circuits)]
-    return models.Plan.model_validate(proposal.details() | {"circuits": pairs, "stages": stages})
+    return models.PlanView.model_validate(proposal.details() | {"circuits": pairs, "stages": stages})

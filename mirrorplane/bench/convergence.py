@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.planners.radrl.paper import STEADY_EPISODES, Result, Trial, congested_links, run_trial
+from agents.planners.radrl.paper import STEADY_EPISODES, PaperRun, Result, congested_links, run_trial
 from mirrorplane.cluster import run_all
 from mirrorplane.experiments.statistics import Interval, mean_interval, ratio_interval, share_interval
 from mirrorplane.training.curves import Curve, reserve, write_curves
@@ -27,7 +27,7 @@ def convergence(
         reserve(out, ["convergence.csv", "convergence.png"])
     groups = list(itertools.product(SETTINGS, AGENTS))
     trials = [
-        Trial(seed, agent == "radrl", epsilon, output == "relu", episodes)
+        PaperRun(seed, agent == "radrl", epsilon, output == "relu", episodes)
         for (output, epsilon), agent in groups
         for seed in seeds
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mirrorplane.experiments.record import Event
-from mirrorplane.experiments.scenario import Mishap
+from mirrorplane.experiments.scenario import FaultSpec
 from mirrorplane.experiments.schedule import Start
 from netmodel.errors import InputError
 from netmodel.fabric.model import Pair, Port
@@ -32,7 +32,7 @@ class Disruption:
 
 
 def draw_disruptions(
-    fault: Mishap, start: Start, count: int, topology: Topology, rng: random.Random
+    fault: FaultSpec, start: Start, count: int, topology: Topology, rng: random.Random
 ) -> Iterator[Disruption]:
     fabric = topology.fabric
     if fault.kind in ("rewire", "ocs") and not fabric.uplinks:

@@ -16,7 +16,7 @@ from mirrorplane.experiments.disruptions import Disruption
 from mirrorplane.experiments.record import Event, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
-from mirrorplane.experiments.workload_runners import Background, Crew, Probes, Workers
+from mirrorplane.experiments.workload_runners import JobRunner, ProbeRunner, TrafficRunner, WorkloadRunner
 from mirrorplane.lab import Lab, TestbedError
 from netmodel.errors import InputError
 
@@ -62,7 +62,7 @@ class LiveRun:
         self.record = Record(trial.arm, trial.seed)
         self._trial = trial
         self._origin = time.time()
-        self._crews: list[Crew] = []
+        self._runners: list[WorkloadRunner] = []
         self._schedule: Schedule[Callable[[], object]] = Schedule(self.record.jobs)
         self._orders: list[Future[None]] = []
         self._orderer = ThreadPoolExecutor(1)  # Rewires take their time, one after another.
@@ -83,7 +83,9 @@ class LiveRun:
     def last_heard(self) -> dict[tuple[str, str], float]:
         """For each pair of probes, the wall-clock time at which the newest that has arrived was sent."""
         self._turn()
-        return {pair: at for crew in self._crews if isinstance(crew, Probes) for pair, at in crew.heard.items()}
+        return {
+            pair: at for runner in self._runners if isinstance(runner, ProbeRunner) for pair, at in runner.heard.items()
+        }
 
     def lost(self, since: float, until: float) -> int:
         """The probes lost in gaps that touch these wall-clock times. A gap is known 0.6 s after it closes."""
@@ -116,9 +118,9 @@ class LiveRun:
                 self._wind_down()
             finally:
                 self._orderer.shutdown(wait=False, cancel_futures=True)
-                for crew in self._crews:
-                    crew.stop()
-                jobs = (crew for crew in self._crews if isinstance(crew, Workers))
+                for runner in self._runners:
+                    runner.stop()
+                jobs = (runner for runner in self._runners if isinstance(runner, JobRunner))
                 (self.lab.folder / "jobs.log").write_text("".join(f"# {c.name}\n{c.output()}" for c in jobs))
         self._read_controller(before)
         self.record.conditions = {
@@ -137,21 +139,21 @@ class LiveRun:
         ports = iter(_PORTS)
 
         def post(name: str) -> tuple[Lab, Record, str, Path, float]:
-            return lab, self.record, name, gates / str(len(self._crews)), trial.scenario.limit_s + _PREPARE_S
+            return lab, self.record, name, gates / str(len(self._runners)), trial.scenario.limit_s + _PREPARE_S
 
         for placed in trial.jobs:
-            self._crews.append(workers := Workers(*post(placed.job.name)))
+            self._runners.append(workers := JobRunner(*post(placed.job.name)))
             workers.launch(placed, ports)
             self._schedule.add(placed.start, partial(self._begin, workers, placed))
         for stream in trial.streams:
             kind = stream.traffic.kind
-            crew = Probes(*post(kind)) if kind == "probes" else Background(*post(f"{kind} traffic"))
-            self._crews.append(crew)
-            crew.launch(stream, ports)
-            self._schedule.add(stream.start, partial(self._begin, crew, stream))
+            runner = ProbeRunner(*post(kind)) if kind == "probes" else TrafficRunner(*post(f"{kind} traffic"))
+            self._runners.append(runner)
+            runner.launch(stream, ports)
+            self._schedule.add(stream.start, partial(self._begin, runner, stream))
         for disruption in trial.disruptions:
             self._schedule.add(disruption.start, partial(self._disrupt, disruption))
-        self._wait(lambda crew: crew.ready, _PREPARE_S, "get ready")
+        self._wait(lambda runner: runner.ready, _PREPARE_S, "get ready")
         lab.wait_ready()
 
     def _run(self) -> None:
@@ -175,8 +177,8 @@ class LiveRun:
         return rested and not (working or self._schedule or self._orders)
 
     def _turn(self) -> None:
-        for crew in self._crews:
-            crew.poll()
+        for runner in self._runners:
+            runner.poll()
         for action in self._schedule.take(self.now_s):
             action()
         while self._orders and self._orders[0].done():
@@ -185,12 +187,12 @@ class LiveRun:
         if self.now_s > (limit_s := self._trial.scenario.limit_s):
             raise TestbedError(f"the arm {self._trial.arm} is still running after its limit_s of {limit_s:g} s")
 
-    def _begin(self, crew: Crew, activity: PlacedJob | Stream) -> None:
-        crew.start(self._origin)
+    def _begin(self, runner: WorkloadRunner, activity: PlacedJob | Stream) -> None:
+        runner.start(self._origin)
         if isinstance(activity, Stream):
             self.record.began(self.now_s, activity.traffic.kind, len(activity.pairs))
             if activity.traffic.seconds:
-                self._schedule.add(Start(self.now_s + activity.traffic.seconds), crew.stop)
+                self._schedule.add(Start(self.now_s + activity.traffic.seconds), runner.stop)
 
     def _disrupt(self, disruption: Disruption, mend: bool = False) -> None:
         if disruption.kind == "rewire":
@@ -217,18 +219,18 @@ class LiveRun:
             self.record.failures.append(f"a rewire that the scenario ordered failed: {error}")
 
     def _wind_down(self) -> None:
-        for crew in self._crews:
-            crew.stop()
-        self._wait(lambda crew: crew.ended, 30, "stop")
+        for runner in self._runners:
+            runner.stop()
+        self._wait(lambda runner: runner.ended, 30, "stop")
 
-    def _wait(self, done: Callable[[Crew], bool], timeout_s: float, what: str) -> None:
+    def _wait(self, done: Callable[[WorkloadRunner], bool], timeout_s: float, what: str) -> None:
         deadline = time.monotonic() + timeout_s
-        while waiting := [crew.name for crew in self._crews if not done(crew)]:
+        while waiting := [runner.name for runner in self._runners if not done(runner)]:
             if time.monotonic() > deadline:
                 raise TestbedError(f"{', '.join(waiting)} did not {what} in {timeout_s:g} s")
             time.sleep(_POLL_S)
-            for crew in self._crews:
-                crew.poll()
+            for runner in self._runners:
+                runner.poll()
 
     def _counters(self) -> dict[str, int]:
         return dict(self.lab.api("GET", "/api/status")["counters"])

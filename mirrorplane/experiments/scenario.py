@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
-from netmodel.formats.documents import Fault, Location, Strict, check_format
+from netmodel.formats.documents import DocumentError, Location, Strict, check_format
 from runtime.settings import Settings
 
 FORMAT = 1
@@ -60,7 +60,7 @@ class Timed(Strict):
     after_step: int | None = Field(None, ge=1)
 
 
-class Job(Timed):
+class JobSpec(Timed):
     name: str = Field("job", min_length=1)
     kind: Annotated[Literal["dml", "ring", "pipeline", "all-to-all"] | None, AnyCase] = None
     """With a `command`, this only tells the simulator what the command is like."""
@@ -83,7 +83,7 @@ class Job(Timed):
         return self
 
 
-class Traffic(Timed):
+class TrafficSpec(Timed):
     kind: Annotated[Literal["udp", "tcp", "probes"], AnyCase]
     pairs: Annotated[tuple[Two, ...] | Literal["all", "racks", "permutation"], AnyCase] = "racks"
     mbps: float | None = Field(None, gt=0, le=10_000)
@@ -99,7 +99,7 @@ class Traffic(Timed):
         return self
 
 
-class Mishap(Timed):
+class FaultSpec(Timed):
     """An entry under `faults`. What it leaves open is drawn from the seed, anew for each of its `count`."""
 
     kind: Annotated[Literal["link", "switch", "rewire", "controller", "agent", "collector", "ocs"], AnyCase]
@@ -141,9 +141,9 @@ class Scenario(Strict):
     limit_s: Seconds = 3600
     congestion_control: Annotated[str | None, AnyCase] = Field(None, pattern=r"^\w{1,15}$")
     settings: Decisions = Settings.model_validate({})
-    jobs: tuple[Job, ...] = Field((), max_length=MAX_ENTRIES)
-    traffic: tuple[Traffic, ...] = Field((), max_length=MAX_ENTRIES)
-    faults: tuple[Mishap, ...] = Field((), max_length=MAX_ENTRIES)
+    jobs: tuple[JobSpec, ...] = Field((), max_length=MAX_ENTRIES)
+    traffic: tuple[TrafficSpec, ...] = Field((), max_length=MAX_ENTRIES)
+    faults: tuple[FaultSpec, ...] = Field((), max_length=MAX_ENTRIES)
     arms: dict[str, Annotated[Arm, BeforeValidator(lambda arm: arm or {})]] = Field(
         {"default": Arm()}, min_length=1, max_length=MAX_ENTRIES
     )
@@ -158,17 +158,17 @@ class Scenario(Strict):
         if not (self.jobs or self.traffic or self.driver):
             raise InputError("nothing to run: give jobs or traffic")
         if self.baseline is not None and self.baseline not in self.arms:
-            raise Fault(("baseline",), str(unknown("arm", self.baseline, self.arms)))
-        earlier: dict[str, Job] = {}
+            raise DocumentError(("baseline",), str(unknown("arm", self.baseline, self.arms)))
+        earlier: dict[str, JobSpec] = {}
         for location, entry in self.entries():
             for name in entry.after:
                 if name not in earlier:
-                    raise Fault((*location, "after"), str(unknown("earlier job", name, earlier)))
-            if isinstance(entry, Job):
+                    raise DocumentError((*location, "after"), str(unknown("earlier job", name, earlier)))
+            if isinstance(entry, JobSpec):
                 if entry.name in earlier:
-                    raise Fault(location, f"two jobs are named {entry.name!r}; give each a name of its own")
+                    raise DocumentError(location, f"two jobs are named {entry.name!r}; give each a name of its own")
                 if entry.after_step and not earlier:
-                    raise Fault((*location, "after_step"), "the first job has no other job's step to wait for")
+                    raise DocumentError((*location, "after_step"), "the first job has no other job's step to wait for")
                 earlier[entry.name] = entry
         return self
 

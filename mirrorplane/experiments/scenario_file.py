@@ -11,7 +11,7 @@ from mirrorplane.experiments.scenario import Arm, Scenario
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError, explain, unknown
 from netmodel.fabric.builtin import builtin
-from netmodel.formats.documents import Fault, read_document
+from netmodel.formats.documents import DocumentError, read_document
 from netmodel.formats.fabric_file import load_fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.yaml"))}
@@ -51,7 +51,7 @@ def _check(scenario: Scenario) -> None:
     try:
         fabric = load_fabric(scenario.fabric)
     except InputError as error:
-        raise Fault(("fabric",), str(error)) from None
+        raise DocumentError(("fabric",), str(error)) from None
     for arm in scenario.arms:
         draw_trial(scenario, fabric, arm, scenario.seed, rehearsal=True)
 

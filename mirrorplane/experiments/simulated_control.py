@@ -14,7 +14,7 @@ from netmodel.planning.policy import OUTAGE_S, STAGE_S, RewirePolicy, cost_s
 from netmodel.planning.proposal import propose
 from netmodel.planning.staging import Staging
 from netmodel.routing.placement import place
-from netmodel.routing.repair import mend
+from netmodel.routing.repair import repair
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.demand import estimate_demand
@@ -110,9 +110,9 @@ class SimulatedControl:
     def _routed(self, topology: Topology, old: Routes | None = None) -> Routes:
         """The router's tables for the topology, with the flows placed. Old pins that still deliver are kept."""
         tables = self._router.tables(topology, {}, list(topology.fabric.host))
-        routes, fallbacks = mend(topology, Routes(tables))
+        routes, fallbacks = repair(topology, Routes(tables))
         self.fallbacks += fallbacks
-        return self._placed(topology, mend(topology, Routes(routes.tables, old.pins))[0] if old else routes)
+        return self._placed(topology, repair(topology, Routes(routes.tables, old.pins))[0] if old else routes)
 
     def _placed(self, topology: Topology, routes: Routes) -> Routes:
         if self._settings.reroute:

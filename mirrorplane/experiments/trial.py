@@ -9,12 +9,12 @@ from itertools import permutations
 
 from agents.catalogue import planners, routers
 from mirrorplane.experiments.disruptions import Disruption, draw_disruptions
-from mirrorplane.experiments.scenario import Job, Scenario, Timed, Traffic
+from mirrorplane.experiments.scenario import JobSpec, Scenario, Timed, TrafficSpec
 from mirrorplane.experiments.schedule import Start
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
-from netmodel.formats.documents import Fault, Location
+from netmodel.formats.documents import DocumentError, Location
 from netmodel.planning.proposal import prepare
 from runtime.settings import Settings
 
@@ -25,7 +25,7 @@ MAX_DISRUPTIONS = 10_000
 @dataclass(frozen=True, eq=False)
 class PlacedJob:
     start: Start
-    job: Job
+    job: JobSpec
     hosts: tuple[str, ...]
     steps: int
 
@@ -35,7 +35,7 @@ class Stream:
     """An entry under `traffic`, between known hosts."""
 
     start: Start
-    traffic: Traffic
+    traffic: TrafficSpec
     pairs: tuple[tuple[str, str], ...]
     mbps: float | None
 
@@ -112,7 +112,7 @@ def _blaming(location: Location) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise Fault(location, f"{'.'.join(map(str, location))}: {error}") from None
+        raise DocumentError(location, f"{'.'.join(map(str, location))}: {error}") from None
 
 
 def _check_settings(settings: Settings, hosts: Mapping[str, str]) -> None:

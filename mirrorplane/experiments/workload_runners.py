@@ -17,7 +17,7 @@ from topo.workloads.lifecycle import Gate
 Report = dict[str, Any]
 
 
-class Crew:
+class WorkloadRunner:
     """Programs that start and stop together."""
 
     def __init__(self, lab: Lab, record: Record, name: str, folder: Path, limit_s: float) -> None:
@@ -91,7 +91,7 @@ def _reports(lines: list[str]) -> Iterator[Report]:
             yield report if isinstance(report.get("time"), float) else report | {"time": time.time()}
 
 
-class Workers(Crew):
+class JobRunner(WorkloadRunner):
     def launch(self, placed: PlacedJob, ports: Iterator[int]) -> None:
         job, port = placed.job, next(ports)
         self._hosts = placed.hosts
@@ -130,7 +130,7 @@ class Workers(Crew):
             self._ends[host].append(report["time"] - self._origin)
 
 
-class Background(Crew):
+class TrafficRunner(WorkloadRunner):
     def launch(self, stream: Stream, ports: Iterator[int]) -> None:
         self._kind = stream.traffic.kind
         rate = ["--udp-mbps", stream.mbps] if stream.mbps else []
@@ -144,7 +144,7 @@ class Background(Crew):
             self._record.received(self._kind, max(0.0, now_s - REPORT_S), now_s, report["bytes"] * 8e-6)
 
 
-class Probes(Crew):
+class ProbeRunner(WorkloadRunner):
     def launch(self, stream: Stream, ports: Iterator[int]) -> None:
         self.heard = dict.fromkeys(stream.pairs, 0.0)
         """For each pair, the wall-clock time at which the newest probe that has arrived was sent."""

@@ -9,13 +9,13 @@ import torch
 
 from agents.routers.exact.layout import layout_of
 from agents.routers.mistill.recipe import check_trainable, recipe_from
-from agents.routers.mistill.runs import Distilled, Run, train
+from agents.routers.mistill.runs import Distilled, MistillRun, train
 from mirrorplane.cluster import run_all
 from netmodel.errors import InputError
 
 
 def train_seeds(
-    run: Run,
+    run: MistillRun,
     seeds: int,
     out: Path,
     resume: bool = False,
@@ -53,7 +53,7 @@ def train_seeds(
         finished[path] = distilled
         progress(len(finished) * run.recipe.steps, total)
 
-    def train_here(job: Run) -> Distilled:
+    def train_here(job: MistillRun) -> Distilled:
         return train(job, lambda step: progress(len(finished) * run.recipe.steps + step, total))
 
     run_all(train if ray_address else train_here, jobs, ray_address, keep)

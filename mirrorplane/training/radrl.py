@@ -14,8 +14,8 @@ import torch
 
 from agents.planners.radrl.environment import RewiringEnv
 from agents.planners.radrl.network import SwapNet
-from agents.planners.radrl.training import Run, train
-from agents.weights import Record, save_weights
+from agents.planners.radrl.training import DqnRun, train
+from agents.weights import Provenance, save_weights
 from mirrorplane.cluster import run_all
 from mirrorplane.training.curves import Curve, reserve, write_curves
 from netmodel.errors import InputError
@@ -26,7 +26,7 @@ _TEST_EPISODES = 40
 
 @dataclass(frozen=True)
 class _Trained:
-    run: Run
+    run: DqnRun
     tensors: dict[str, np.ndarray]
     curve: Curve
     results: dict[str, float]
@@ -40,31 +40,31 @@ def train_seeds(
     out: Path,
     ray_address: str | None,
     progress: Callable[[int, int], object],
-) -> dict[Path, Record]:
+) -> dict[Path, Provenance]:
     """Train a model for each seed. Each is saved as soon as it is done, with its curves."""
     fabric, kind = load_fabric(fabric_name), "radrl" if reversibility else "drl"
     if not RewiringEnv(fabric).reset(seed=0)[1]["action_mask"][1:].any():
         raise InputError(f"{fabric.name} can be wired in only one way, so there is nothing to learn")
     reserve(out, (f"{kind}-seed{seed}.{ending}" for seed in seeds for ending in ("safetensors", "csv", "png")))
-    records: dict[Path, Record] = {}
+    records: dict[Path, Provenance] = {}
 
     def save(trained: _Trained) -> None:
         seed = trained.run.seed
         words = ["mirrorplane", "train", "radrl", "--fabric", fabric_name, "--steps", str(steps), "--seed", str(seed)]
         command = shlex.join(words if reversibility else [*words, "--no-reversibility"])
         path = out / f"{kind}-seed{seed}.safetensors"
-        records[path] = Record(kind=kind, command=command, seed=seed, results=trained.results)
+        records[path] = Provenance(kind=kind, command=command, seed=seed, results=trained.results)
         save_weights(path, {name: torch.tensor(array) for name, array in trained.tensors.items()}, records[path])
         write_curves(out, path.stem, {f"{kind} on {fabric.name}, seed {seed}": trained.curve})
         progress(len(records) * steps, len(seeds) * steps)
 
     done = itertools.count(1)
     job = _train if ray_address else partial(_train, progress=lambda _: progress(next(done), len(seeds) * steps))
-    run_all(job, [Run(fabric, steps, seed, reversibility) for seed in seeds], ray_address, save)
+    run_all(job, [DqnRun(fabric, steps, seed, reversibility) for seed in seeds], ray_address, save)
     return records
 
 
-def _train(run: Run, progress: Callable[[int], object] = lambda step: None) -> _Trained:
+def _train(run: DqnRun, progress: Callable[[int], object] = lambda step: None) -> _Trained:
     started = time.process_time()
     net, curve = train(run, progress)
     results = {"cpu_s": round(time.process_time() - started)} | _test(net, RewiringEnv(run.fabric))

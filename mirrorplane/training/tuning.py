@@ -15,7 +15,7 @@ import numpy as np
 
 from agents.routers.exact.layout import layout_of
 from agents.routers.mistill.recipe import Recipe, check_trainable
-from agents.routers.mistill.runs import Run
+from agents.routers.mistill.runs import MistillRun
 from agents.routers.mistill.training import Trainer
 from mirrorplane.cluster import connected
 from netmodel.errors import InputError
@@ -27,7 +27,7 @@ _RUNGS = 3
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     recipe: Recipe
     scores: tuple[float, ...]
     """`Trainer.validate` at each rung that the trial reached."""
@@ -38,8 +38,11 @@ class Trial:
 
 
 def tune(
-    run: Run, trials: int, ray_address: str | None = None, progress: Callable[[Trial], object] = lambda trial: None
-) -> list[Trial]:
+    run: MistillRun,
+    trials: int,
+    ray_address: str | None = None,
+    progress: Callable[[Candidate], object] = lambda trial: None,
+) -> list[Candidate]:
     """Trials of random variations of the run's recipe, the best first. The first one tried is the recipe itself."""
     check_trainable(layout_of(run.fabric), run.recipe)
     rng = np.random.default_rng(run.recipe.seed)
@@ -56,7 +59,7 @@ def tune(
             rivals.append(scores[-1])
             if not promising:
                 break
-        done.append(Trial(each.recipe, tuple(scores)))
+        done.append(Candidate(each.recipe, tuple(scores)))
         progress(done[-1])
     return sorted(done, key=lambda trial: (-len(trial.scores), trial.scores[-1]))
 
@@ -71,7 +74,7 @@ def _rungs(recipe: Recipe) -> list[int]:
     return [max(1, recipe.steps // REDUCTION**left) for left in reversed(range(_RUNGS))]
 
 
-def _scores(run: Run) -> Iterator[float]:
+def _scores(run: MistillRun) -> Iterator[float]:
     trainer = Trainer(run.recipe, run.fabric, run.policy)
     for steps in _rungs(run.recipe):
         while trainer.steps_done < steps:
@@ -79,14 +82,14 @@ def _scores(run: Run) -> Iterator[float]:
         yield trainer.validate()
 
 
-def _trial(runs: list[Run], config: dict[str, int]) -> None:
+def _trial(runs: list[MistillRun], config: dict[str, int]) -> None:
     from ray import tune as ray_tune
 
     for rung, score in enumerate(_scores(runs[config["trial"]])):
         ray_tune.report({"score": score, "effort": REDUCTION**rung})
 
 
-def _on_ray(runs: list[Run], address: str | None) -> list[list[float]]:
+def _on_ray(runs: list[MistillRun], address: str | None) -> list[list[float]]:
     """Each run's scores, as far as Ray Tune's ASHA let it go."""
     with connected(address), tempfile.TemporaryDirectory() as storage:
         from ray import tune as ray_tune

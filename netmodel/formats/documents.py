@@ -26,7 +26,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Fault(InputError):
+class DocumentError(InputError):
     """Raised by a whole file's validator to say which part of the file is wrong."""
 
     def __init__(self, location: Location, message: str) -> None:

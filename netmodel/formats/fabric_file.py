@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.builtin import LINK_MBPS, builtin, numbered_ip
 from netmodel.fabric.model import MAX_HOSTS, MAX_SWITCHES, Circuit, Fabric, Host, Link, Port, Switch, Uplink
-from netmodel.formats.documents import Fault, Location, Strict, check_format, read_document
+from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document
 
 FORMAT = 1
 _MAX_PORT = 0xFEFF
@@ -132,19 +132,19 @@ class _Builder:
             switches.append(Switch(switch.name, switch.dpid or i + 1))
         ocs_size = self.file.ocs_size or sum(len(switch.uplinks) for switch in self.file.switches)
         if ocs_size > _MAX_OCS_SIZE:
-            raise Fault(("switches",), f"{ocs_size:,} uplinks are past the limit of {_MAX_OCS_SIZE:,}")
+            raise DocumentError(("switches",), f"{ocs_size:,} uplinks are past the limit of {_MAX_OCS_SIZE:,}")
         uplinks, links = self.uplinks(ocs_size), self.links()
         hosts = self.hosts(uplinks, links)
         return Fabric(name, tuple(switches), hosts, links, uplinks, self.circuits(uplinks), ocs_size)
 
     def claim(self, kind: str, value: object, where: Location) -> None:
         if (kind, value) in self.used:
-            raise Fault(where, f"{kind} {value} is used twice")
+            raise DocumentError(where, f"{kind} {value} is used twice")
         self.used.add((kind, value))
 
     def switch(self, name: str, where: Location) -> str:
         if name.lower() not in self.switches:
-            raise Fault(where, str(unknown("switch", name, self.switches.values())))
+            raise DocumentError(where, str(unknown("switch", name, self.switches.values())))
         return self.switches[name.lower()]
 
     def port(self, name: str, number: int | None, where: Location) -> Port:
@@ -161,12 +161,12 @@ class _Builder:
             for j, given in enumerate(switch.uplinks):
                 where = ("switches", i, "uplinks", j)
                 if self.file.ocs_size is None and (given.ingress, given.egress) != (None, None):
-                    raise Fault(where, "an uplink that names OCS ports needs `ocs_size` at the top of the file")
+                    raise DocumentError(where, "an uplink that names OCS ports needs `ocs_size` at the top of the file")
                 ingress = len(uplinks) + 1 if given.ingress is None else given.ingress
                 egress = ingress + size if given.egress is None else given.egress
                 for kind, number, low in (("ingress", ingress, 1), ("egress", egress, size + 1)):
                     if not low <= number < low + size:
-                        raise Fault(where, f"{kind} {number} is outside the OCS's {low}..{low + size - 1}")
+                        raise DocumentError(where, f"{kind} {number} is outside the OCS's {low}..{low + size - 1}")
                     self.claim("OCS port", number, where)
                 port = self.port(switch.name, given.port, where)
                 uplinks.append(Uplink(port, ingress, egress, given.mbps or self.file.link_mbps))
@@ -177,7 +177,7 @@ class _Builder:
         for i, link in enumerate(self.file.links):
             a, b = self.port(link.a, link.a_port, ("links", i)), self.port(link.b, link.b_port, ("links", i))
             if a.node == b.node:
-                raise Fault(("links", i), f"the link joins {a.node} to itself")
+                raise DocumentError(("links", i), f"the link joins {a.node} to itself")
             links.append(Link(a, b, link.mbps or self.file.link_mbps))
         return tuple(links)
 
@@ -210,9 +210,9 @@ class _Builder:
         ports: list[list[Port]] = [[] for _ in self.file.circuits]
         for i, switch, number in sorted(ends, key=lambda end: end[2] is None):  # Named ports go first.
             if not free[switch] or (number is not None and number not in free[switch]):
-                raise Fault(("circuits", i), f"{switch} has no free uplink" + (f" {number}" if number else ""))
+                raise DocumentError(("circuits", i), f"{switch} has no free uplink" + (f" {number}" if number else ""))
             if ports[i] and ports[i][0].node == switch:
-                raise Fault(("circuits", i), f"the circuit joins {switch} to itself")
+                raise DocumentError(("circuits", i), f"the circuit joins {switch} to itself")
             ports[i].append(Port(switch, number or free[switch][0]))
             free[switch].remove(ports[i][-1].number)
         return tuple(Circuit.between(a, b) for a, b in ports)

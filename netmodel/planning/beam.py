@@ -50,9 +50,9 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     splitting, family = space.split(beam), np.arange(len(beam))
     found, mlus = [beam], [splitting.mlu]
     seen = set(space.keys(beam).tolist())
-    every_swap, toll = all_swaps(beam.shape[1]), np.log1p(space.problem.circuit_cost)
+    every_swap, penalty = all_swaps(beam.shape[1]), np.log1p(space.problem.circuit_cost)
     for turn in range(budget.rounds):
-        costs = cost(splitting) + toll * space.changes(beam) if toll else cost(splitting)
+        costs = cost(splitting) + penalty * space.changes(beam) if penalty else cost(splitting)
         kept = _survivors(costs, family if turn < budget.rounds * APART else np.zeros_like(family), budget.width)
         if not len(kept):
             break

@@ -49,13 +49,13 @@ def final_checks(space: Wirings) -> int:
 def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:
     """The best of the wirings, given their estimated MLUs. On a tie, the one with the fewest new circuits."""
     problem = space.problem
-    toll = math.log1p(problem.circuit_cost) + _TIE
-    near = _shortlist(np.log(estimates), space.changes(wirings), toll, 6 * checks, problem)
+    penalty = math.log1p(problem.circuit_cost) + _TIE
+    near = _shortlist(np.log(estimates), space.changes(wirings), penalty, 6 * checks, problem)
     wirings = space.stack([space.origin, *wirings[near]])
     changes, logs = space.changes(wirings), np.log(space.split(wirings, _FINE_ROUNDS).mlu)
-    few = [0, *1 + _shortlist(logs[1:], changes[1:], toll, checks, problem)]
+    few = [0, *1 + _shortlist(logs[1:], changes[1:], penalty, checks, problem)]
     if not problem.flows:
-        totals = logs + toll * changes
+        totals = logs + penalty * changes
         few = [k for k in few if totals[k] <= totals.min() + _DOUBT]
 
     def score(k: int) -> float:
@@ -64,7 +64,7 @@ def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: i
             return -math.log(routed(topology, problem).speed(problem.protected))
         return math.log(mlu(topology, space.demand_mbps)) if space.spare <= MAX_EXACT_SWITCHES else logs[k]
 
-    ranked = _ranked(few, score, toll * changes, 0.0 if problem.flows else -math.inf)
+    ranked = _ranked(few, score, penalty * changes, 0.0 if problem.flows else -math.inf)
     return first_allowed(space, (wirings[k] for k in ranked))
 
 
@@ -77,18 +77,18 @@ def first_allowed(space: Wirings, wirings: Iterable[np.ndarray]) -> list[Pair]:
     return space.pairs(space.origin)
 
 
-def _ranked(rows: list[int], score: Callable[[int], float], tolls: np.ndarray, perfect: float) -> list[int]:
+def _ranked(rows: list[int], score: Callable[[int], float], penalties: np.ndarray, perfect: float) -> list[int]:
     """The rows by score plus toll, without those that even a perfect score could not put first."""
     totals: dict[int, float] = {}
-    for k in sorted(rows, key=lambda k: tolls[k]):
-        if perfect + tolls[k] < min(totals.values(), default=math.inf):
-            totals[k] = score(k) + tolls[k]
+    for k in sorted(rows, key=lambda k: penalties[k]):
+        if perfect + penalties[k] < min(totals.values(), default=math.inf):
+            totals[k] = score(k) + penalties[k]
     return sorted(totals, key=totals.__getitem__)
 
 
-def _shortlist(logs: np.ndarray, changes: np.ndarray, toll: float, count: int, problem: Problem) -> np.ndarray:
+def _shortlist(logs: np.ndarray, changes: np.ndarray, penalty: float, count: int, problem: Problem) -> np.ndarray:
     """The best rows, and for a part of the list those that do nearly as well with fewer changes."""
-    totals = logs + toll * changes
+    totals = logs + penalty * changes
     order = np.argsort(totals, kind="stable")
     # Single paths can undo a large advantage in MLU, so with flows every size of change gets a hearing.
     slack, modest = (math.inf, 2 * count // 3) if problem.flows else (0.015, count // 3)

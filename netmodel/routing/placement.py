@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
-from netmodel.routing.repair import checked_path, mend_table
+from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes, spread
 from netmodel.traffic.flows import Flow
@@ -172,7 +172,7 @@ def _propose(router: Router, topology: Topology, load: Utilization, group: list[
     """The router's routes for the group, checked, and whether `ksp` had to stand in."""
     flow = group[0]
     if router.splits:
-        table, fallbacks = mend_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
+        table, fallbacks = repair_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
         return Routes({flow.dst: table}), fallbacks > 0
     path, failed = checked_path(router, topology, load, topology.fabric.host[flow.src].switch, flow.dst)
     return Routes(pins={flow.key: path}), failed

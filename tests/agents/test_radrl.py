@@ -8,11 +8,11 @@ from gymnasium.utils.env_checker import check_env
 
 from agents.planners.radrl.environment import FAILURE_REWARD, STOP, RewiringEnv
 from agents.planners.radrl.network import SwapNet
-from agents.planners.radrl.paper import PaperEnv, Trial, congested_links, run_trial
+from agents.planners.radrl.paper import PaperEnv, PaperRun, congested_links, run_trial
 from agents.planners.radrl.planner import WEIGHTS, RaDrl, from_file
 from agents.planners.radrl.problems import JOB
 from agents.planners.radrl.reversibility import Precedence
-from agents.weights import Record, load_weights, save_weights
+from agents.weights import Provenance, load_weights, save_weights
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import optical, paper
 from netmodel.fabric.topology import Topology
@@ -80,7 +80,7 @@ def test_precedence_learns_from_order_alone_which_step_is_never_undone():
 
 def test_the_papers_agent_converges_on_outcomes_from_the_simulator():
     assert congested_links() == (2, 1, 0, None)
-    result = run_trial(Trial(seed=0, reversibility=True, relu_output=False))
+    result = run_trial(PaperRun(seed=0, reversibility=True, relu_output=False))
     assert result.converged_at < 200
     assert np.median(result.rewards[-50:]) == pytest.approx(2 / 24)
 
@@ -96,7 +96,7 @@ def test_shipped_weights_say_how_to_make_them_again(path):
 
 def test_bad_weights_are_refused_with_the_cause(tmp_path):
     path, good = tmp_path / "w.safetensors", SwapNet().state_dict()
-    record = Record(kind="radrl", command="", seed=0)
+    record = Provenance(kind="radrl", command="", seed=0)
     spoil = {
         "no such file": lambda: None,
         "not a readable safetensors": lambda: path.write_text("weights"),

@@ -14,11 +14,11 @@ from controller.agent.process import AgentProcess
 from netmodel.errors import InputError
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from runtime.messages import Network, Offer, Prepare
+from runtime.messages import Offer, Prepare, TopologyMessage
 from runtime.settings import Address, Settings
 from tests.controller.rig import until
 
-PAPER = Network.of(Topology.initial(load_fabric("paper")))
+PAPER = TopologyMessage.of(Topology.initial(load_fabric("paper")))
 PREPARE = Prepare(network=PAPER, router="ksp", planner="static")
 
 

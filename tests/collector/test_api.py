@@ -8,7 +8,7 @@ from collector.store import Store
 from collector.synthetic import counter_sample, datagram, flow_sample, frame
 
 
-class Rig:
+class ApiRig:
     def __init__(self):
         self.store, self.now_s, self.sequence = Store(), 0.0, 0
         self.api = Api(self.store, clock=lambda: self.now_s)
@@ -37,7 +37,7 @@ def sample(src, port=1, protocol=17, size=100):
 
 @pytest.fixture
 def rig():
-    return Rig()
+    return ApiRig()
 
 
 def test_definitions_are_clamped_listed_and_deleted(rig):

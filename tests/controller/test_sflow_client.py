@@ -17,7 +17,7 @@ from runtime.settings import Address
 ANY = Address("127.0.0.1", 0)
 
 
-class Rig:
+class ClientRig:
     """A real collector and its HTTP side, on a clock that the test moves."""
 
     def __init__(self, collector, monkeypatch):
@@ -47,7 +47,7 @@ class Rig:
 @pytest.fixture
 def rig(monkeypatch):
     with Collector(ANY, ANY) as collector:
-        yield Rig(collector, monkeypatch)
+        yield ClientRig(collector, monkeypatch)
 
 
 def samples(count, port=41, dst="10.0.0.2"):

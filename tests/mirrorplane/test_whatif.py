@@ -28,7 +28,7 @@ def run(*arguments):
     return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
-class Fixed(Router):
+class FixedPlanner(Router):
     def __init__(self, ports, splits):
         self.ports, self.splits = ports, splits
 
@@ -91,7 +91,7 @@ def test_ecmp_hashes_pairs_over_all_cores_by_its_seed():
     ],
 )
 def test_raw_shows_a_bad_walk_and_the_check_replaces_it(ports, nodes, outcome, splits):
-    question = RING.without([Port("s1", 2)]), Fixed(ports, splits), [("s1", "h2")]
+    question = RING.without([Port("s1", 2)]), FixedPlanner(ports, splits), [("s1", "h2")]
     (raw,), (checked,) = route(*question, raw=True), route(*question)
     assert (raw.nodes, raw.outcome, raw.fell_back) == (nodes, outcome, False)
     assert (checked.nodes, checked.fell_back) == (("s1", "s3", "s2", "h2"), True)

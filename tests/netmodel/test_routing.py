@@ -12,7 +12,7 @@ from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.placement import place
-from netmodel.routing.repair import mend
+from netmodel.routing.repair import repair
 from netmodel.routing.routes import Routes, spread
 from netmodel.routing.shortest import Ecmp, Ksp, shortest_paths
 from netmodel.traffic.flows import Flow, FlowKey
@@ -60,7 +60,7 @@ def test_mended_routes_deliver_exactly_the_connected_pairs_whatever_the_router_s
         host: {switch: {rng.randint(1, 5): 1.0} if rng.random() < 0.3 else shares for switch, shares in table.items()}
         for host, table in idle(intact, Ecmp()).tables.items()
     }
-    routes, _ = mend(topology, Routes(tables, {FlowKey("h1", "h2"): (Port("mars", 1),)}))
+    routes, _ = repair(topology, Routes(tables, {FlowKey("h1", "h2"): (Port("mars", 1),)}))
     graph = nx.Graph((a.node, b.node) for a, b in topology.peer.items())
     graph.add_nodes_from(hosts)
     for src, dst in ((src, dst) for src in hosts for dst in hosts if src != dst):
@@ -68,7 +68,7 @@ def test_mended_routes_deliver_exactly_the_connected_pairs_whatever_the_router_s
 
 
 def test_sound_routes_pass_unchanged_and_uncounted():
-    assert mend(TREE, idle(TREE, Ecmp())) == (idle(TREE, Ecmp()), 0)
+    assert repair(TREE, idle(TREE, Ecmp())) == (idle(TREE, Ecmp()), 0)
 
 
 @settings(max_examples=25)

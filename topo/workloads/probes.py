@@ -21,7 +21,7 @@ _PACKET = struct.Struct("!Qd")  # Its number, and when it was sent.
 
 
 @dataclass(frozen=True)
-class Gap:
+class Loss:
     first: int
     lost: int
     since: float
@@ -29,37 +29,37 @@ class Gap:
 
 
 @dataclass
-class Stream:
+class Arrivals:
     """What has arrived from one peer."""
 
     heard: float
     """When the newest packet was sent."""
     expected: int = 0
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[Loss] = field(default_factory=list)
 
     def take(self, number: int, sent: float) -> None:
         if number >= self.expected:
             if number > self.expected:
-                self.gaps.append(Gap(self.expected, number - self.expected, self.heard, sent))
+                self.gaps.append(Loss(self.expected, number - self.expected, self.heard, sent))
             self.expected, self.heard = number + 1, sent
             return
         for i, gap in enumerate(self.gaps):
             if 0 <= (before := number - gap.first) < gap.lost:
                 halves = (
-                    Gap(gap.first, before, gap.since, sent),
-                    Gap(number + 1, gap.lost - before - 1, sent, gap.until),
+                    Loss(gap.first, before, gap.since, sent),
+                    Loss(number + 1, gap.lost - before - 1, sent, gap.until),
                 )
                 self.gaps[i : i + 1] = [half for half in halves if half.lost]
                 return
 
-    def settled(self, before: float) -> list[Gap]:
+    def settled(self, before: float) -> list[Loss]:
         """Hand over the gaps that closed before that time."""
         old = [gap for gap in self.gaps if gap.until < before]
         del self.gaps[: len(old)]
         return old
 
 
-def _receive(link: socket.socket, streams: dict[str, Stream]) -> None:
+def _receive(link: socket.socket, streams: dict[str, Arrivals]) -> None:
     with contextlib.suppress(BlockingIOError):
         while True:
             packet, (peer, _) = link.recvfrom(64)
@@ -67,7 +67,7 @@ def _receive(link: socket.socket, streams: dict[str, Stream]) -> None:
                 streams[peer].take(*_PACKET.unpack(packet))
 
 
-def _report(streams: dict[str, Stream], before: float) -> None:
+def _report(streams: dict[str, Arrivals], before: float) -> None:
     for peer, stream in streams.items():
         for gap in stream.settled(before):
             emit("gap", peer=peer, **asdict(gap))
@@ -92,7 +92,7 @@ def main() -> None:
     stopping = threading.Event()
     begin(given, stopping.set)
 
-    streams = {peer: Stream(time.time()) for peer in given.sources}
+    streams = {peer: Arrivals(time.time()) for peer in given.sources}
     sent, due, report_due = 0, time.monotonic(), 0.0
     while not stopping.is_set():
         packet = _PACKET.pack(sent, time.time())

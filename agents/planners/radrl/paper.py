@@ -72,7 +72,7 @@ class PaperEnv(gymnasium.Env[np.int64, np.int64]):
 
 
 @dataclass(frozen=True)
-class Trial:
+class PaperRun:
     seed: int
     reversibility: bool
     epsilon: float = 0.1
@@ -92,7 +92,7 @@ class Result:
     """Each episode's total by equation 1."""
 
 
-def run_trial(trial: Trial) -> Result:
+def run_trial(trial: PaperRun) -> Result:
     """Train until converged or out of episodes, with one update after each episode."""
     torch.set_num_threads(1)
     torch.manual_seed(trial.seed)
@@ -121,7 +121,7 @@ def run_trial(trial: Trial) -> Result:
 
 
 class _Agent:
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: PaperRun) -> None:
         layers = [nn.Linear(STATES, 15), nn.ReLU(), nn.Linear(15, 30), nn.ReLU(), nn.Linear(30, len(WIRINGS))]
         self.net = nn.Sequential(*layers, nn.ReLU() if trial.relu_output else nn.Identity())
         self.precedence = Precedence(STATES) if trial.reversibility else None

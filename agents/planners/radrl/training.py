@@ -37,7 +37,7 @@ CURVE_POINTS = 50
 
 
 @dataclass(frozen=True)
-class Run:
+class DqnRun:
     fabric: Fabric
     steps: int
     seed: int
@@ -58,7 +58,7 @@ class _Lesson(NamedTuple):
     goes_on: np.ndarray
 
 
-def train(run: Run, progress: Callable[[int], object] = lambda step: None) -> tuple[SwapNet, list[dict[str, float]]]:
+def train(run: DqnRun, progress: Callable[[int], object] = lambda step: None) -> tuple[SwapNet, list[dict[str, float]]]:
     """The trained network and its learning curve. The same run gives the same weights."""
     torch.set_num_threads(1)
     torch.manual_seed(run.seed)
@@ -128,7 +128,7 @@ def _favourites(net: SwapNet, env: RewiringEnv, observed: np.ndarray, wiring: np
 
 
 class _Learner:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         self.net = SwapNet()
         self.target = copy.deepcopy(self.net)
         self.precedence = Precedence(SUMMARY) if run.reversibility else None

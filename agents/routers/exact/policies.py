@@ -19,7 +19,7 @@ _LEAST_HEADROOM = 1e-7  # Above zero, so that traffic is still split when every 
 
 
 @dataclass(frozen=True)
-class Advice:
+class PolicyAnswers:
     """A policy's answers. Each array is indexed by query, switch and slot."""
 
     shares: np.ndarray
@@ -28,7 +28,7 @@ class Advice:
     """The cost of the best path through each port, if the policy has one. Infinite where no path is."""
 
 
-Policy = Callable[[Layout, States, np.ndarray], Advice]
+Policy = Callable[[Layout, States, np.ndarray], PolicyAnswers]
 """Answers one query for each state: the way to the host whose number stands at the same index."""
 
 
@@ -65,14 +65,14 @@ def hop_cost(layout: Layout) -> float:
     return 0.0 if layout.arity else HOP_COST
 
 
-def lcp(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
+def lcp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """The path with the least sum of utilization."""
     graph = _Graph(layout, states, hosts)
     costs = graph.least_sum(graph.load + hop_cost(layout))
     return _advice(_least(costs), costs)
 
 
-def minmax(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
+def minmax(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """The path whose busiest link is least busy.
 
     Ties go to the path that is best short of the host's own link, which all share, and then to the least sum.
@@ -86,7 +86,7 @@ def minmax(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
     return _advice(_least(sums), np.maximum(peaks, graph.load[graph.host_link][:, None]))
 
 
-def wcmp(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
+def wcmp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """Shortest paths, each port's share being the lesser of its headroom and the next hop's summed bandwidth."""
     graph = _Graph(layout, states, hosts)
     headroom = np.maximum(1 - graph.load, _LEAST_HEADROOM) * layout.rate_mbps.T[:, None]
@@ -95,7 +95,7 @@ def wcmp(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
     return _advice(graph.settle(headroom, np.minimum, np.add, 0.0, np.inf))
 
 
-def ecmp(layout: Layout, states: States, hosts: np.ndarray) -> Advice:
+def ecmp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """Equal shares over the live shortest paths: the baseline, which knows every failure and no load."""
     graph = _Graph(layout, states, hosts)
     return _advice(_least(graph.least_sum(np.ones_like(graph.load))))
@@ -105,7 +105,7 @@ def _least(costs: np.ndarray) -> np.ndarray:
     return np.isfinite(costs) & (costs <= costs.min(axis=0) + _TIE)
 
 
-def _advice(weights: np.ndarray, costs: np.ndarray | None = None) -> Advice:
+def _advice(weights: np.ndarray, costs: np.ndarray | None = None) -> PolicyAnswers:
     totals = weights.sum(axis=0)
     shares = weights / np.where(totals > 0, totals, 1)
-    return Advice(shares.transpose(1, 2, 0), None if costs is None else costs.transpose(1, 2, 0))
+    return PolicyAnswers(shares.transpose(1, 2, 0), None if costs is None else costs.transpose(1, 2, 0))

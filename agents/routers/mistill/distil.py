@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agents.routers.mistill.recipe import recipe_from
 from agents.routers.mistill.router import Mistill
-from agents.routers.mistill.runs import Run, train
+from agents.routers.mistill.runs import MistillRun, train
 from agents.routers.mistill.teaching import Decision, FunctionPolicy, load_policy
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric
@@ -25,7 +25,7 @@ def distil(policy: str | Decision, fabric: str | Fabric, out: str | Path | None 
         file = Path(policy.__code__.co_filename).name if hasattr(policy, "__code__") else "FILE.py"
         name, teacher = f"{file}:{getattr(policy, '__name__', 'FUNCTION')}", FunctionPolicy(policy)
     recipe = recipe_from(fabric=fabric if isinstance(fabric, str) else fabric.name, policy=name, **settings)
-    distilled = train(Run(recipe, load_fabric(fabric) if isinstance(fabric, str) else fabric, teacher))
+    distilled = train(MistillRun(recipe, load_fabric(fabric) if isinstance(fabric, str) else fabric, teacher))
     if out is not None:
         distilled.save(Path(out))
     return Mistill([distilled])

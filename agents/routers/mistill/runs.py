@@ -14,7 +14,7 @@ from agents.routers.mistill.model import Model
 from agents.routers.mistill.recipe import Recipe, build, check_trainable, shape
 from agents.routers.mistill.teaching import FunctionPolicy
 from agents.routers.mistill.training import Trainer
-from agents.weights import Record, load_weights, restore, save_weights
+from agents.weights import Provenance, load_weights, restore, save_weights
 from netmodel.errors import InputError, explain
 from netmodel.fabric.model import Fabric
 
@@ -28,7 +28,7 @@ class Distilled:
     """A trained model, apart from any fabric."""
 
     tensors: dict[str, Tensor]
-    record: Record
+    record: Provenance
     source: str = "the model"
 
     @classmethod
@@ -71,7 +71,7 @@ def misfit(cause: str, layout: Layout, recipe: Recipe) -> InputError:
 
 
 @dataclass(frozen=True)
-class Run:
+class MistillRun:
     recipe: Recipe
     fabric: Fabric
     policy: Policy
@@ -81,7 +81,7 @@ class Run:
     """Kept up to date while training, and carried on from if it is there at the start."""
 
 
-def train(run: Run, progress: Callable[[int], object] = lambda step: None) -> Distilled:
+def train(run: MistillRun, progress: Callable[[int], object] = lambda step: None) -> Distilled:
     """Train by the recipe, then measure the model. `progress` is told the number of each step."""
     trainer = Trainer(
         run.recipe, run.fabric, run.policy, run.device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -100,7 +100,7 @@ def train(run: Run, progress: Callable[[int], object] = lambda step: None) -> Di
 
 def _snapshot(trainer: Trainer, kind: str, extra: dict[str, Tensor], results: dict[str, object]) -> Distilled:
     recipe, tensors = trainer.recipe, trainer.model.state_dict() | extra
-    record = Record(
+    record = Provenance(
         kind=kind,
         command=recipe.command,
         seed=recipe.seed,

@@ -28,7 +28,7 @@ class FunctionPolicy:
 
     def __call__(
         self, layout: Layout, states: States, hosts: np.ndarray, switches: np.ndarray | None = None
-    ) -> policies.Advice:
+    ) -> policies.PolicyAnswers:
         """The function's answers. It is slow, so `switches` may name the only ones to ask about in each query."""
         shares = np.zeros(states.sent.shape)
         for query, host in enumerate(layout.fabric.hosts[number].name for number in hosts):
@@ -37,7 +37,7 @@ class FunctionPolicy:
             for switch in range(layout.switches) if switches is None else switches[query]:
                 for port, weight in self._ask(layout, topology, utilization, layout.names[switch], host).items():
                     shares[query][layout.place[port]] = weight
-        return policies.Advice(shares / shares.sum(axis=-1, keepdims=True).clip(min=1e-300))
+        return policies.PolicyAnswers(shares / shares.sum(axis=-1, keepdims=True).clip(min=1e-300))
 
     def _ask(
         self, layout: Layout, topology: Topology, utilization: Utilization, switch: str, host: str

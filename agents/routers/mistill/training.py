@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.routers.exact.layout import layout_of
-from agents.routers.exact.policies import Advice, Policy
+from agents.routers.exact.policies import Policy, PolicyAnswers
 from agents.routers.mistill import evaluation
 from agents.routers.mistill.recipe import Recipe, build
 from agents.routers.mistill.sampling import PATTERNS, Sampler, mixed
@@ -78,7 +78,7 @@ class Trainer:
         odds = np.array([6, 3, 1])[tier] * (1 + 1.5 * (pod == pod[tor])) * (1 + (np.arange(layout.switches) == tor))
         return np.argsort(rng.exponential(size=odds.shape) / odds)[:, : min(16, layout.switches // 2)]
 
-    def _loss(self, logits: Tensor, advice: Advice, switches: np.ndarray) -> Tensor:
+    def _loss(self, logits: Tensor, advice: PolicyAnswers, switches: np.ndarray) -> Tensor:
         """Cross-entropy with the teacher's shares, plus terms that weigh a mistake by its harm."""
         asked, tensor = (np.arange(len(switches))[:, None], switches), self.model.tensor
         shares = advice.shares[asked]

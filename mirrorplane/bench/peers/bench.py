@@ -24,7 +24,7 @@ _REST_S = 2.5  # For a controller to forget the last permutation's flows.
 
 
 @dataclass(frozen=True)
-class Plan:
+class PeerLoad:
     fabric: str
     permutations: int
     seconds: int
@@ -50,7 +50,7 @@ class Plan:
 
 
 @dataclass
-class Outcome:
+class PeerResult:
     datapath: str
     reachable_s: float | None = None
     """None if it never was, and then nothing else is measured."""
@@ -70,11 +70,13 @@ class Outcome:
         return mean_interval(self.throughput_mbps) if self.throughput_mbps else None
 
 
-def measure(name: str, peer: Peer | None, plan: Plan, logs: Path | None, say: Callable[[str], object]) -> Outcome:
+def measure(
+    name: str, peer: Peer | None, plan: PeerLoad, logs: Path | None, say: Callable[[str], object]
+) -> PeerResult:
     """With no `peer`, `name` is one of our routers."""
     settings = Settings(fabric=plan.fabric) if peer else Settings(fabric=plan.fabric, router=name, planner="static")
     with Lab(settings, controller=None, services=not peer, folder=logs, congestion_control="cubic") as lab:
-        outcome = Outcome(lab.datapath)
+        outcome = PeerResult(lab.datapath)
 
         def judge(what: str, mark: CpuMark) -> None:
             if lab.cpu().since(mark).limited and what not in outcome.cpu_limited:
@@ -102,13 +104,13 @@ def measure(name: str, peer: Peer | None, plan: Plan, logs: Path | None, say: Ca
         return outcome
 
 
-def speedup(ours: Outcome, other: Outcome) -> Interval | None:
+def speedup(ours: PeerResult, other: PeerResult) -> Interval | None:
     """Throughput over the other's, on the same permutations."""
     comparable = len(ours.throughput_mbps) == len(other.throughput_mbps) and any(other.throughput_mbps)
     return ratio_interval(ours.throughput_mbps, other.throughput_mbps, paired=True) if comparable else None
 
 
-def document(plan: Plan, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def document(plan: PeerLoad, outcomes: dict[str, PeerResult]) -> dict[str, Any]:
     """The last controller is the one that is compared with the others."""
     last = list(outcomes.values())[-1]
     controllers = {
@@ -119,7 +121,7 @@ def document(plan: Plan, outcomes: dict[str, Outcome]) -> dict[str, Any]:
     return {"format": FORMAT, **asdict(plan), "controllers": controllers}
 
 
-def table(outcomes: dict[str, Outcome]) -> tuple[Sequence[str], list[Sequence[object]]]:
+def table(outcomes: dict[str, PeerResult]) -> tuple[Sequence[str], list[Sequence[object]]]:
     last_name, last = list(outcomes.items())[-1]
     header = "controller", "reachable (s)", "Mbit/s", f"{last_name} / this", "gap (s)", "each gap (s)", "CPU-limited"
     return header, [

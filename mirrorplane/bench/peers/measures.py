@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from mirrorplane.experiments.record import BIN_S, Record
 from mirrorplane.experiments.trial import Stream
-from mirrorplane.experiments.workload_runners import Background, Probes
+from mirrorplane.experiments.workload_runners import ProbeRunner, TrafficRunner
 from mirrorplane.lab import Lab, scratch_folder
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
@@ -22,7 +22,7 @@ _FRESH_S = 0.5
 _CALM_S = 2.0
 _ports = itertools.cycle(range(20000, 32000, 2))
 
-Streaming = TypeVar("Streaming", Background, Probes)
+Streaming = TypeVar("Streaming", TrafficRunner, ProbeRunner)
 
 
 def reachable_s(lab: Lab, since: float) -> float | None:
@@ -38,7 +38,7 @@ def reachable_s(lab: Lab, since: float) -> float | None:
 
 def throughput_mbps(lab: Lab, stream: Stream, seconds: int) -> float:
     """The payload that arrives in the first `seconds`, so a router pays for the time that it takes to react."""
-    with _running(Background, lab, stream, seconds + BIN_S + LIMIT_S) as (crew, record, _):
+    with _running(TrafficRunner, lab, stream, seconds + BIN_S + LIMIT_S) as (crew, record, _):
         _wait(crew, lambda: False, seconds + BIN_S)
     return sum(record.megabits.get("tcp", [])[: round(seconds / BIN_S)]) / seconds
 
@@ -49,7 +49,7 @@ def failure_gaps_s(lab: Lab, stream: Stream, failures: int) -> list[float | None
     Links stay down, since spanning tree would stop traffic again on their return. None: the silence never ended.
     """
     topology, gaps = Topology.initial(lab.fabric), list[float | None]()
-    with _running(Probes, lab, stream, (failures + 2) * LIMIT_S) as (crew, record, origin):
+    with _running(ProbeRunner, lab, stream, (failures + 2) * LIMIT_S) as (crew, record, origin):
         before = _packets_sent(lab)
         calm = _await_calm(crew)
         while calm and len(gaps) < failures:
@@ -84,7 +84,7 @@ def _running(
         _wait(crew, lambda: crew.ended, LIMIT_S)
 
 
-def _wait(crew: Background | Probes, done: Callable[[], bool], limit_s: float) -> bool:
+def _wait(crew: TrafficRunner | ProbeRunner, done: Callable[[], bool], limit_s: float) -> bool:
     deadline = time.monotonic() + limit_s
     while not done():
         if time.monotonic() > deadline:
@@ -94,7 +94,7 @@ def _wait(crew: Background | Probes, done: Callable[[], bool], limit_s: float) -
     return True
 
 
-def _await_calm(crew: Probes) -> bool:
+def _await_calm(crew: ProbeRunner) -> bool:
     """Until every pair has been heard without a break for a while."""
     troubled = time.time()
 

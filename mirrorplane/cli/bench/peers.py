@@ -30,7 +30,7 @@ def command(
     from mirrorplane.bench.peers.controllers import peers
     from netmodel.errors import InputError, unknown
 
-    plan, others = bench.Plan(str(fabric), permutations, seconds, failures, seed), peers(environments)
+    plan, others = bench.PeerLoad(str(fabric), permutations, seconds, failures, seed), peers(environments)
     plan.check()
     names, known = controllers.lower().replace(",", " ").split() or [""], [*others, *routers()]
     for name in names:

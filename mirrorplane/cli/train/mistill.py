@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Distil a routing policy into a Mistill model."""
     from agents.routers.mistill.recipe import recipe_from
-    from agents.routers.mistill.runs import Run
+    from agents.routers.mistill.runs import MistillRun
     from agents.routers.mistill.teaching import load_policy
     from mirrorplane.training.mistill import train_seeds
     from netmodel.formats.fabric_file import load_fabric
@@ -53,7 +53,7 @@ def command(
         batch=batch,
         learning_rate=learning_rate,
     )
-    run = Run(recipe, load_fabric(recipe.fabric), load_policy(policy), device)
+    run = MistillRun(recipe, load_fabric(recipe.fabric), load_policy(policy), device)
     name = re.sub(r"[^\w-]", "", f"mistill-{policy.rpartition(':')[2]}-{run.fabric.name}")
     with progress_bar("training steps") as progress:
         models = train_seeds(run, seeds, out or Path("runs", f"{name}.safetensors"), resume, ray_address, progress)

@@ -22,16 +22,16 @@ def command(
 ) -> None:
     """Search for Mistill's learning rate, width and batch size, with ASHA."""
     from agents.routers.mistill.recipe import recipe_from
-    from agents.routers.mistill.runs import Run
+    from agents.routers.mistill.runs import MistillRun
     from agents.routers.mistill.teaching import load_policy
-    from mirrorplane.training.tuning import Trial, tune
+    from mirrorplane.training.tuning import Candidate, tune
     from netmodel.formats.fabric_file import load_fabric
 
-    def progress(trial: Trial) -> None:
+    def progress(trial: Candidate) -> None:
         print(f"{trial.scores[-1]:.4g} after {trial.steps} steps: {trial.recipe.command}")
 
     recipe = recipe_from(fabric=fabric, policy=policy, splits=splits, steps=steps, seed=seed)
-    run = Run(recipe, load_fabric(recipe.fabric), load_policy(policy))
+    run = MistillRun(recipe, load_fabric(recipe.fabric), load_policy(policy))
     with redirect_stdout(sys.stderr):  # Ray prints there.
         print(f"trying {trials} recipes of up to {steps} steps")
         found = tune(run, trials, ray_address, progress)

@@ -8,7 +8,7 @@ from itertools import islice
 
 import requests
 
-from mirrorplane.experiments.chaos.injection import Mischief, Phases
+from mirrorplane.experiments.chaos.injection import FaultInjector, Phases
 from mirrorplane.experiments.chaos.inspection import difference
 from mirrorplane.experiments.live import LiveRun
 from netmodel.errors import InputError
@@ -33,14 +33,14 @@ class _Window:
 def drive(run: LiveRun) -> None:
     if not run.last_heard():
         raise InputError("chaos needs traffic of kind probes")
-    mischief, windows = Mischief(run), []
-    harmless = mischief.harmless()
-    faults = harmless | mischief.harmful()
+    injector, windows = FaultInjector(run), []
+    harmless = injector.harmless()
+    faults = harmless | injector.harmful()
     for number, name in enumerate(islice(_shuffled(run, list(faults)), run.steps), 1):
         run.note("chaos", label := f"fault {number}, {name}")
         run.count("faults")
         watch = _unharmed if name in harmless else _survived
-        windows.append((name in harmless, watch(run, mischief, label, faults[name])))
+        windows.append((name in harmless, watch(run, injector, label, faults[name])))
         run.progress(number, run.steps)
     run.sleep(_REPORTED_S)
     slowest_s = [_judge(run, phases, lossless) for lossless, phases in windows]
@@ -55,19 +55,19 @@ def _shuffled(run: LiveRun, names: list[str]) -> Iterator[str]:
         yield from run.rng.sample(names, len(names))
 
 
-def _survived(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+def _survived(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
     windows, from_s = [], run.now_s
     for due_from in fault():
         due_from_s = run.now_s - (time.time() - due_from)
-        _wait(run, label, lambda: _trouble(run, mischief, mended=False))
+        _wait(run, label, lambda: _trouble(run, injector, mended=False))
         windows.append(_Window(label, from_s, due_from_s, from_s := run.now_s))
-    _wait(run, label, lambda: _trouble(run, mischief, mended=True))
+    _wait(run, label, lambda: _trouble(run, injector, mended=True))
     return [*windows, _Window(label, from_s, windows[-1].due_from_s, run.now_s)]
 
 
-def _unharmed(run: LiveRun, mischief: Mischief, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+def _unharmed(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
     started, before = _changes_at_rest(run, label)
-    windows = _survived(run, mischief, label, fault)
+    windows = _survived(run, injector, label, fault)
     restarted, after = _changes_at_rest(run, label)
     sent = after if restarted != started else after - before
     run.check(not sent, f"{label}: {sent} flow changes were sent to an unchanged network")
@@ -81,7 +81,7 @@ def _changes_at_rest(run: LiveRun, label: str) -> tuple[float, int]:
     """
     turns = defaultdict[int, set[float]](set)
 
-    def unrest() -> str | None:
+    def unsettled() -> str | None:
         status = run.lab.api("GET", "/api/status")
         if not status["healthy"]:
             turns.clear()
@@ -90,16 +90,16 @@ def _changes_at_rest(run: LiveRun, label: str) -> tuple[float, int]:
         seen.add(status["turn_ms"])
         return None if len(seen) > 2 else "the flows keep changing"
 
-    _wait(run, label, unrest)
+    _wait(run, label, unsettled)
     status = run.lab.api("GET", "/api/status")
     return status["started"], status["counters"]["flow_changes"]
 
 
-def _trouble(run: LiveRun, mischief: Mischief, mended: bool) -> str | None:
+def _trouble(run: LiveRun, injector: FaultInjector, mended: bool) -> str | None:
     """What is wrong now, if anything is: a table, a circuit, or a connected pair that does not talk."""
     run.sleep(_REST_S)
-    since, truth = time.time(), mischief.topology()
-    if wrong := difference(run.lab, truth, mischief.absent, mended):
+    since, truth = time.time(), injector.topology()
+    if wrong := difference(run.lab, truth, injector.absent, mended):
         return wrong
     run.sleep(max(0.0, since + 2 * _REST_S - time.time()))
     host = truth.fabric.host

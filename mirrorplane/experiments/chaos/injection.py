@@ -17,7 +17,7 @@ import zmq
 
 from mirrorplane.experiments.disruptions import draw_disruptions
 from mirrorplane.experiments.live import LiveRun
-from mirrorplane.experiments.scenario import Mishap
+from mirrorplane.experiments.scenario import FaultSpec
 from mirrorplane.experiments.schedule import Start
 from netmodel.fabric.circuits import realise
 from netmodel.fabric.model import Pair, Port, Uplink
@@ -31,10 +31,10 @@ _NONSENSE = (b"", b"\xff\x00", b"[]", b'{"circuits": [["s1", "s1"]]}', b'{"table
 
 
 def other_circuits(topology: Topology, rng: random.Random) -> tuple[Pair, ...]:
-    return next(draw_disruptions(Mishap.model_validate({"kind": "rewire"}), Start(0), 1, topology, rng)).circuits
+    return next(draw_disruptions(FaultSpec.model_validate({"kind": "rewire"}), Start(0), 1, topology, rng)).circuits
 
 
-class Mischief:
+class FaultInjector:
     def __init__(self, run: LiveRun) -> None:
         self.unplugged: set[Port] = set()
         """The ports whose cable is out, or whose switch is off."""

@@ -14,7 +14,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.builtin import builtin
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.repair import mend
+from netmodel.routing.repair import repair
 from netmodel.routing.routes import Routes, delivers, walk
 
 MODELS = [(fabric, policy) for fabric in ("fattree:4", "fattree:8") for policy in EXACT]
@@ -67,7 +67,7 @@ def test_routers_follow_their_teachers_from_any_switch(name, policy):
 def test_after_the_check_every_connected_pair_is_delivered(name):
     router = load_router("mistill-lcp")
     for topology, loads in topologies(name, 10):
-        routes, _ = mend(topology, Routes(router.tables(topology, loads, list(topology.fabric.host))))
+        routes, _ = repair(topology, Routes(router.tables(topology, loads, list(topology.fabric.host))))
         for host in (host for host in topology.fabric.hosts if host.port in topology.peer):
             for switch in topology.distances(host.switch):
                 assert delivers(topology, walk(topology, routes.tables[host.name], switch), switch, host.name)

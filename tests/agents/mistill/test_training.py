@@ -12,7 +12,7 @@ from agents.routers.mistill import runs
 from agents.routers.mistill.distil import distil
 from agents.routers.mistill.recipe import recipe_from
 from agents.routers.mistill.router import from_file
-from agents.routers.mistill.runs import Run, train
+from agents.routers.mistill.runs import MistillRun, train
 from agents.routers.mistill.sampling import Sampler, mixed
 from agents.routers.mistill.teaching import EXACT, FunctionPolicy, load_policy
 from agents.routers.mistill.training import Trainer
@@ -25,7 +25,7 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "distil_policy.py"
 
 
 def run_of(fabric="fattree:4", policy="lcp", **settings):
-    return Run(recipe_from(fabric=fabric, policy=policy, **settings), builtin(fabric), EXACT[policy], "cpu")
+    return MistillRun(recipe_from(fabric=fabric, policy=policy, **settings), builtin(fabric), EXACT[policy], "cpu")
 
 
 @pytest.mark.parametrize(("fabric", "policy", "steps"), [("fattree:4", "minmax", 120), ("paper", "lcp", 400)])

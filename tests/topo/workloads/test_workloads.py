@@ -14,7 +14,7 @@ from netmodel.errors import InputError
 from topo.workloads import cifar
 from topo.workloads.collective import PATTERNS
 from topo.workloads.lifecycle import Gate
-from topo.workloads.probes import Stream
+from topo.workloads.probes import Arrivals
 
 PEERS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 
@@ -62,7 +62,7 @@ def test_probes_account_for_every_packet_between_the_opening_and_the_closing_of_
 
 @given(st.lists(st.integers(0, 40), min_size=1))
 def test_the_gaps_are_exactly_the_missing_numbers_whatever_the_order_or_the_repeats(numbers):
-    stream = Stream(heard=-1.0)
+    stream = Arrivals(heard=-1.0)
     for number in numbers:
         stream.take(number, float(number))
     gaps = stream.settled(float("inf"))
