@@ -190,7 +190,7 @@ class LiveRun:
     def _begin(self, runner: WorkloadRunner, activity: PlacedJob | Stream) -> None:
         runner.start(self._origin)
         if isinstance(activity, Stream):
-            self.record.began(self.now_s, activity.traffic.kind, len(activity.pairs))
+            self.record.began(self.now_s, activity.traffic.kind, len(activity.pairs), activity.traffic.seconds)
             if activity.traffic.seconds:
                 self._schedule.add(Start(self.now_s + activity.traffic.seconds), runner.stop)
 

@@ -56,6 +56,8 @@ class Record:
     """When the first background traffic began."""
     megabits: dict[str, list[float]] = field(default_factory=dict)
     """By kind of background traffic, the payload that arrived in each bin of time."""
+    sending: dict[str, list[tuple[float, float | None]]] = field(default_factory=dict)
+    """By kind of background traffic, when each stream began and was planned to stop. None is the end of the run."""
     events: list[Event] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -69,9 +71,10 @@ class Record:
     def count(self, name: str, more: int = 1) -> None:
         self.counts[name] = self.counts.get(name, 0) + more
 
-    def began(self, now_s: float, kind: str, pairs: int) -> None:
-        """Traffic of that kind has started. Probes only watch, and are no background."""
+    def began(self, now_s: float, kind: str, pairs: int, seconds: float | None = None) -> None:
+        """Traffic of that kind has started, for `seconds` or to the end. Probes only watch, and are no background."""
         if kind != "probes":
+            self.sending.setdefault(kind, []).append((now_s, now_s + seconds if seconds else None))
             self.onset_s = now_s if self.onset_s is None else self.onset_s
             self.events.append(Event(now_s, "onset", f"{kind} starts between {pairs} pair(s) of hosts"))
 

@@ -145,7 +145,7 @@ class _Simulation:
         sender.sending_from_s = self._now_s + compute_s
 
     def _begin_stream(self, stream: Stream) -> None:
-        self._record.began(self._now_s, stream.traffic.kind, len(stream.pairs))
+        self._record.began(self._now_s, stream.traffic.kind, len(stream.pairs), stream.traffic.seconds)
         senders = []
         if stream.traffic.kind == "probes":
             self._probes[stream] = self._now_s
