@@ -1,0 +1,32 @@
+# Every setting, and none at its default.
+format: 1
+fabric: fabric.yaml
+router: router.safetensors
+planner: planner.safetensors
+k: 3
+protect: [gpu1, gpu2]
+reroute: false
+advise_only: true
+staged: false
+interval_s: 0.5
+min_gain: 0.2
+patience_s: 1.5
+horizon_s: 30
+cooldown_s: 6
+drain_s: 0.05
+light_timeout_s: 2.5
+quarantine_s: 120
+agent_timeout_s: 4
+openflow: 127.0.0.1:16653
+http: 127.0.0.1:18080
+ocs: 127.0.0.1:15025
+collector: 127.0.0.1:18008
+sflow: 127.0.0.1:16343
+agent: 127.0.0.1:15555
+journal: journal.sqlite
+token: not-a-real-token-0123
+flow_writes: true
+curve_keys: keys
+tls_key: tls/controller.key
+tls_cert: tls/controller.crt
+tls_ca: tls/ca.crt
