@@ -1,4 +1,4 @@
-"""`bench convergence`: how soon DRL and RA-DRL find the best wiring on the paper's settings."""
+"""`bench convergence`: how soon DRL, RA-DRL and its control find the best wiring on the paper's settings."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -16,18 +16,22 @@ from mirrorplane.training.curves import Curve, reserve, write_curves
 FORMAT = 1
 SETTINGS = (("relu", 0.1), ("relu", 0.8), ("linear", 0.1), ("linear", 0.8))
 """The output layer, and the first epsilon. The paper measured its gain on the first."""
-AGENTS = ("drl", "radrl")
+AGENTS = ("drl", "radrl", "constant")
+CONSTANT_RHO = 0.5
+"""The control's value in place of RA-DRL's learned rho: what a net that has learned nothing gives. It is not tuned."""
 
 
 def convergence(
     seeds: range, episodes: int, out: Path | None, ray_address: str | None, progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
-    """Both agents on each setting. A seed gives them the same first weights."""
+    """Each agent on each setting. A seed gives them the same first weights."""
     if out:
         reserve(out, ["convergence.csv", "convergence.png"])
     groups = list(itertools.product(SETTINGS, AGENTS))
     trials = [
-        PaperRun(seed, agent == "radrl", epsilon, output == "relu", episodes)
+        PaperRun(
+            seed, agent != "drl", epsilon, output == "relu", episodes, CONSTANT_RHO if agent == "constant" else None
+        )
         for (output, epsilon), agent in groups
         for seed in seeds
     ]
@@ -42,10 +46,15 @@ def convergence(
         "seeds": list(seeds),
         "episodes": episodes,
         "congested_links": congested_links(),
+        "constant_rho": CONSTANT_RHO,
         "settings": [
             {"output": setting[0], "epsilon": setting[1]}
             | {agent: _summary(runs[setting, agent]) for agent in AGENTS}
-            | {"fewer_episodes": _saving(runs[setting, "radrl"], runs[setting, "drl"])}
+            | {
+                "fewer_episodes": _saving(runs[setting, "radrl"], runs[setting, "drl"]),
+                "constant_fewer_episodes": _saving(runs[setting, "constant"], runs[setting, "drl"]),
+                "fewer_episodes_than_constant": _saving(runs[setting, "radrl"], runs[setting, "constant"]),
+            }
             for setting in SETTINGS
         ],
     }
@@ -55,16 +64,16 @@ def _summary(runs: Sequence[Result]) -> dict[str, Any]:
     converged = [run.converged_at for run in runs if run.converged_at]
     return {
         "converged": share_interval(len(converged), len(runs))._asdict(),
-        "episodes": mean_interval(converged)._asdict() if converged else None,
-        "failures": mean_interval([run.failures for run in runs])._asdict(),
+        "episodes": mean_interval(converged).within(1)._asdict() if converged else None,
+        "failures": mean_interval([run.failures for run in runs]).within(0)._asdict(),
         "converged_at": [run.converged_at for run in runs],
     }
 
 
-def _saving(radrl: Sequence[Result], drl: Sequence[Result]) -> dict[str, Any] | None:
-    """The part of DRL's episodes that RA-DRL saves, over the seeds on which both converge."""
+def _saving(runs: Sequence[Result], others: Sequence[Result]) -> dict[str, Any] | None:
+    """The part of the others' episodes that these runs save, over the seeds on which both converge."""
     both = [
-        (a.converged_at, b.converged_at) for a, b in zip(radrl, drl, strict=True) if a.converged_at and b.converged_at
+        (a.converged_at, b.converged_at) for a, b in zip(runs, others, strict=True) if a.converged_at and b.converged_at
     ]
     if not both:
         return None

@@ -155,7 +155,7 @@ def _summary(cases: list[Case], reference: np.ndarray) -> dict[str, Any]:
     ratios = [case.mlu / least for case, least in zip(cases, reference.tolist(), strict=True)]
     return {
         "mlu": statistics.fmean(case.mlu for case in cases),
-        "ratio": mean_interval(ratios)._asdict(),
+        "ratio": mean_interval(ratios).within(1)._asdict(),
         "worst_ratio": max(ratios),
         "routed_mlu": statistics.fmean(case.routed_mlu for case in cases),
         "decision_ms": statistics.median(case.decision_ms for case in cases),

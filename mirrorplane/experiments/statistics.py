@@ -1,10 +1,11 @@
-"""Confidence intervals, at 95% unless another level is given."""
+"""Confidence intervals, at 95% unless another level is given. Samples must be independent: runs, not a run's steps."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 class Interval(NamedTuple):
@@ -13,6 +14,12 @@ class Interval(NamedTuple):
     value: float
     low: float | None
     high: float | None
+
+    def within(self, least: float, most: float = math.inf) -> "Interval":
+        """Cut to the values that the quantity can take. The truth is among them, so no coverage is lost."""
+        value, low, high = (None if x is None else float(min(max(x, least), most)) for x in self)
+        assert value is not None
+        return Interval(value, low, high)
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".3g"
@@ -23,31 +30,61 @@ class Interval(NamedTuple):
         return format(self)
 
 
-def mean_interval(samples: Sequence[float]) -> Interval:
-    """The mean of independent samples, by Student's t."""
+def _t(level: float, samples: int) -> float:
+    return float(special.stdtrit(samples - 1, (1 + level) / 2))
+
+
+def mean_interval(samples: Sequence[float], level: float = 0.95) -> Interval:
+    """The mean, by Student's t. For a time or a rate, follow it with `within(0)`."""
     mean = float(np.mean(samples))
     if len(samples) < 2:
         return Interval(mean, None, None)
-    half = float(stats.t.ppf(0.975, len(samples) - 1) * np.std(samples, ddof=1) / len(samples) ** 0.5)
+    half = _t(level, len(samples)) * float(np.std(samples, ddof=1)) / len(samples) ** 0.5
     return Interval(mean, mean - half, mean + half)
 
 
-def share_interval(successes: int, trials: int) -> Interval:
-    """A proportion, by Wilson's score, which holds near 0 and 1 too."""
-    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+def share_interval(successes: int, trials: int, level: float = 0.95) -> Interval:
+    """A proportion, by Clopper and Pearson, which keeps its level for few trials and near 0 and 1."""
+    low, high = stats.binomtest(successes, trials).proportion_ci(level, method="exact")
     return Interval(successes / trials, float(low), float(high))
 
 
 def ratio_interval(
     above: Sequence[float], below: Sequence[float], paired: bool = False, level: float = 0.95
 ) -> Interval:
-    """The ratio of two means, by a seeded bootstrap. `paired` samples share a seed or a case, one to one."""
+    """The ratio of two means, by Student's t on its logarithm, which keeps its level from two samples up.
+
+    `paired` samples share a seed or a case, one to one. Samples may be zero, but there are bounds only if at least
+    two on each side are not.
+    """
     top, bottom = np.asarray(above, float), np.asarray(below, float)
     ratio = float(top.mean() / bottom.mean())
-    if min(len(top), len(bottom)) < 2:
+    if min(np.count_nonzero(top), np.count_nonzero(bottom)) < 2:
         return Interval(ratio, None, None)
-    rng = np.random.default_rng(0)
-    picks = rng.integers(len(top), size=(4000, len(top)))
-    others = picks if paired else rng.integers(len(bottom), size=(4000, len(bottom)))
-    low, high = np.quantile(top[picks].mean(1) / bottom[others].mean(1), [(1 - level) / 2, (1 + level) / 2])
-    return Interval(ratio, float(low), float(high))
+
+    def error(of_top: np.ndarray, of_bottom: np.ndarray) -> float:
+        terms = [of_top - of_bottom] if paired else [of_top, of_bottom]
+        return math.sqrt(sum(term.var(ddof=1) / len(term) for term in terms))
+
+    # The jackknife allows zeros, but understates the error when one seed's values dwarf the others'.
+    # The spread of the samples' own logarithms does not, so the larger of the two counts.
+    errors = [error(_jackknife(top), _jackknife(bottom))]
+    if top.all() and bottom.all():
+        errors.append(error(np.log(top), np.log(bottom)))
+    factor = math.exp(_t(level, min(len(top), len(bottom))) * max(errors))
+    return Interval(ratio, ratio / factor, ratio * factor)
+
+
+def _jackknife(samples: np.ndarray) -> np.ndarray:
+    """The pseudo-values of the logarithm of the mean, up to a constant."""
+    return (1 - len(samples)) * np.log1p(-samples / samples.sum())
+
+
+def pooled_interval(totals: Sequence[float], counts: Sequence[float], level: float = 0.95) -> Interval:
+    """The mean over all cases, where they come in independent groups, each given by its total and its count.
+
+    This is the ratio estimator of cluster sampling, with Student's t over the groups.
+    """
+    total, count = np.asarray(totals, float), np.asarray(counts, float)
+    mean = total.sum() / count.sum()
+    return mean_interval((mean + (total - mean * count) / count.mean()).tolist(), level)

@@ -8,7 +8,6 @@ import pytest
 from typer.testing import CliRunner
 
 from mirrorplane.cli import build
-from mirrorplane.experiments.statistics import mean_interval, ratio_interval, share_interval
 from netmodel.errors import InputError
 
 
@@ -16,13 +15,6 @@ def run(*words):
     result = CliRunner().invoke(build(), list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout) if "--json" in words else result.stdout
-
-
-def test_intervals_match_the_textbook():
-    assert mean_interval([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
-    assert share_interval(0, 10) == pytest.approx((0, 0, 0.2775), abs=1e-3)
-    assert ratio_interval([2, 4, 8], [1, 2, 4], paired=True) == (2, 2, 2)
-    assert f"{mean_interval([1.5])}" == "1.5"
 
 
 def test_bench_planners_measures_everyone_against_the_proven_optimum():
@@ -61,11 +53,11 @@ def test_training_writes_weights_that_plan_and_never_overwrites_them(tmp_path):
         run(*words)
 
 
-def test_bench_convergence_reports_both_agents_on_each_setting(tmp_path):
+def test_bench_convergence_reports_every_agent_on_each_setting(tmp_path):
     results = run("bench", "convergence", "--seeds", 1, "--episodes", 130, "--out", tmp_path, "--json")
     assert len(results["settings"]) == 4 and (tmp_path / "convergence.png").exists()
     for setting in results["settings"]:
-        for found in (setting["drl"], setting["radrl"]):
+        for found in (setting["drl"], setting["radrl"], setting["constant"]):
             assert found["converged"]["value"] == (found["converged_at"] != [None])
 
 

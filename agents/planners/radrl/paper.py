@@ -80,6 +80,8 @@ class PaperRun:
     relu_output: bool = True
     """As in the paper, though such a net cannot express the negative worth of a failure."""
     episodes: int = EPISODES
+    constant_rho: float | None = None
+    """The control: with `reversibility`, equation 2 subtracts this, and nothing is learned about order."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,8 @@ class _Agent:
     def __init__(self, trial: PaperRun) -> None:
         layers = [nn.Linear(STATES, 15), nn.ReLU(), nn.Linear(15, 30), nn.ReLU(), nn.Linear(30, len(WIRINGS))]
         self.net = nn.Sequential(*layers, nn.ReLU() if trial.relu_output else nn.Identity())
-        self.precedence = Precedence(STATES) if trial.reversibility else None
+        self.constant_rho = trial.constant_rho if trial.reversibility else 0.0
+        self.precedence = Precedence(STATES) if self.constant_rho is None else None
         self.optimizer = torch.optim.Adam(self.net.parameters(), LEARNING_RATE, fused=True)
         self.one_hot = torch.eye(STATES)
 
@@ -134,9 +137,11 @@ class _Agent:
             self.target = values.detach().amax(1)
         state, action, _, after, ended = torch.from_numpy(batch).long().T
         reward = torch.from_numpy(batch[:, 2]).float()
-        if self.precedence:  # Equation 2.
+        rho: torch.Tensor | float = self.constant_rho or 0.0
+        if self.precedence:
             self.precedence.learn(self.one_hot[state], self.one_hot[after])
-            reward = reward - self.precedence.rho(self.one_hot[state], self.one_hot[after]) * (after != OPTIMUM)
+            rho = self.precedence.rho(self.one_hot[state], self.one_hot[after])
+        reward = reward - rho * (after != OPTIMUM)  # Equation 2.
         loss = nn.functional.mse_loss(values[state, action], reward + GAMMA * (1 - ended) * self.target[after])
         self.optimizer.zero_grad()
         loss.backward()

@@ -1,6 +1,6 @@
 """How well a model routes by itself: packets walk hop by hop from every ToR, with no check and no fallback."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -72,17 +72,36 @@ def installed(model: Model, shares: np.ndarray, hosts: np.ndarray, switches: np.
     return shares if model.design.splits else single_port(shares, hosts[:, None], switches)
 
 
+def rounded(states: States, bits: int) -> States:
+    """The states as plain messages would give them: each load rounded to one of 2**bits even steps from 0 to 1."""
+    top = 2**bits - 1
+    return replace(states, sent=np.round(states.sent * top) / top, received=np.round(states.received * top) / top)
+
+
 def score(
-    layout: Layout, policy: policies.Policy, states: States, hosts: np.ndarray, shares: np.ndarray, seed: int
+    layout: Layout,
+    policy: policies.Policy,
+    states: States,
+    hosts: np.ndarray,
+    shares: np.ndarray,
+    seed: int,
+    control_bits: int | None = None,
 ) -> dict[str, np.ndarray]:
-    """For each measure, by query, what the shares scored in all and on how many packets or decisions."""
+    """For each measure, by query, what the shares scored in all and on how many packets or decisions.
+
+    `ecmp_` measures are ECMP's. With `control_bits`, `rounded_` ones are the policy's own, run on rounded loads.
+    """
     rng, advice = np.random.default_rng(seed), policy(layout, states, hosts)
     blind = policies.ecmp(layout, states, hosts).shares
     reachable = advice.shares[:, layout.tors].any(axis=-1)
     ours, theirs = walk(layout, states, hosts, shares, rng), walk(layout, states, hosts, blind, rng)
     measures = {"delivered": (ours.delivered, reachable), "dropped": (ours.dropped_at_once, ~reachable)}
     choosing = (blind > 0).sum(axis=-1) > 1
-    for prefix, walks, given in (("", ours, shares), ("ecmp_", theirs, blind)):
+    compared = [("", ours, shares), ("ecmp_", theirs, blind)]
+    if control_bits:
+        control = policy(layout, rounded(states, control_bits), hosts).shares
+        compared.append(("rounded_", walk(layout, states, hosts, control, rng), control))
+    for prefix, walks, given in compared:
         if advice.costs is not None:
             best = np.where(reachable, advice.costs[:, layout.tors].min(axis=-1), 0)
             cost = walks.peak if policy is policies.minmax else walks.summed
@@ -96,7 +115,12 @@ def score(
 
 
 def evaluate(
-    model: Model, policy: policies.Policy, states: States, rng: np.random.Generator, hosts_each: int = 4
+    model: Model,
+    policy: policies.Policy,
+    states: States,
+    rng: np.random.Generator,
+    hosts_each: int = 4,
+    control_bits: int | None = None,
 ) -> dict[str, np.ndarray]:
     """The model's `score` by state, each with a few random destinations."""
     parts = []
@@ -105,7 +129,7 @@ def evaluate(
         rows = np.arange(len(some)).repeat(hosts_each)
         hosts = rng.integers(len(model.layout.host_switch), size=len(rows))
         shares = answers(model, advertise(model, some), rows, hosts)
-        parts.append(score(model.layout, policy, some[rows], hosts, shares, int(rng.integers(2**32))))
+        parts.append(score(model.layout, policy, some[rows], hosts, shares, int(rng.integers(2**32)), control_bits))
     return {name: np.concatenate([p[name] for p in parts]).reshape(-1, hosts_each, 2).sum(1) for name in parts[0]}
 
 

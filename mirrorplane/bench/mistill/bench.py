@@ -18,7 +18,7 @@ from agents.routers.mistill.sampling import PATTERNS, Sampler
 from agents.routers.mistill.teaching import EXACT
 from agents.routers.mistill.training import Trainer
 from agents.routers.mistill.tree import TreeModel
-from mirrorplane.bench.mistill import ageing, anatomy, figures, quality
+from mirrorplane.bench.mistill import ageing, anatomy, plots, quality
 from mirrorplane.bench.mistill.traffic import GENERATED, Traffic
 from mirrorplane.training.mistill import check_writable
 from netmodel.errors import InputError, unknown
@@ -58,12 +58,13 @@ class Bench:
                     raise InputError(f"{path} exists; give another --out or remove it")
         results: dict[str, Any] = {"format": FORMAT, "fabric": self.layout.fabric.name, "seed": self.seed}
         results |= {"states": self.states, "steps": self.steps, "generated": list(GENERATED)}
+        results["control_bits"] = quality.CONTROL_BITS
         for part in parts:
             starting(part)
             results[part] = getattr(self, part)(np.random.default_rng([_BENCH, self.seed, zlib.crc32(part.encode())]))
             if out:
                 (out / "results.json").write_text(json.dumps(results) + "\n")
-                figures.draw(part, results[part], out)
+                plots.draw(part, results[part], out)
         return results
 
     @cached_property
@@ -89,11 +90,14 @@ class Bench:
         return quality.measure(model, EXACT["minmax"], states, rng)
 
     def routing(self, rng: np.random.Generator) -> dict[str, Any]:
-        """The paper's Figure 3, for the shipped models."""
+        """The paper's Figure 3, for the shipped models, and for their teachers on rounded loads."""
         cases = quality.draw_cases(self.layout, self.states, self.traffic, rng)
         models = {policy: self._shipped(policy) for policy in self._policies}
         return {
-            policy: {name: quality.measure(model, EXACT[policy], states, rng) for name, states in cases.items()}
+            policy: {
+                name: quality.measure(model, EXACT[policy], states, rng, quality.CONTROL_BITS)
+                for name, states in cases.items()
+            }
             for policy, model in models.items()
         }
 

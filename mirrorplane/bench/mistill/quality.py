@@ -15,19 +15,31 @@ from agents.routers.mistill.router import Mistill
 from agents.routers.mistill.sampling import PATTERNS, Sampler
 from agents.routers.mistill.teaching import as_topology
 from mirrorplane.bench.mistill.traffic import Traffic, routed
-from mirrorplane.experiments.statistics import ratio_interval
+from mirrorplane.experiments.statistics import Interval, pooled_interval, share_interval
 
 HOSTS_EACH = 16
+LEVEL = 0.99
+CONTROL_BITS = 6
+"""The control runs the exact policy on loads of this many bits. With a bit for up or down, 8 ports take 56 bits."""
+
+_SHARES = ("delivered", "dropped")
 
 
 def intervals(scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
-    """Each measure's mean and its interval. Whole states are resampled, since packets in one state are alike."""
+    """Each measure's mean and its interval. A sample is a whole state, since packets in one state are alike."""
     found = {}
     for name, pairs in scores.items():
         if len(pairs := pairs[pairs[:, 1] > 0]):
-            interval = ratio_interval(pairs[:, 0].tolist(), pairs[:, 1].tolist(), paired=True, level=0.99)
-            found[name] = interval._asdict() | {"cases": int(pairs[:, 1].sum())}
+            found[name] = _interval(name, *pairs.T.tolist())._asdict() | {"cases": int(pairs[:, 1].sum())}
     return found
+
+
+def _interval(name: str, totals: list[float], counts: list[float]) -> Interval:
+    if name not in _SHARES:
+        return pooled_interval(totals, counts, LEVEL).within(0)
+    if totals == counts:  # No spread to go by, yet a state that was not drawn may lose packets.
+        return share_interval(len(counts), len(counts), LEVEL)
+    return pooled_interval(totals, counts, LEVEL).within(0, 1)
 
 
 def draw_cases(layout: Layout, count: int, traffic: dict[str, Traffic], rng: np.random.Generator) -> dict[str, States]:
@@ -39,8 +51,10 @@ def draw_cases(layout: Layout, count: int, traffic: dict[str, Traffic], rng: np.
     }
 
 
-def measure(model: Model, policy: Policy, states: States, rng: np.random.Generator) -> dict[str, dict[str, Any]]:
-    return intervals(evaluation.evaluate(model, policy, states, rng, HOSTS_EACH))
+def measure(
+    model: Model, policy: Policy, states: States, rng: np.random.Generator, control_bits: int | None = None
+) -> dict[str, dict[str, Any]]:
+    return intervals(evaluation.evaluate(model, policy, states, rng, HOSTS_EACH, control_bits))
 
 
 def speed(router: Mistill, layout: Layout, rng: np.random.Generator) -> dict[str, float]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mirrorplane.experiments.statistics import Interval
+
 Table = tuple[str, list[str], list[list[object]]]
 """A title, the header and the rows."""
 
@@ -12,7 +14,8 @@ _QUALITY = ["Mistill (99% interval)", "ECMP", "delivered", "dropped at once"]
 def tables(results: dict[str, Any]) -> Iterator[Table]:
     for policy, cases in results.get("routing", {}).items():
         title = f"{policy}: {'KL divergence' if policy == 'wcmp' else 'stretch'}"
-        yield title, ["loads", *_QUALITY], [[name, *_quality(found)] for name, found in cases.items()]
+        header = ["loads", *_QUALITY, f"exact {policy} on {results['control_bits']}-bit loads"]
+        yield title, header, [[name, *_quality(found), _cell(found, "rounded_")] for name, found in cases.items()]
     if speed := results.get("speed"):
         rows = [[policy, *times.values()] for policy, times in speed.items()]
         yield "inference on one core", ["policy", "all tables, ms", "a decision, us", "one path, ms"], rows
@@ -41,11 +44,13 @@ def tables(results: dict[str, Any]) -> Iterator[Table]:
 
 
 def _quality(found: dict[str, Any]) -> list[str]:
-    name, spec = ("kl", ".4f") if "kl" in found else ("stretch", ".2%")
-    cells = [
-        f"{found[measure]['value']:z{form}}" if measure in found else "-"
-        for measure, form in ((name, spec), (f"ecmp_{name}", spec), ("delivered", ".4%"), ("dropped", ".4%"))
-    ]
-    if found.get(name, {}).get("low") is not None:
-        cells[0] += f" ({found[name]['low']:z{spec}} to {found[name]['high']:z{spec}})"
-    return cells
+    shares = [f"{found[name]['value']:.4%}" if name in found else "-" for name in ("delivered", "dropped")]
+    return [_cell(found, ""), _cell(found, "ecmp_", bounds=False), *shares]
+
+
+def _cell(found: dict[str, Any], prefix: str, bounds: bool = True) -> str:
+    """The stretch or KL divergence of the router whose measures start with `prefix`."""
+    name, spec = ("kl", ".4f") if "kl" in found else ("stretch", ".3%")
+    if not (one := found.get(prefix + name)):
+        return "-"
+    return format(Interval(one["value"], one["low"], one["high"]) if bounds else one["value"], spec)

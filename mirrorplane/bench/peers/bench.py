@@ -66,8 +66,13 @@ class PeerResult:
         return statistics.median(gaps) if gaps else None
 
     @property
+    def gap_is_lower_bound(self) -> bool:
+        """Whether the median rests on a silence that never ended."""
+        return None in self.gaps_s and 2 * self.gaps_s.count(None) >= len(self.gaps_s)
+
+    @property
     def throughput(self) -> Interval | None:
-        return mean_interval(self.throughput_mbps) if self.throughput_mbps else None
+        return mean_interval(self.throughput_mbps).within(0) if self.throughput_mbps else None
 
 
 def measure(
@@ -114,7 +119,9 @@ def document(plan: PeerLoad, outcomes: dict[str, PeerResult]) -> dict[str, Any]:
     """The last controller is the one that is compared with the others."""
     last = list(outcomes.values())[-1]
     controllers = {
-        name: asdict(outcome) | {"gap_s": outcome.gap_s, "speedup_of_last": ratio and ratio._asdict()}
+        name: asdict(outcome)
+        | {"gap_s": outcome.gap_s, "gap_is_lower_bound": outcome.gap_is_lower_bound}
+        | {"speedup_of_last": ratio and ratio._asdict()}
         for name, outcome in outcomes.items()
         for ratio in [speedup(last, outcome)]
     }
@@ -130,7 +137,7 @@ def table(outcomes: dict[str, PeerResult]) -> tuple[Sequence[str], list[Sequence
             _seconds(outcome.reachable_s),
             outcome.throughput or "",
             (outcome is not last and speedup(last, outcome)) or "",
-            "" if outcome.gap_s is None else _seconds(outcome.gap_s),
+            "" if outcome.gap_s is None else "over " * outcome.gap_is_lower_bound + _seconds(outcome.gap_s),
             ", ".join(map(_seconds, outcome.gaps_s)),
             ", ".join(outcome.cpu_limited) or "no",
         )

@@ -19,7 +19,7 @@ LIMIT_S = 120.0
 
 _POLL_S = 0.05
 _FRESH_S = 0.5
-_CALM_S = 2.0
+_UNBROKEN_S = 2.0
 _ports = itertools.cycle(range(20000, 32000, 2))
 
 Streaming = TypeVar("Streaming", TrafficRunner, ProbeRunner)
@@ -38,8 +38,8 @@ def reachable_s(lab: Lab, since: float) -> float | None:
 
 def throughput_mbps(lab: Lab, stream: Stream, seconds: int) -> float:
     """The payload that arrives in the first `seconds`, so a router pays for the time that it takes to react."""
-    with _running(TrafficRunner, lab, stream, seconds + BIN_S + LIMIT_S) as (crew, record, _):
-        _wait(crew, lambda: False, seconds + BIN_S)
+    with _running(TrafficRunner, lab, stream, seconds + BIN_S + LIMIT_S) as (runner, record, _):
+        _wait(runner, lambda: False, seconds + BIN_S)
     return sum(record.megabits.get("tcp", [])[: round(seconds / BIN_S)]) / seconds
 
 
@@ -49,10 +49,10 @@ def failure_gaps_s(lab: Lab, stream: Stream, failures: int) -> list[float | None
     Links stay down, since spanning tree would stop traffic again on their return. None: the silence never ended.
     """
     topology, gaps = Topology.initial(lab.fabric), list[float | None]()
-    with _running(ProbeRunner, lab, stream, (failures + 2) * LIMIT_S) as (crew, record, origin):
+    with _running(ProbeRunner, lab, stream, (failures + 2) * LIMIT_S) as (runner, record, origin):
         before = _packets_sent(lab)
-        calm = _await_calm(crew)
-        while calm and len(gaps) < failures:
+        delivering = _await_delivery(runner)
+        while delivering and len(gaps) < failures:
             sent = _packets_sent(lab)
             spare = [link for link in lab.fabric.links if link.a in topology.peer]
             spare = [link for link in spare if topology.without([link.a]).connected]
@@ -61,9 +61,9 @@ def failure_gaps_s(lab: Lab, stream: Stream, failures: int) -> list[float | None
             link = max(spare, key=lambda link: sum(sent[end] - before[end] for end in (link.a, link.b)))
             topology, before, failed_s = topology.without([link.a]), sent, time.time() - origin
             lab.set_link(link.a, False)
-            calm = _await_calm(crew)
+            delivering = _await_delivery(runner)
             silences = (gap.to_s - gap.from_s for gap in record.gaps if gap.to_s > failed_s)
-            gaps.append(max(silences, default=0.0) if calm else None)
+            gaps.append(max(silences, default=0.0) if delivering else None)
     return gaps
 
 
@@ -73,38 +73,38 @@ def _running(
 ) -> Iterator[tuple[Streaming, Record, float]]:
     record = Record("", 0)
     with scratch_folder() as folder:
-        crew = kind(lab, record, stream.traffic.kind, folder / "gate", limit_s)
+        runner = kind(lab, record, stream.traffic.kind, folder / "gate", limit_s)
         try:
-            crew.launch(stream, _ports)
-            _wait(crew, lambda: crew.ready, LIMIT_S)
-            crew.start(origin := time.time())
-            yield crew, record, origin
+            runner.launch(stream, _ports)
+            _wait(runner, lambda: runner.ready, LIMIT_S)
+            runner.start(origin := time.time())
+            yield runner, record, origin
         finally:
-            crew.stop()
-        _wait(crew, lambda: crew.ended, LIMIT_S)
+            runner.stop()
+        _wait(runner, lambda: runner.ended, LIMIT_S)
 
 
-def _wait(crew: TrafficRunner | ProbeRunner, done: Callable[[], bool], limit_s: float) -> bool:
+def _wait(runner: TrafficRunner | ProbeRunner, done: Callable[[], bool], limit_s: float) -> bool:
     deadline = time.monotonic() + limit_s
     while not done():
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_S)
-        crew.poll()
+        runner.poll()
     return True
 
 
-def _await_calm(crew: ProbeRunner) -> bool:
+def _await_delivery(runner: ProbeRunner) -> bool:
     """Until every pair has been heard without a break for a while."""
-    troubled = time.time()
+    last_break = time.time()
 
-    def calm() -> bool:
-        nonlocal troubled
-        if min(crew.heard.values()) < time.time() - _FRESH_S:
-            troubled = time.time()
-        return time.time() > troubled + _CALM_S
+    def unbroken() -> bool:
+        nonlocal last_break
+        if min(runner.heard.values()) < time.time() - _FRESH_S:
+            last_break = time.time()
+        return time.time() > last_break + _UNBROKEN_S
 
-    return _wait(crew, calm, LIMIT_S)
+    return _wait(runner, unbroken, LIMIT_S)
 
 
 def _packets_sent(lab: Lab) -> dict[Port, int]:

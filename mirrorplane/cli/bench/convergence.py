@@ -15,8 +15,8 @@ def command(
     ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Compare how soon DRL and RA-DRL converge, on the paper's settings."""
-    from mirrorplane.bench.convergence import AGENTS, convergence
+    """Compare how soon DRL, RA-DRL and a constant penalty converge, on the paper's settings."""
+    from mirrorplane.bench.convergence import AGENTS, CONSTANT_RHO, convergence
     from mirrorplane.experiments.statistics import Interval
 
     with progress_bar("runs") as progress:
@@ -28,21 +28,25 @@ def command(
     def shown(found: dict[str, Any] | None, spec: str) -> str:
         return format(Interval(found["value"], found["low"], found["high"]), spec) if found else "-"
 
+    savings = {"radrl": "fewer_episodes", "constant": "constant_fewer_episodes"}
+    measures = ["runs that converge", "episodes", "failures tried", "fewer episodes than drl", "than constant"]
     print_table(
-        ["output", "epsilon", "agent", "runs that converge", "episodes", "failures tried", "fewer episodes"],
+        ["output", "epsilon", "agent", *measures],
         (
             [
                 setting["output"],
                 setting["epsilon"],
                 agent,
                 shown(setting[agent]["converged"], ".0%"),
-                shown(setting[agent]["episodes"], ".0f"),
+                shown(setting[agent]["episodes"], ".1f"),
                 shown(setting[agent]["failures"], ".1f"),
-                shown(setting["fewer_episodes"], ".0%") if agent == "radrl" else "",
+                shown(setting[savings[agent]], "z.0%") if agent in savings else "",
+                shown(setting["fewer_episodes_than_constant"], "z.0%") if agent == "radrl" else "",
             ]
             for setting in results["settings"]
             for agent in AGENTS
         ),
         f"{seeds} seeds, with 95% confidence intervals",
     )
+    print(f"constant is radrl with {CONSTANT_RHO:g} in place of the reversibility that it learns.")
     print("Episodes are of the runs that converge. The paper reports 10 to 64% fewer, with relu and epsilon 0.1.")

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from agents.routers.exact.layout import layout_of
-from agents.routers.exact.policies import ecmp
+from agents.routers.exact.policies import ecmp, lcp
+from agents.routers.mistill.router import Mistill, shipped
 from agents.routers.mistill.sampling import PATTERNS, Sampler
 from mirrorplane.bench.mistill.bench import PARTS, Bench
+from mirrorplane.bench.mistill.quality import measure
 from mirrorplane.bench.mistill.tables import tables
 from mirrorplane.bench.mistill.traffic import GENERATED, from_coflows, routed
 from netmodel.errors import InputError
@@ -24,6 +26,8 @@ def test_every_part_gives_its_figure_and_nothing_is_overwritten(tmp_path):
     assert all(len(row) == len(header) for _, header, rows in tables(results) for row in rows)
     for found in results["routing"]["lcp"].values():
         assert found["stretch"]["high"] < 0.03 and found["stretch"]["high"] < found["ecmp_stretch"]["low"]
+        assert 0 <= found["rounded_stretch"]["low"] <= found["rounded_stretch"]["high"] < 0.03
+        assert found["delivered"]["low"] < 1
     assert results["attention"]["fitted"]["cover_found"] == 1 and results["attention"]["fitted"]["outside_cover"] == 0
     fresh, *_, stale = results["protocol"]["staleness"]
     assert fresh["age_ms"] < stale["age_ms"] and fresh["stretch"]["value"] < stale["stretch"]["value"]
@@ -31,6 +35,15 @@ def test_every_part_gives_its_figure_and_nothing_is_overwritten(tmp_path):
     assert neighbours["mean_link"] < everyone["mean_link"] < everyone["busiest_link"] < everyone["papers_bound"]
     with pytest.raises(InputError, match="exists"):
         bench.run(["speed"], tmp_path, print)
+
+
+def test_the_control_is_the_teacher_on_coarser_loads():
+    model = Mistill(shipped("lcp")).model(TREE)
+    states = Sampler(TREE, np.random.default_rng(0)).draw(16, PATTERNS["uniform"])
+    coarse, fine = (measure(model, lcp, states, np.random.default_rng(0), bits) for bits in (1, 30))
+    assert fine["rounded_stretch"]["value"] == pytest.approx(0, abs=1e-9)
+    assert 0.02 < coarse["rounded_stretch"]["value"] < coarse["ecmp_stretch"]["value"]
+    assert coarse["stretch"] == fine["stretch"]
 
 
 def test_a_fabric_with_circuits_has_only_the_parts_that_need_no_tree():
