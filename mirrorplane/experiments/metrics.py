@@ -1,18 +1,25 @@
-"""From the records of an arm's runs to figures with confidence intervals."""
+"""From the records of an arm's runs to figures with confidence intervals.
+
+A run may end before the thing that is being timed does. Such a sample is censored: it counts with the time that had
+passed, and every figure that it enters is marked as a bound.
+"""
 
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from mirrorplane.experiments.record import BIN_S, JobRecord, Record
+from mirrorplane.experiments.record import BIN_S, Gap, JobRecord, Record
 from mirrorplane.experiments.statistics import Interval, mean_interval, ratio_interval
 
 RECOVERED = 1.15
-"""A job has recovered once three steps in a row take at most this many times its best before the onset."""
+RECOVERED_STEPS = 3
+"""A job has recovered once this many steps in a row take at most `RECOVERED` times its best before the onset."""
+
+Bound = Literal["at least", "at most"]
 
 
 class Metric(NamedTuple):
@@ -22,6 +29,16 @@ class Metric(NamedTuple):
     """Whether a run's samples are many of one thing, summed up by their median. Otherwise, by their mean."""
     compared: bool = False
     """Whether it is also given as a ratio to the baseline arm's."""
+    censored: Callable[[Record], bool] = lambda record: False
+    """Whether the run ended too soon to show the whole of it."""
+    least: float = 0.0
+    """The lowest value that it can take."""
+
+
+class Estimate(NamedTuple):
+    interval: Interval
+    bound: Bound | None = None
+    """Set if the value is only a bound on the truth. It then has no interval."""
 
 
 def first_job(record: Record) -> JobRecord | None:
@@ -34,61 +51,111 @@ def onset_step(record: Record) -> int | None:
     return None if job is None or record.onset_s is None else bisect.bisect(job.step_ends_s, record.onset_s)
 
 
+def unfinished_jobs(record: Record) -> int:
+    return sum(not job.finished for job in record.jobs.values())
+
+
+def _has_unfinished_job(record: Record) -> bool:
+    return unfinished_jobs(record) > 0
+
+
+def _job_times(record: Record) -> list[float]:
+    return [job.elapsed_s(record.seconds) for job in record.jobs.values()]
+
+
 def _steps(record: Record) -> list[float]:
     if len(record.jobs) != 1:
         return []
     (job,) = record.jobs.values()
-    return job.step_seconds[onset_step(record) :]
+    return job.begun_step_seconds(record.seconds)[onset_step(record) :]
 
 
-def _recovery(record: Record) -> list[float]:
+class _Recovery(NamedTuple):
+    seconds: float
     """From the onset to the end of the last slow step."""
+    recovered: bool
+
+
+def _recovery(record: Record) -> _Recovery | None:
+    """None unless the first job has steps from before the onset to compare with, and steps after it."""
     job, onset = first_job(record), onset_step(record)
     if job is None or not onset or record.onset_s is None:
-        return []
-    seconds = job.step_seconds
-    for step in range(onset, len(seconds) - 2):
-        if max(seconds[step : step + 3]) <= RECOVERED * min(seconds[:onset]):
-            return [max(0.0, job.step_ends_s[step - 1] - record.onset_s)]
-    return []
+        return None
+    seconds = job.begun_step_seconds(record.seconds)
+    if onset == len(seconds):
+        return None
+    ends_s, slow_s = [*job.step_ends_s, record.seconds], RECOVERED * min(seconds[:onset])
+    slow_until_s, quick = record.onset_s, 0
+    for step in range(onset, len(seconds)):
+        if seconds[step] > slow_s:
+            slow_until_s, quick = ends_s[step], 0
+        elif step < len(job.step_ends_s) and (quick := quick + 1) == RECOVERED_STEPS:
+            break
+    return _Recovery(slow_until_s - record.onset_s, quick == RECOVERED_STEPS)
+
+
+def _recovery_s(record: Record) -> list[float]:
+    return [found.seconds] if (found := _recovery(record)) else []
+
+
+def never_recovered(record: Record) -> bool:
+    return (found := _recovery(record)) is not None and not found.recovered
 
 
 def _throughput(kind: str, record: Record) -> list[float]:
-    """Over the whole bins of time from the first traffic to the last."""
-    bins = np.trim_zeros(record.megabits.get(kind, [])[: int(record.seconds / BIN_S)])
-    return [float(np.mean(bins)) / BIN_S] if bins else []
+    """What arrived, over the time in which any stream of that kind was meant to be sending."""
+    bins = record.bins(kind)
+    end_s = len(bins) * BIN_S
+    planned = record.sending.get(kind) or ([(record.onset_s or 0.0, None)] if kind in record.megabits else [])
+    seconds = counted_to_s = 0.0
+    for from_s, to_s in sorted((from_s, end_s if to_s is None else min(to_s, end_s)) for from_s, to_s in planned):
+        seconds += max(0.0, to_s - max(from_s, counted_to_s))
+        counted_to_s = max(counted_to_s, to_s)
+    return [sum(bins) / seconds] if seconds else []
 
 
-def failure_gaps_ms(record: Record) -> list[float]:
-    """For each failure of a link or switch that cost any probe, the longest silence of any pair."""
+def _failure_gaps(record: Record) -> list[list[Gap]]:
+    """The gaps of each failure that cost any probe."""
     faults = [event for event in record.events if event.kind in ("fault", "mended")]
     times_s = [event.time_s for event in faults]
-    longest: dict[int, float] = {}
+    caused: dict[int, list[Gap]] = {}
     for gap in record.gaps:
         # A gap is timed from the last probe that got through, which is a little before its cause.
         cause = bisect.bisect(times_s, min(gap.from_s + 0.05, gap.to_s)) - 1
         if cause >= 0 and faults[cause].kind == "fault":
-            longest[cause] = max(longest.get(cause, 0.0), 1000 * (gap.to_s - gap.from_s))
-    return [longest[cause] for cause in sorted(longest)]
+            caused.setdefault(cause, []).append(gap)
+    return [caused[cause] for cause in sorted(caused)]
+
+
+def failure_gaps_ms(record: Record) -> list[float]:
+    """For each failure of a link or switch that cost any probe, the longest silence of any pair."""
+    return [1000 * max(gap.to_s - gap.from_s for gap in gaps) for gaps in _failure_gaps(record)]
+
+
+def ended_in_outage(record: Record) -> bool:
+    """Whether probes were still being lost to a failure when the run ended."""
+    return any(gap.to_s >= record.seconds for gaps in _failure_gaps(record) for gap in gaps)
 
 
 def _simulator_error(record: Record) -> list[float]:
-    return [100 * abs(job.seconds / record.jobs[name].seconds - 1) for name, job in record.predicted.items()]
+    """Of the jobs that finished both live and in the simulator."""
+    pairs = ((job, record.predicted[name]) for name, job in record.jobs.items() if name in record.predicted)
+    return [100 * abs(ours.seconds / live.seconds - 1) for live, ours in pairs if live.finished and ours.finished]
 
 
 METRICS = {
-    "step_s": Metric("Median step (s)", _steps, median=True, compared=True),
-    "job_s": Metric("Job time (s)", lambda record: [job.seconds for job in record.jobs.values()], compared=True),
-    "recovery_s": Metric("Recovery (s)", _recovery),
-    "tcp_mbps": Metric("TCP (Mbit/s)", lambda record: _throughput("tcp", record), compared=True),
-    "udp_mbps": Metric("UDP (Mbit/s)", lambda record: _throughput("udp", record)),
-    "gap_ms": Metric("Median gap (ms)", failure_gaps_ms, median=True),
+    "step_s": Metric("Median step (s)", _steps, median=True, compared=True, censored=_has_unfinished_job),
+    "job_s": Metric("Job time (s)", _job_times, compared=True, censored=_has_unfinished_job),
+    "recovery_s": Metric("Recovery (s)", _recovery_s, censored=never_recovered),
+    "tcp_mbps": Metric("TCP (Mbit/s)", partial(_throughput, "tcp"), compared=True),
+    "udp_mbps": Metric("UDP (Mbit/s)", partial(_throughput, "udp")),
+    "gap_ms": Metric("Median gap (ms)", failure_gaps_ms, median=True, censored=ended_in_outage),
     "simulator_error_pct": Metric("Simulator's error (%)", _simulator_error),
 }
 
 
 def _series(name: str) -> Metric:
-    return Metric(name, lambda record: [value for _, value in record.series.get(name, ())], median=True)
+    return Metric(name, lambda record: [value for _, value in record.series.get(name, ())], True, least=-math.inf)
 
 
 def metrics_of(records: Sequence[Record]) -> dict[str, Metric]:
@@ -102,18 +169,28 @@ def _per_run(metric: Metric, records: Sequence[Record]) -> dict[int, float]:
     return {record.seed: float(centre(samples)) for record in records if (samples := metric.samples(record))}
 
 
-def estimate(metric: Metric, records: Sequence[Record]) -> Interval | None:
-    """The mean over runs. For a single run, a median's interval comes from the order of its own samples."""
-    values = list(_per_run(metric, records).values())
-    if len(values) != 1 or not metric.median:
-        return mean_interval(values) if values else None
-    samples = [sample for record in records for sample in metric.samples(record)]
-    low, high = map(float, stats.quantile_test(samples).confidence_interval())
-    return Interval(values[0], None, None) if math.isnan(low + high) else Interval(values[0], low, high)
+def _censored(metric: Metric, records: Sequence[Record], seeds: Sequence[int]) -> bool:
+    return any(metric.censored(record) for record in records if record.seed in seeds)
 
 
-def ratio(metric: Metric, records: Sequence[Record], baseline: Sequence[Record]) -> Interval | None:
-    """The arm's value over the baseline's, with runs of one seed paired."""
+def estimate(metric: Metric, records: Sequence[Record]) -> Estimate | None:
+    """The mean over runs. A run is one sample, since its steps are not independent, so one run gives no interval."""
+    if not (values := _per_run(metric, records)):
+        return None
+    interval = mean_interval(list(values.values())).within(metric.least)
+    if _censored(metric, records, list(values)):
+        return Estimate(Interval(interval.value, None, None), "at least")
+    return Estimate(interval)
+
+
+def ratio(metric: Metric, records: Sequence[Record], baseline: Sequence[Record]) -> Estimate | None:
+    """The arm's mean over the baseline's, with runs of one seed paired. None if both are only bounds."""
     above, below = _per_run(metric, records), _per_run(metric, baseline)
-    seeds = [seed for seed in above if below.get(seed)]
-    return ratio_interval([above[s] for s in seeds], [below[s] for s in seeds], paired=True) if seeds else None
+    seeds = [seed for seed in above if seed in below]
+    own_censored, baseline_censored = _censored(metric, records, seeds), _censored(metric, baseline, seeds)
+    if not any(below[seed] for seed in seeds) or (own_censored and baseline_censored):
+        return None
+    interval = ratio_interval([above[seed] for seed in seeds], [below[seed] for seed in seeds], paired=True)
+    if own_censored or baseline_censored:
+        return Estimate(Interval(interval.value, None, None), "at least" if own_censored else "at most")
+    return Estimate(interval)

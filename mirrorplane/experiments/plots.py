@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from mirrorplane.experiments.metrics import metrics_of
 from mirrorplane.experiments.record import BIN_S, Record
-from mirrorplane.experiments.results import Results
+from mirrorplane.experiments.results import SIGNS, Results
 from mirrorplane.experiments.scenario import Arm
 
 STYLE: Any = {
@@ -32,6 +32,9 @@ _MARKS: dict[str, tuple[str, Any]] = {
     "onset": ("background starts", ":"),
     "fault": ("fault", "-."),
     "rewire": ("rewire", "-"),
+    "rollback": ("rollback", (0, (8, 2))),
+    "repair": ("repair", "--"),
+    "failure": ("failed change", (0, (4, 1, 1, 1, 1, 1))),
 }
 
 Draw = Callable[[Axes, Record, object], object]
@@ -45,10 +48,13 @@ def _steps(axes: Axes, record: Record, colour: object) -> None:
     for i, job in enumerate(record.jobs.values()):
         own = colour if len(record.jobs) == 1 else _colour(i)
         axes.stairs(job.step_seconds, [job.start_s, *job.step_ends_s], baseline=None, color=own, linewidth=1.8)
+        if not job.finished and (seconds := job.begun_step_seconds(record.seconds)[len(job.step_ends_s) :]):
+            axes.hlines(seconds, record.seconds - seconds[0], record.seconds, color=own, linewidth=1.8, linestyle=":")
+            axes.annotate("unfinished", (record.seconds, seconds[0]), ha="right", va="top", fontsize=9)
 
 
 def _throughput(kind: str, axes: Axes, record: Record, colour: object) -> None:
-    mbps = np.array(record.megabits.get(kind, [])[: int(record.seconds / BIN_S)]) / BIN_S
+    mbps = np.array(record.bins(kind)) / BIN_S
     axes.stairs(mbps, np.arange(len(mbps) + 1) * BIN_S, baseline=None, color=colour, linewidth=1.8)
 
 
@@ -70,7 +76,7 @@ def timelines(results: Results) -> Iterator[Figure]:
     if any(record.jobs for record in firsts):
         drawings["Step time (s)"] = _steps
     for kind in ("tcp", "udp"):
-        if any(kind in record.megabits for record in firsts):
+        if any(kind in record.megabits or kind in record.sending for record in firsts):
             drawings[f"{kind.upper()} received (Mbit/s)"] = partial(_throughput, kind)
     if any("packets_sent" in record.counts for record in firsts):
         drawings["Gaps in the probes (ms)"] = _gaps
@@ -103,11 +109,11 @@ def _strips(label: str, records: list[Record], draw: Draw, arms: Mapping[str, Ar
 
 
 def comparison(results: Results) -> Figure | None:
-    """A bar for each arm and metric, with its confidence interval."""
+    """A bar for each arm and metric, with its confidence interval. One that is only a bound is hatched."""
     metrics, arms = metrics_of(results.records), list(results.arms)
     if not metrics:
         return None
-    figures = [results.figures(arm) for arm in arms]
+    figures = [results.estimates(arm) for arm in arms]
     columns = min(3, len(metrics))
     rows = math.ceil(len(metrics) / columns)
     figure = Figure(figsize=(_WIDTH, rows * (0.9 + 0.32 * len(arms))), layout="constrained")
@@ -115,9 +121,13 @@ def comparison(results: Results) -> Figure | None:
     for axes, (name, metric) in zip(panels, metrics.items(), strict=False):
         for i, own in enumerate(figures):
             if name in own:
-                value, low, high = own[name]
+                (value, low, high), bound = own[name]
                 error = None if low is None or high is None else [[value - low], [high - value]]
-                axes.barh(i, value, xerr=error, color=_colour(i), capsize=3, height=0.7)
+                hatch = "//" if bound else None
+                bars = axes.barh(i, value, xerr=error, color=_colour(i), capsize=3, height=0.7, hatch=hatch)
+                if bound:
+                    axes.bar_label(bars, [f"{SIGNS[bound]}{value:.3g}"], padding=2, fontsize=9)
+                    axes.margins(x=0.25)
         axes.set_title(metric.title, loc="left", fontsize=10)
         axes.set_xlim(left=0)
         axes.grid(axis="y", visible=False)

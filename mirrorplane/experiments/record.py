@@ -37,7 +37,20 @@ class JobRecord:
 
     @property
     def seconds(self) -> float:
+        """Of the steps that have ended."""
         return sum(self.step_seconds)
+
+    @property
+    def finished(self) -> bool:
+        return self.end_s is not None
+
+    def begun_step_seconds(self, now_s: float) -> list[float]:
+        """`step_seconds` and, unless the job has finished, the time so far of the step that is under way."""
+        under_way_s = 0.0 if self.finished else now_s - (self.step_ends_s or [self.start_s])[-1]
+        return self.step_seconds + [under_way_s] * (under_way_s > 0)
+
+    def elapsed_s(self, now_s: float) -> float:
+        return sum(self.begun_step_seconds(now_s))
 
     def passed_s(self, step: int | None) -> float:
         """When it had done that many steps, or had finished. Infinite until then."""
@@ -66,17 +79,22 @@ class Record:
     conditions: dict[str, Any] = field(default_factory=dict)
     """The congestion control, the datapath and how busy the processors were."""
     predicted: dict[str, JobRecord] = field(default_factory=dict)
-    """The simulator's account of the same jobs."""
+    """The same jobs as the simulator predicts them."""
 
     def count(self, name: str, more: int = 1) -> None:
         self.counts[name] = self.counts.get(name, 0) + more
 
     def began(self, now_s: float, kind: str, pairs: int, seconds: float | None = None) -> None:
-        """Traffic of that kind has started, for `seconds` or to the end. Probes only watch, and are no background."""
+        """Traffic of that kind has started, for `seconds` or to the end. Probes do not count as background."""
         if kind != "probes":
             self.sending.setdefault(kind, []).append((now_s, now_s + seconds if seconds else None))
             self.onset_s = now_s if self.onset_s is None else self.onset_s
             self.events.append(Event(now_s, "onset", f"{kind} starts between {pairs} pair(s) of hosts"))
+
+    def bins(self, kind: str) -> list[float]:
+        """`megabits` for each whole bin of the run. After a flow's last report, nothing arrived."""
+        count = int(self.seconds / BIN_S)
+        return (self.megabits.get(kind, []) + [0.0] * count)[:count]
 
     def received(self, kind: str, from_s: float, to_s: float, megabits: float) -> None:
         """Spread what arrived evenly over that time."""

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +26,8 @@ from netmodel.formats.fabric_file import load_fabric
 from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000
-_TOLD_REWIRES = 2
+_LISTED_CHANGES = 2
+_CIRCUIT_CHANGES = ("rewire", "rollback", "repair", "failure")
 
 
 def run_experiment(
@@ -45,11 +47,14 @@ def run_experiment(
         raise InputError("only simulated runs go to a Ray cluster; add --simulate")
     scenario = vary(scenario if isinstance(scenario, Scenario) else load_scenario(scenario), **changes)
     trials = _trials(scenario, simulate)
-    folder = _claim(Path(out) if out else _fresh_folder(scenario.name))
+    folder = _reserve(Path(out) if out else _fresh_folder(scenario.name))
     results = Results(scenario, simulate, folder=folder)
     try:
         with _progress() as progress:
             (_simulate if simulate else _measure)(trials, results, progress, ray)
+    except Exception as error:
+        results.error = str(error).partition("\n")[0] or type(error).__name__
+        raise
     finally:
         if results.records:
             results.write_json(folder)
@@ -79,7 +84,7 @@ def _trials(scenario: Scenario, simulate: bool) -> list[Trial]:
 def _fresh_folder(name: str) -> Path:
     """The first of results/NAME-1, results/NAME-2 and so on that no other run has made."""
     for number in itertools.count(1):
-        folder = Path("results", f"{_plain(name)}-{number}")
+        folder = Path("results", f"{_file_name(name)}-{number}")
         try:
             folder.mkdir(parents=True)
         except FileExistsError:
@@ -90,7 +95,7 @@ def _fresh_folder(name: str) -> Path:
     return folder
 
 
-def _claim(folder: Path) -> Path:
+def _reserve(folder: Path) -> Path:
     for name in ("results.json", "report.html", "timeline.png", *(f"{table}.csv" for table in Results.TABLES)):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already; give another folder with --out")
@@ -103,7 +108,7 @@ def _claim(folder: Path) -> Path:
     return folder
 
 
-def _plain(name: str) -> str:
+def _file_name(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)[:60] or "experiment"
 
 
@@ -133,14 +138,17 @@ def _measure(trials: Sequence[Trial], results: Results, progress: Progress, _: s
     for number, trial in enumerate(trials, 1):
         title = f"[{number}/{len(trials)}] {trial.arm}, seed {trial.seed}"
         task = progress.add_task(f"{title}: starting the lab", total=None)
-        logs = results.folder / "logs" / f"{number}-{_plain(trial.arm)}"
+        logs = results.folder / "logs" / f"{number}-{_file_name(trial.arm)}"
         record = run_live(trial, logs, partial(show, task, title))
         results.records.append(record)
         results.write_json(results.folder)
         if trial.scenario.predict:
             record.predicted = run_simulated(trial).jobs
         progress.remove_task(task)
-        rewires = [event for event in record.events if event.kind == "rewire"]
-        progress.console.print(f"{title}: {record.seconds:.1f} s, {len(rewires)} rewire(s)")
-        for event in rewires if len(rewires) <= _TOLD_REWIRES else ():
+        changes = [event for event in record.events if event.kind in _CIRCUIT_CHANGES]
+        counts = Counter({"rewire": 0})
+        counts.update(event.kind for event in changes)
+        summary = ", ".join(f"{count} {kind}(s)" for kind, count in counts.items())
+        progress.console.print(f"{title}: {record.seconds:.1f} s, {summary}")
+        for event in changes if len(changes) <= _LISTED_CHANGES else ():
             progress.console.print(f"  at {event.time_s:.1f} s: {event.text}", soft_wrap=True)

@@ -35,7 +35,8 @@ def test_the_command_reproduces_the_paper_and_writes_what_it_promises(tmp_path):
     slowdowns = [arm["step_seconds"][-1] / arms["ideal"]["step_seconds"][-1] for arm in arms.values()]
     assert slowdowns == pytest.approx([1, 10, 2, 1], rel=0.05)
     assert arms["static"]["total_seconds"] == pytest.approx(sum(arms["static"]["step_seconds"]))
-    assert [arm for arm in arms if "recovery_s" in arms[arm]["metrics"]] == ["search"]
+    bounds = {arm: own["metrics"]["recovery_s"]["bound"] for arm, own in arms.items() if "recovery_s" in own["metrics"]}
+    assert bounds == {"static": "at least", "reroute": "at least", "search": None}
     assert len((tmp_path / "steps.csv").read_text().splitlines()) == 1 + 4 * 30
     page = (tmp_path / "report.html").read_text()
     assert page.count('src="') == page.count('src="data:image/png') >= 2
