@@ -117,12 +117,12 @@ FIGURES = {
         f"mirrorplane bench traces {COFLOWS}",
     ),
     "convergence": _offline(
-        "planners.md", "The paper's agent, beside a constant penalty", 8, "mirrorplane bench convergence --out {out}"
+        "planners.md", "The paper's agent, beside a constant penalty", 18, "mirrorplane bench convergence --out {out}"
     ),
     "mistill": _offline(
         "mistill.md",
         "Mistill's routes, beside exact ones on rounded loads",
-        3,
+        5,
         f"mirrorplane bench mistill --parts routing --trace {COFLOWS} --out {{out}}",
     ),
     "mistill-small": _offline(

@@ -13,6 +13,9 @@ from agents.routers.mistill.model import Model
 LEAST_COST = 0.05
 """Stretch is relative to the best cost or to this, so that a nearly idle path does not make it boundless."""
 
+CONTROLS = {"rounded_": 1.0, "root_rounded_": 0.5}
+"""The prefix of each control's measures, and the power of the load that it rounds. Mistill's encoder is given both."""
+
 
 @dataclass(frozen=True)
 class Walks:
@@ -72,10 +75,11 @@ def installed(model: Model, shares: np.ndarray, hosts: np.ndarray, switches: np.
     return shares if model.design.splits else single_port(shares, hosts[:, None], switches)
 
 
-def rounded(states: States, bits: int) -> States:
-    """The states as plain messages would give them: each load rounded to one of 2**bits even steps from 0 to 1."""
+def rounded(states: States, bits: int, power: float) -> States:
+    """The states as plain messages would give them: that power of each load, rounded to 2**bits even steps."""
     top = 2**bits - 1
-    return replace(states, sent=np.round(states.sent * top) / top, received=np.round(states.received * top) / top)
+    sent, received = ((np.round(loads**power * top) / top) ** (1 / power) for loads in (states.sent, states.received))
+    return replace(states, sent=sent, received=received)
 
 
 def score(
@@ -89,27 +93,28 @@ def score(
 ) -> dict[str, np.ndarray]:
     """For each measure, by query, what the shares scored in all and on how many packets or decisions.
 
-    `ecmp_` measures are ECMP's. With `control_bits`, `rounded_` ones are the policy's own, run on rounded loads.
+    `ecmp_` measures are ECMP's. With `control_bits`, the `CONTROLS` run the policy itself on rounded loads.
     """
-    rng, advice = np.random.default_rng(seed), policy(layout, states, hosts)
+    rng, exact = np.random.default_rng(seed), policy(layout, states, hosts)
     blind = policies.ecmp(layout, states, hosts).shares
-    reachable = advice.shares[:, layout.tors].any(axis=-1)
+    reachable = exact.shares[:, layout.tors].any(axis=-1)
     ours, theirs = walk(layout, states, hosts, shares, rng), walk(layout, states, hosts, blind, rng)
     measures = {"delivered": (ours.delivered, reachable), "dropped": (ours.dropped_at_once, ~reachable)}
     choosing = (blind > 0).sum(axis=-1) > 1
     compared = [("", ours, shares), ("ecmp_", theirs, blind)]
     if control_bits:
-        control = policy(layout, rounded(states, control_bits), hosts).shares
-        compared.append(("rounded_", walk(layout, states, hosts, control, rng), control))
+        for prefix, power in CONTROLS.items():
+            control = policy(layout, rounded(states, control_bits, power), hosts).shares
+            compared.append((prefix, walk(layout, states, hosts, control, rng), control))
     for prefix, walks, given in compared:
-        if advice.costs is not None:
-            best = np.where(reachable, advice.costs[:, layout.tors].min(axis=-1), 0)
+        if exact.costs is not None:
+            best = np.where(reachable, exact.costs[:, layout.tors].min(axis=-1), 0)
             cost = walks.peak if policy is policies.minmax else walks.summed
             measures[f"{prefix}stretch"] = (cost - best) / best.clip(min=LEAST_COST), walks.delivered & reachable
         elif policy is policies.wcmp:
-            measures[f"{prefix}kl"] = divergence(advice.shares, given), choosing
+            measures[f"{prefix}kl"] = divergence(exact.shares, given), choosing
         else:
-            common = np.minimum(advice.shares, given).sum(axis=-1)
+            common = np.minimum(exact.shares, given).sum(axis=-1)
             measures[f"{prefix}agreement"] = common, choosing
     return {name: np.stack([(value * among).sum(1), among.sum(1)], -1) for name, (value, among) in measures.items()}
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _SERIES = {"": ("Mistill", "#1f6fb2"), "ecmp_": ("ECMP", "#d98324")}
-_CONTROL = {"rounded_": ("exact, on rounded loads", "#5a9e4b")}
+_CONTROLS = {"rounded_": ("exact, rounded loads", "#5a9e4b"), "root_rounded_": ("exact, rounded roots", "#a9d39e")}
 
 
 def _points(found: Iterable[dict[str, Any]], measure: str) -> tuple[np.ndarray, np.ndarray]:
@@ -33,12 +33,12 @@ def _routing(figure: Figure, results: dict[str, Any]) -> None:
     for axes, (policy, cases) in zip(panels, results.items(), strict=True):
         measure, label, least = ("kl", "KL divergence", 1e-4) if policy == "wcmp" else ("stretch", "stretch, %", 1e-3)
         places = np.arange(len(cases))
-        for shift, (prefix, (name, colour)) in zip((-0.28, 0, 0.28), (_CONTROL | _SERIES).items(), strict=True):
+        for shift, (prefix, (name, colour)) in zip((-0.3, -0.1, 0.1, 0.3), (_CONTROLS | _SERIES).items(), strict=True):
             value, errors = _points(cases.values(), prefix + measure)
-            axes.bar(places + shift, value, 0.28, yerr=errors, label=name, color=colour, log=True)
+            axes.bar(places + shift, value, 0.2, yerr=errors, label=name, color=colour, log=True)
         axes.set_xticks(places, list(cases), rotation=45, ha="right")
         axes.set(title=policy, ylabel=label, ylim=(least, None))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
 
 
 def _bits(figure: Figure, results: dict[str, Any]) -> None:

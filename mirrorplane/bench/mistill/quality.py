@@ -20,7 +20,7 @@ from mirrorplane.experiments.statistics import Interval, pooled_interval, share_
 HOSTS_EACH = 16
 LEVEL = 0.99
 CONTROL_BITS = 6
-"""The control runs the exact policy on loads of this many bits. With a bit for up or down, 8 ports take 56 bits."""
+"""The controls run the exact policy on loads of this many bits. With a bit for up or down, 8 ports take 56 bits."""
 
 _SHARES = ("delivered", "dropped")
 

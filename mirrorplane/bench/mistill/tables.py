@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agents.routers.mistill.evaluation import CONTROLS
 from mirrorplane.experiments.statistics import Interval
 
 Table = tuple[str, list[str], list[list[object]]]
@@ -12,10 +13,12 @@ _QUALITY = ["Mistill (99% interval)", "ECMP", "delivered", "dropped at once"]
 
 
 def tables(results: dict[str, Any]) -> Iterator[Table]:
+    rows: list[list[object]]
     for policy, cases in results.get("routing", {}).items():
         title = f"{policy}: {'KL divergence' if policy == 'wcmp' else 'stretch'}"
-        header = ["loads", *_QUALITY, f"exact {policy} on {results['control_bits']}-bit loads"]
-        yield title, header, [[name, *_quality(found), _cell(found, "rounded_")] for name, found in cases.items()]
+        controls = [f"exact, {results['control_bits']}-bit {what}" for what in ("loads", "square roots")]
+        rows = [[name, *_quality(one), *(_cell(one, prefix) for prefix in CONTROLS)] for name, one in cases.items()]
+        yield title, ["loads", *_QUALITY, *controls], rows
     if speed := results.get("speed"):
         rows = [[policy, *times.values()] for policy, times in speed.items()]
         yield "inference on one core", ["policy", "all tables, ms", "a decision, us", "one path, ms"], rows

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from agents.routers.exact.layout import layout_of
+from agents.routers.exact.layout import States, layout_of
 from agents.routers.exact.policies import ecmp, lcp
+from agents.routers.mistill.evaluation import CONTROLS, rounded
 from agents.routers.mistill.router import Mistill, shipped
 from agents.routers.mistill.sampling import PATTERNS, Sampler
 from mirrorplane.bench.mistill.bench import PARTS, Bench
@@ -41,9 +42,16 @@ def test_the_control_is_the_teacher_on_coarser_loads():
     model = Mistill(shipped("lcp")).model(TREE)
     states = Sampler(TREE, np.random.default_rng(0)).draw(16, PATTERNS["uniform"])
     coarse, fine = (measure(model, lcp, states, np.random.default_rng(0), bits) for bits in (1, 30))
-    assert fine["rounded_stretch"]["value"] == pytest.approx(0, abs=1e-9)
+    assert [fine[f"{prefix}stretch"]["value"] for prefix in CONTROLS] == pytest.approx([0, 0], abs=1e-9)
     assert 0.02 < coarse["rounded_stretch"]["value"] < coarse["ecmp_stretch"]["value"]
     assert coarse["stretch"] == fine["stretch"]
+
+
+def test_rounding_the_square_root_tells_light_loads_apart():
+    loads = np.array([0, 0.001, 0.005, 1])
+    states = States(loads, loads, loads, loads)
+    assert rounded(states, 6, 1).sent.tolist() == [0, 0, 0, 1]
+    assert rounded(states, 6, 0.5).sent == pytest.approx(loads, rel=0.2)
 
 
 def test_a_fabric_with_circuits_has_only_the_parts_that_need_no_tree():
