@@ -1,1 +1,1 @@
-"""Choosers of circuits: the baselines, and RA-DRL."""
+"""Planners, which choose the circuits: the baselines, and RA-DRL."""

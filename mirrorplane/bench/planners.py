@@ -77,14 +77,14 @@ def compare(
         if name not in known and not name.endswith(".safetensors"):
             raise unknown("planner", name, known)
     milp = _Bounding(milp_s)
-    entrants = {name: milp if name == "milp" else _load(name) for name in names or known}
+    compared = {name: milp if name == "milp" else _load(name) for name in names or known}
     answers: dict[str, list[_Answer]] = {}
     peak_mb = {}
-    for name, planner in entrants.items():
+    for name, planner in compared.items():
         answers[name] = []
         for problem in problems:
             answers[name].append(_ask(planner, problem))
-            progress(sum(map(len, answers.values())), len(entrants) * len(problems))
+            progress(sum(map(len, answers.values())), len(compared) * len(problems))
         peak_mb[name] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     cases = {name: [_score(*pair) for pair in zip(problems, found, strict=True)] for name, found in answers.items()}
     best = np.min([[case.mlu for case in found] for found in cases.values()], axis=0)
@@ -98,7 +98,7 @@ def compare(
         "proven": sum(solution.proven for solution in milp.solutions),
         "planners": {
             name: _summary(found, reference)
-            | {"process_peak_mb": peak_mb[name], "failures": getattr(entrants[name], "failures", 0)}
+            | {"process_peak_mb": peak_mb[name], "failures": getattr(compared[name], "failures", 0)}
             for name, found in cases.items()
         },
     }

@@ -42,7 +42,7 @@ def _matched(space: Wirings) -> np.ndarray:
 
 
 def _with_neighbours(space: Wirings, wiring: np.ndarray) -> Iterator[np.ndarray]:
-    """The wiring and then, in case it cannot be reached without a hit, some that are one swap from it."""
+    """The wiring and then, in case no hitless change reaches it, some that are one swap from it."""
     if space.whole(space.capacity(wiring[None]))[0]:
         yield wiring
     swaps = all_swaps(len(wiring))

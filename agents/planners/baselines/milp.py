@@ -35,7 +35,7 @@ class Milp(Planner):
         self.limit_s = limit_s
 
     def plan(self, problem: Problem) -> list[Pair]:
-        # On a live network the answer is worth nothing once the controller has stopped waiting for it.
+        # On a live network, finish before the controller's timeout.
         return solve(problem, min(self.limit_s, 1.5) if problem.flows else self.limit_s).pairs
 
 
@@ -103,7 +103,7 @@ def _solver(space: Wirings, pairs: np.ndarray) -> highspy.Highs:
 
 
 def _flow(tails: np.ndarray, heads: np.ndarray, demand: np.ndarray) -> tuple[csc_array, np.ndarray, csc_array]:
-    """What switches keep of a flow, what they should keep, and the load on each arc."""
+    """Flow conservation (each switch's net inflow, and its required value), and the load on each arc."""
     (rows, columns, values), arrivals = flow_constraints(tails, heads, demand)
     matrix = coo_array((values, (rows, columns))).tocsr()
     return matrix[: len(arrivals)], arrivals, matrix[len(arrivals) :]

@@ -16,7 +16,7 @@ class Search(Planner):
 
 
 def _budget(space: Wirings) -> Budget:
-    """A few seconds at the most, and a fraction of one where a live network is waiting for the answer."""
+    """Takes a few seconds at most, and under one on a live network."""
     size, live = space.spare, bool(space.problem.flows)
     if size <= 8:
         return Budget(rounds=8 if live else 16, width=2 if live else 6, checks=132)

@@ -21,7 +21,7 @@ class RandomProposals(Guided):
 
 
 class Unchecked(Planner):
-    """No checks: the agent makes its favourite swap until it stops, repeats itself or tries a partition."""
+    """No checks: the agent makes its top-ranked swap until it stops, repeats itself or tries a partition."""
 
     def __init__(self, agent: Learned) -> None:
         self._agent = agent

@@ -13,7 +13,7 @@ REWARD_UNIT = 0.05
 
 
 class _Mixer(nn.Module):
-    """Each pair (i, j) hears from its reverse, from i's neighbours about j, from i, and from the fabric."""
+    """Message passing to each pair (i, j): from (j, i), from i's neighbours' pairs with j, from i, and from all."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class SwapNet(nn.Module):
         self.mixers = nn.ModuleList(_Mixer() for _ in range(2))
         self.effects = nn.Linear(_WIDTH, 2 * _HEAD)
         self.value = nn.Linear(_HEAD, 1)
-        # An agent that was never shown flows then ignores them, instead of reading them through noise.
+        # So an agent trained without flows ignores them, instead of applying random weights to them.
         nn.init.zeros_(self.embed.weight[:, -FROM_FLOWS:])
 
     def forward(self, observed: Tensor, ends: Tensor) -> Tensor:

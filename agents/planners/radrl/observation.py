@@ -40,7 +40,7 @@ def observe(space: Wirings, wirings: np.ndarray, traffic: Splitting) -> np.ndarr
 
 
 def summarise(traffic: Splitting) -> np.ndarray:
-    """A state as the reversibility net sees it: how well it is knit, and how loaded. A failure is all zeros."""
+    """A state as the reversibility net sees it: its connectivity and its load. A failure is all zeros."""
     links = (traffic.capacity + traffic.capacity.transpose(0, 2, 1)) / 2
     laplacian = links.sum(2)[:, None] * np.eye(links.shape[1]) - links
     knit = np.linalg.eigvalsh(laplacian)[:, 1]

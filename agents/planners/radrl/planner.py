@@ -1,4 +1,4 @@
-"""The planners `radrl` and `drl`: the agent proposes swaps, and the simulator checks the few that it likes best."""
+"""The planners `radrl` and `drl`: the agent proposes swaps, and the simulator checks the top few."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

@@ -45,7 +45,7 @@ class DqnRun:
 
 
 class _Lesson(NamedTuple):
-    """A state and its previewed swaps, the agent's favourite first and the random ones last."""
+    """A state and its previewed swaps, the agent's top-ranked first and the random ones last."""
 
     observed: np.ndarray
     ends: np.ndarray
@@ -54,7 +54,7 @@ class _Lesson(NamedTuple):
     summaries_after: np.ndarray
     next_observed: np.ndarray
     next_ends: np.ndarray
-    """The swaps that the agent likes best in the state to which its favourite leads."""
+    """The agent's top-ranked swaps in the state that the first swap leads to."""
     goes_on: np.ndarray
 
 
@@ -164,5 +164,5 @@ class _Learner:
 
 
 def _penalty(rho: Tensor, rewards: Tensor) -> Tensor:
-    """As the paper spares the step to the optimum, a step that gains is spared."""
+    """A step that gains is not penalized, just as the paper exempts the step to the optimum."""
     return RHO_WEIGHT * (rho - RHO_THRESHOLD).clamp(min=0) * (rewards <= 0)

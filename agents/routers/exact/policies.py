@@ -12,7 +12,7 @@ import numpy as np
 from agents.routers.exact.layout import Layout, States
 
 HOP_COST = 0.1
-"""What a link costs beside its utilization where paths differ in length, so that only a hot link earns a detour."""
+"""What a link costs beside its utilization where paths differ in length, so that only a busy link causes a detour."""
 
 _TIE = 1e-9
 _LEAST_HEADROOM = 1e-7  # Above zero, so that traffic is still split when every path is full.
@@ -69,7 +69,7 @@ def lcp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """The path with the least sum of utilization."""
     graph = _Graph(layout, states, hosts)
     costs = graph.least_sum(graph.load + hop_cost(layout))
-    return _advice(_least(costs), costs)
+    return _answers(_least(costs), costs)
 
 
 def minmax(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
@@ -83,7 +83,7 @@ def minmax(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     trunks[graph.host_link] = 0
     peaks = graph.settle(trunks, np.maximum, np.minimum, np.inf, 0.0)
     sums = graph.least_sum(np.where(_least(peaks), trunks + HOP_COST, np.inf))
-    return _advice(_least(sums), np.maximum(peaks, graph.load[graph.host_link][:, None]))
+    return _answers(_least(sums), np.maximum(peaks, graph.load[graph.host_link][:, None]))
 
 
 def wcmp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
@@ -92,20 +92,20 @@ def wcmp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     headroom = np.maximum(1 - graph.load, _LEAST_HEADROOM) * layout.rate_mbps.T[:, None]
     if not layout.arity:
         headroom *= _least(graph.least_sum(np.ones_like(headroom)))
-    return _advice(graph.settle(headroom, np.minimum, np.add, 0.0, np.inf))
+    return _answers(graph.settle(headroom, np.minimum, np.add, 0.0, np.inf))
 
 
 def ecmp(layout: Layout, states: States, hosts: np.ndarray) -> PolicyAnswers:
     """Equal shares over the live shortest paths: the baseline, which knows every failure and no load."""
     graph = _Graph(layout, states, hosts)
-    return _advice(_least(graph.least_sum(np.ones_like(graph.load))))
+    return _answers(_least(graph.least_sum(np.ones_like(graph.load))))
 
 
 def _least(costs: np.ndarray) -> np.ndarray:
     return np.isfinite(costs) & (costs <= costs.min(axis=0) + _TIE)
 
 
-def _advice(weights: np.ndarray, costs: np.ndarray | None = None) -> PolicyAnswers:
+def _answers(weights: np.ndarray, costs: np.ndarray | None = None) -> PolicyAnswers:
     totals = weights.sum(axis=0)
     shares = weights / np.where(totals > 0, totals, 1)
     return PolicyAnswers(shares.transpose(1, 2, 0), None if costs is None else costs.transpose(1, 2, 0))

@@ -14,7 +14,7 @@ from netmodel.routing.routes import Path, Shares, Table, walk
 
 LEAST_SHARE = 1e-6
 _CELLS_AT_ONCE = 2**20
-_TIED = 0.5  # A model gives tied ports only roughly equal shares, which loads that do not matter would tip.
+_TIED = 0.5  # A model's shares for tied ports are only roughly equal, and vary with unrelated loads.
 
 
 class ArrayRouter(Router):

@@ -17,7 +17,7 @@ SHARPNESS = 8.0
 """Scales the last layer, since telling near ties apart takes far larger logits than training starts with."""
 
 _DECISIONS_AT_ONCE = 640  # Few enough for the layers' outputs to stay in the cache.
-_LEAST_SHARE = 1e-3  # A softmax never gives a port nothing, not even a dead one.
+_LEAST_SHARE = 1e-3  # A softmax gives every port some share, even one that is down.
 
 
 class Design(Strict):

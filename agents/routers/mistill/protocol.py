@@ -39,7 +39,7 @@ class Protocol:
         self._tier, self._pod, _ = (part.tolist() for part in layout.address)
         everywhere, hosts = np.arange(layout.switches), np.arange(len(layout.host_switch))
         picks = model.picks(hosts, np.tile(everywhere, (len(hosts), 1)))
-        self._origins = np.unique(picks[picks != everywhere[:, None]]).tolist()  # No one else needs to speak.
+        self._origins = np.unique(picks[picks != everywhere[:, None]]).tolist()  # Only these need to advertise.
         self._pods = [frozenset(np.flatnonzero(column).tolist()) for column in (*senders.T, senders.any(axis=1))]
         self._phase_s = rng.random(layout.switches) * period_s
         self._queue: list[tuple[float, int, int, Hnsa]] = []

@@ -1,4 +1,4 @@
-"""Distilled models as routers. Their answers are the model's own: nothing here checks or mends a route."""
+"""Distilled models as routers. Their answers are the model's own: nothing here checks or repairs a route."""
 
 from collections.abc import Sequence
 from functools import cache

@@ -62,7 +62,7 @@ class Distilled:
 
 
 def misfit(cause: str, layout: Layout, recipe: Recipe) -> InputError:
-    """The refusal of a fabric, with the way to get a model for it if there is one."""
+    """The error for a fabric that no model fits, with the command that trains one, if possible."""
     check_trainable(layout, recipe)
     return InputError(
         f"{cause} {layout.fabric.name}; train a model for it with `{recipe.command} --out model.safetensors` "

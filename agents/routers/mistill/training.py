@@ -55,8 +55,8 @@ class Trainer:
         hosts = rng.integers(len(self.layout.host_switch), size=len(rows))
         switches = self._locations(hosts, rng)
         only = (switches,) if isinstance(self.policy, FunctionPolicy) else ()
-        advice = self.policy(self.layout, states[rows], hosts, *only)
-        loss = self._loss(model(model.advertiser(states), rows, hosts, switches), advice, switches)
+        exact = self.policy(self.layout, states[rows], hosts, *only)
+        loss = self._loss(model(model.advertiser(states), rows, hosts, switches), exact, switches)
         model.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -78,20 +78,20 @@ class Trainer:
         odds = np.array([6, 3, 1])[tier] * (1 + 1.5 * (pod == pod[tor])) * (1 + (np.arange(layout.switches) == tor))
         return np.argsort(rng.exponential(size=odds.shape) / odds)[:, : min(16, layout.switches // 2)]
 
-    def _loss(self, logits: Tensor, advice: PolicyAnswers, switches: np.ndarray) -> Tensor:
+    def _loss(self, logits: Tensor, exact: PolicyAnswers, switches: np.ndarray) -> Tensor:
         """Cross-entropy with the teacher's shares, plus terms that weigh a mistake by its harm."""
         asked, tensor = (np.arange(len(switches))[:, None], switches), self.model.tensor
-        shares = advice.shares[asked]
+        shares = exact.shares[asked]
         labels = np.concatenate([shares, ~shares.any(axis=-1, keepdims=True)], axis=-1)
         logs = logits.log_softmax(-1)
         loss, harmless = -(tensor(labels).float() * logs).sum(-1), labels > 0
-        if advice.costs is not None:
-            costs = advice.costs[asked]
+        if exact.costs is not None:
+            costs = exact.costs[asked]
             harmless[..., :-1] = leads = np.isfinite(costs)
             best = np.nan_to_num(costs.min(axis=-1, keepdims=True), posinf=0)
             regret = np.where(leads, (costs - best) / best.clip(min=evaluation.LEAST_COST), 0).clip(max=1)
             loss = loss + _REGRET_WEIGHT * (tensor(regret).float() * logs[..., :-1].exp()).sum(-1)
-        if not isinstance(self.policy, FunctionPolicy):  # Ours say which ports would lose the traffic.
+        if not isinstance(self.policy, FunctionPolicy):  # The built-in policies say which ports lead nowhere.
             loss = loss - _LOSS_WEIGHT * logs.masked_fill(~tensor(harmless), -1e4).logsumexp(-1)
         return loss.mean()
 
@@ -113,7 +113,7 @@ class Trainer:
         return results
 
     def moments(self) -> dict[str, Tensor]:
-        """The optimizers' memory, which a checkpoint needs beside the weights."""
+        """The optimizers' state, which a checkpoint needs beside the weights."""
         return {
             f"optimizer.{number}.{parameter}.{name}": value
             for number, optimizer in enumerate(self._optimizers)

@@ -24,7 +24,7 @@ class Attention(nn.Module):
         self.layout, self.planes = layout, layout.arity // 2
         self.hears_own_pod = 2 + 2 * self.planes <= MAX_HEADS
         self.heads = 2 + self.planes * (1 + self.hears_own_pod)
-        # A part for each tier and one for all, through which a tier gains from what another has found.
+        # Weights for each tier, and shared ones that carry what is learned from one tier to another.
         self.queries = nn.Parameter(torch.zeros(4, self.heads, 6 + self.planes))
 
     def forward(self, tors: np.ndarray, switches: np.ndarray) -> Tensor:
