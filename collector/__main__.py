@@ -1,4 +1,4 @@
-"""`python -m collector`: the collector with the settings in force, and none of the command line's imports."""
+"""`python -m collector`: runs the collector from the settings, without the CLI and its slower imports."""
 
 import sys
 

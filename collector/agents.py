@@ -1,11 +1,11 @@
-"""Who is sending: each agent's counts, and how far the samples of each of its sub-agents reach in time."""
+"""State for each sFlow agent: datagram statistics, and the time up to which each sub-agent has reported."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 from collector.datagram import Datagram
 
-# A switch sends what it holds at least once a second. The rest is room for a late tick.
+# A switch flushes its buffered samples at least once a second. The extra 0.2 s allows for a late timer.
 HOLD_S = 1.2
 _REORDER_WINDOW = 64
 
@@ -19,7 +19,7 @@ class SubAgent:
     heard_s: float
 
     def known_until(self, now_s: float) -> float:
-        """Samples taken later than this may still be waiting in the switch. Long silence means none."""
+        """Samples taken after this time may still be buffered in the switch, which holds none for over `HOLD_S`."""
         return max(self.heard_s, now_s - HOLD_S)
 
 
@@ -39,7 +39,7 @@ class Agent:
         if not (stream := self.streams.get(datagram.sub_agent)):
             stream = self.streams[datagram.sub_agent] = SubAgent(datagram.sequence - 1, 0, now_s - HOLD_S)
         ahead = (datagram.sequence - stream.sequence + 2**31) % 2**32 - 2**31
-        # A restart sets the sequence and the uptime far back. A datagram that was overtaken is just behind.
+        # A restart moves the sequence number and uptime far back. A reordered datagram is only slightly behind.
         restarted = ahead < -_REORDER_WINDOW or datagram.uptime_ms < stream.uptime_ms - 2000
         if ahead == 0 and not restarted:
             self.counts["sFlowDatagramsDuplicates"] += 1

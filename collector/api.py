@@ -1,4 +1,4 @@
-"""The part of sFlow-RT's REST API that the collector serves: a request in, a status and a document out."""
+"""The part of sFlow-RT's REST API that the collector serves. Maps a request to a status code and a body."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from netmodel.errors import InputError, explain
 VERSION = "3.0-mirrorplane"
 MAX_POLL_S = 300.0
 
-Reply = tuple[int, Any]  # Text is sent as it is, None as nothing, and anything else as JSON.
+Reply = tuple[int, Any]  # A string is sent as plain text, None as an empty body, and anything else as JSON.
 
 
 class _ActiveQuery(BaseModel):
@@ -124,7 +124,7 @@ class Api:
     def _logged(self, query: _LogQuery) -> list[dict[str, Any]]:
         """Newest first. With a timeout, waits for an entry after `flowID`."""
         log = self._store.log
-        # An id from the future was given out before a restart, and its holder has seen nothing of this log.
+        # An id above the newest one dates from before a collector restart, so that client gets the whole log.
         after = query.flowID if log and query.flowID <= log[-1][0] else -1
 
         def entries() -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ _MAX_NAME_BYTES = 255
 
 
 class Malformed(ValueError):
-    """The datagram is not sFlow version 5, or contradicts its own lengths."""
+    """The datagram is not sFlow version 5, or its length fields are inconsistent."""
 
 
 # These are named tuples, not dataclasses, because one is made for every sample.
@@ -73,7 +73,7 @@ class Datagram(NamedTuple):
 
 
 def decode(data: bytes) -> Datagram:
-    """The whole datagram, or `Malformed`. The work is bounded by its length, whatever counts it claims."""
+    """Decode a datagram or raise `Malformed`. The work is bounded by its length, not by its count fields."""
     try:
         version, kind = _TWO(data, 0)
         if version != 5:
@@ -88,7 +88,7 @@ def decode(data: bytes) -> Datagram:
             start, end = end + 8, end + 8 + length
             if end > len(data):
                 raise Malformed("a sample runs past the end of the datagram")
-            # Each sample is cut out, so that nothing in it can be read from its neighbour.
+            # Decode each sample from its own slice, so that a bad length cannot read into the next sample.
             if tag in (1, 3):
                 flows.append(_flow_sample(data[start:end], expanded=tag == 3))
             elif tag in (2, 4):
@@ -119,7 +119,7 @@ def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
             (vlan,) = _WORD(body, start)
     if end > len(body):
         raise Malformed("a record runs past the end of its sample")
-    # Open vSwitch has one sampler for a whole bridge (class 2), so there the input names the port.
+    # Open vSwitch has one sampler for a whole bridge (class 2), so the input port serves as the data source.
     source = index if kind == 0 and index else in_port
     return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan)
 

@@ -2,7 +2,7 @@
 
 Samples arrive in batches, up to a second late. Decaying a rate by the clock would make it a sawtooth that
 sags between batches. So a batch is spread over the time since the one before it, and a rate is read as of the
-last moment that its switch has reported on.
+time up to which its switch has reported.
 """
 
 import heapq
@@ -17,10 +17,10 @@ from collector.definition import Definition, compile_filter
 from collector.packet import KEYS, POSITIONS, Packet
 
 MAX_FLOWS = 100_000
-_FADED = 7  # Smoothing times after which a silent flow is under a thousandth of what it was, and has ended.
+_FADED = 7  # A flow expires after this many smoothing times without a sample, when its rate is below 0.1%.
 
 Source = tuple[str, int]  # An agent and an ifIndex.
-Sighting = tuple[Source, int, int, Packet]  # Where, how many frames it stands for, their size, and their keys.
+Sighting = tuple[Source, int, int, Packet]  # A sample's data source, sampling rate, frame size and flow keys.
 
 
 class Rate(NamedTuple):
@@ -64,7 +64,7 @@ class FlowTable:
         self._size = 0
 
     def add(self, stream: SubAgent, span_s: float, samples: Iterable[Sighting]) -> None:
-        """Count a batch that was gathered over the `span_s` before the stream was last heard."""
+        """Add a batch of samples, taken during the `span_s` before the stream's latest datagram."""
         now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
         weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t
         key_of, keep, sources = self._key_of, self._filter, self._sources
@@ -93,7 +93,7 @@ class FlowTable:
             yield source, heapq.nlargest(self.definition.n, rates)
 
     def sweep(self, now_s: float) -> None:
-        """Forget the flows that have ended, and log those and the ones that are due."""
+        """Remove expired flows. Log them, and the flows that have reached the active timeout."""
         definition = self.definition
         for source, flows in list(self._sources.items()):
             for key, flow in list(flows.items()):

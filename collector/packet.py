@@ -1,4 +1,4 @@
-"""The flow keys of a sampled packet. They stay numbers and bytes until somebody asks for them as text."""
+"""The flow keys of a sampled packet. They are kept as numbers and bytes, and formatted only when needed."""
 
 import socket
 import struct
@@ -44,9 +44,9 @@ Packet = tuple[int | bytes | None, ...]
 
 
 def dissect(sample: FlowSample) -> Packet:
-    """A value for each of `KEYS`, or None where the packet has none or was cut off before it."""
+    """A value for each of `KEYS`, or None where the packet has none or the sampled header ends before it."""
     _, _, _, in_port, out_port, _, header, vlan = sample
-    if len(header) >= _PLAIN.size:  # Nearly every packet is plain TCP or UDP, which one step takes apart.
+    if len(header) >= _PLAIN.size:  # Fast path: plain TCP or UDP over IPv4 needs only one unpack.
         mac_dst, mac_src, ethertype, first, fragment, protocol, src, dst, one, two = _PLAIN.unpack_from(header)
         if ethertype == 0x0800 and first == 0x45 and not fragment & 0x1FFF and protocol in (6, 17):
             layers = in_port, out_port, mac_src, mac_dst, ethertype, vlan, src, dst, protocol, None, None

@@ -7,7 +7,7 @@ from collector.datagram import Counters, CounterSample
 Value = float | str
 
 _CASTS = ("ucastpkts", "multicastpkts", "broadcastpkts")
-_SHORTEST_S = 0.05  # Over less than this, arrival times say more about queues than about the port.
+_SHORTEST_S = 0.05  # Samples closer together than this are ignored: arrival jitter would dominate the rate.
 
 
 @dataclass

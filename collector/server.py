@@ -26,7 +26,7 @@ from runtime.settings import Address
 
 MAX_BODY_BYTES = 65536
 PATIENCE_S = 30.0
-"""For a whole request to arrive, from the end of the one before."""
+"""Time allowed for a whole request to arrive, counted from the end of the previous one."""
 _SWEEP_S = 1.0
 _POLL_S = 0.05
 _GATHER_S = 0.002  # Waking for every datagram would cost more than decoding it.
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class Collector:
-    """Binds both sockets when entered, and serves from threads of its own until it is left."""
+    """Binds both sockets when entered, and serves from threads of its own until the context exits."""
 
     def __init__(self, sflow: Address, http: Address, token: str | None = None) -> None:
         check_listener(http, token)
@@ -92,8 +92,8 @@ class Collector:
                         store.receive(data, sender[0], now_s)
                     if now_s - swept_s >= _SWEEP_S:
                         store.sweep(swept_s := now_s)
-            except Exception:  # One datagram must not end the collection for good.
-                log.exception("could not take in a datagram")
+            except Exception:  # An error in one datagram must not stop the receiver thread.
+                log.exception("could not process a datagram")
             if len(batch) < _BATCH:
                 time.sleep(_GATHER_S)
 
@@ -119,7 +119,7 @@ class _HttpServer(socketserver.ThreadingTCPServer):
     def __init__(self, address: Address, api: Api, token: str | None) -> None:
         self.address_family = _family(address)
         self.api, self.token, self.limiter = api, token, RateLimiter()
-        self.deadlines_s: dict[socket.socket, float] = {}  # A timeout would start again with each byte that comes.
+        self.deadlines_s: dict[socket.socket, float] = {}  # A socket timeout would restart with every byte.
         super().__init__(address, _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -159,9 +159,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self) -> None:
         length = self.headers.get("Content-Length", "0").strip()
-        closing = {"Connection": "close"}  # The body is left unread, so nothing after it can be understood.
+        closing = {"Connection": "close"}  # The body is left unread, so the next request could not be parsed.
         server, peer = self.server, self.client_address[0]
-        # Only a first request counts against the shared rate limit, so a runaway script cannot blind the controller.
+        # Only a connection's first request counts against the shared rate limit. Later ones have a limit of their
+        # own, so a runaway script cannot lock out the controller's open connection.
         limiter, self._limiter = self._limiter or server.limiter, self._limiter or RateLimiter()
         if refused := refusal(self.command, peer, dict(self.headers), server.token) or limiter.refusal():
             self._send(refused.status, refused.reason, refused.headers | closing)
@@ -170,7 +171,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif len(length) > 9 or int(length) > MAX_BODY_BYTES:
             self._send(413, f"the body is past the limit of {MAX_BODY_BYTES} bytes", closing)
         elif len(body := self.rfile.read(int(length))) == int(length):
-            server.deadlines_s[self.request] = math.inf  # A long poll takes its time.
+            server.deadlines_s[self.request] = math.inf  # A long poll may outlast the request deadline.
             reply = server.api.answer(self.command, self.path, body)
             server.deadlines_s[self.request] = time.monotonic() + PATIENCE_S
             self._send(*reply, {})
@@ -192,4 +193,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The controller asks many times a second, which is not news."""
+        """No access log: the controller polls many times a second."""

@@ -1,4 +1,4 @@
-"""Everything that the collector knows. Whoever uses a store from several threads holds `store.lock`."""
+"""The collector's state. Hold `store.lock` when using a store from several threads."""
 
 import re
 import threading
@@ -18,7 +18,7 @@ MAX_STREAMS = 65_536
 MAX_PORTS = 65_536
 MAX_DEFINITIONS = 64
 MAX_LOGGED = 1000
-FORGET_S = 300.0  # Agents and ports that have been silent for this long are gone.
+FORGET_S = 300.0  # Agents and ports that have been silent for this long are removed.
 
 
 class Store:
@@ -30,7 +30,7 @@ class Store:
         self.log: deque[tuple[int, str, LoggedFlow]] = deque(maxlen=MAX_LOGGED)  # Id, definition and record.
         self.received = 0
         self.malformed = 0
-        self.refused = 0  # Datagrams and counter samples that would have passed a limit.
+        self.refused = 0  # Datagrams and counter samples dropped because a size limit was reached.
         self._streams = 0
 
     def define(self, name: str, definition: Definition) -> None:

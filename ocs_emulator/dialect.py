@@ -1,4 +1,4 @@
-"""The points on which public sources leave a Polatis switch's behaviour open, each as a choice."""
+"""Behaviours of a Polatis switch that public sources do not specify, each as an option."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -7,14 +7,14 @@ from netmodel.errors import unknown
 
 
 class Quirk(StrEnum):
-    """The other reading of an open question. A client that works with none and with all relies on neither."""
+    """An alternative to a default behaviour. Test a client both with no quirks and with all of them."""
 
-    STRICT_ADD = "strict-add"  # ADD refuses a port in use, where it would displace the old connection.
-    STRICT_SUB = "strict-sub"  # SUB refuses a connection that does not exist, where it would pass over it.
+    STRICT_ADD = "strict-add"  # ADD refuses a port in use, instead of replacing the old connection.
+    STRICT_SUB = "strict-sub"  # SUB refuses a connection that does not exist, instead of ignoring it.
     ONLY_INTERRUPTS = "only-interrupts"  # ONLY also darkens the connections that it keeps.
     EARLY_OPC = "early-opc"  # *OPC? answers before the light is back.
     LATE_STATE = "late-state"  # A new connection is reported only once it has settled.
-    SPLIT_REPLIES = "split-replies"  # Each query of a message gets a line, where they would share one.
+    SPLIT_REPLIES = "split-replies"  # Each query of a message gets its own reply line, instead of sharing one.
     VAGUE_ERRORS = "vague-errors"  # Every bad port or list is -220.
     TIGHT_ERRORS = "tight-errors"  # No space follows the comma of an error.
     SHARED_ERRORS = "shared-errors"  # All clients have one error queue.

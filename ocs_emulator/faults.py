@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class StuckMirror:
-    """The port's mirror stays aimed where it is. The switch goes on reporting what it is told."""
+    """The port's mirror stays aimed where it is. The switch still reports the commanded connections."""
 
     port: int
 
@@ -28,7 +28,7 @@ class SlowSettling:
 
 @dataclass(frozen=True)
 class WrongCrossConnect:
-    """Whatever the ingress is told, its light lands on this egress, and the switch does not know.
+    """The ingress's light reaches this egress whatever is commanded, and the switch does not report it.
 
     As with two swapped patch cords, the light that was meant for that egress takes the vacated one.
     """
@@ -46,7 +46,10 @@ def light_paths(
     stuck_on: Mapping[int, tuple[int, int] | None],
     blocked: Collection[int],
 ) -> dict[int, int]:
-    """Where each ingress's light ends up. `stuck_on` is the path that each stuck port was aimed along."""
+    """The egress that each ingress's light reaches.
+
+    `told` holds the commanded connections, and `stuck_on` the path that each stuck port had when it stuck.
+    """
     paths = dict(told)
     for fault in faults:
         if isinstance(fault, WrongCrossConnect) and fault.ingress in paths:

@@ -29,7 +29,7 @@ ERROR_TEXTS = {
     -410: "Query INTERRUPTED",
 }
 
-_UNIT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^;])+""")  # A semicolon inside a string separates nothing.
+_UNIT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^;])+""")  # A semicolon inside quotes is not a separator.
 _HEADER = re.compile(r"(\*[A-Z]+|:?[A-Z]\w*(?::[A-Z]\w*)*)(\??)(?:\s+|$)", re.IGNORECASE)
 _PARAMETER = re.compile(r"""\s*(\([^()]*\)|"[^"]*"|'[^']*'|[^\s,()"']+)\s*(,|$)""")
 _CHANNEL = re.compile(r"\s*(\d+)\s*(?::\s*(\d+)\s*)?")
@@ -57,7 +57,7 @@ class Framer:
         self._partial = b""
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The messages that are now complete. One that is too long is cut, yet stays too long for `parse`."""
+        """The messages that are now complete. An oversized one is truncated, but `parse` still rejects it."""
         *messages, rest = re.split(rb"[\r\n]", data)
         if messages:
             messages[0], self._partial = self._partial + messages[0], b""
@@ -66,7 +66,7 @@ class Framer:
 
 
 def parse(message: bytes) -> Iterator[Command | ScpiError]:
-    """The commands of a message, in order. A malformed one gives its error and does not spoil the rest."""
+    """The commands of a message, in order. A malformed one yields its error, and parsing continues."""
     if len(message) > MAX_MESSAGE_BYTES:
         yield ScpiError(-363)
         return
@@ -134,5 +134,5 @@ def channels(text: str, ranges: bool = True) -> list[int]:
 
 
 def channel_list(ports: Iterable[int]) -> str:
-    """Every port spelt out, with no spaces, which is all that some drivers can read."""
+    """A channel list with no ranges or spaces, since some drivers cannot parse those."""
     return f"(@{','.join(map(str, ports))})"

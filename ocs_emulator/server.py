@@ -18,7 +18,7 @@ from runtime.settings import Address
 MAX_CLIENTS = 64
 _UNREAD_MS = 1000  # How long a client may leave a full buffer of replies unread before further ones are dropped.
 
-# Any web page can make a browser post text to this port, and the lines of its body would pass for commands.
+# Any web page can make a browser post text to this port, and the lines of its body would be run as commands.
 _HTTP = re.compile(rb"[A-Z]+ /\S* HTTP/|Host: ", re.IGNORECASE)
 
 
@@ -27,7 +27,7 @@ class Server:
 
     def __init__(self, switch: OpticalSwitch, address: Address, quirks: Collection[Quirk] = ()) -> None:
         self.switch = switch
-        self.address = Address(*address)  # Port 0 becomes a free port at the first start, and stays that.
+        self.address = Address(*address)  # Port 0 becomes a free port at the first start, and is kept on restart.
         self._quirks = frozenset(quirks)
         self._shared_status = StatusRegisters() if Quirk.SHARED_ERRORS in quirks else None
         self._max_clients = 1 if Quirk.ONE_CLIENT in quirks else MAX_CLIENTS
@@ -66,7 +66,7 @@ class Server:
         self.drop_clients()
 
     def drop_clients(self) -> None:
-        """Break every connection. Commands that have not begun are lost."""
+        """Close every client connection. Commands that have not started are discarded."""
         with self._left:
             dropped = set(self._clients)
             for client, session in self._clients.items():

@@ -95,7 +95,7 @@ class Session:
         self._host = address.host if address else "127.0.0.1"
 
     def answer(self, message: bytes) -> bytes:
-        """Carry out one message. The reply has its terminator, or is empty if nothing was asked."""
+        """Carry out one message. The reply includes its terminator, or is empty if there was no query."""
         replies = []
         for command in parse(message):
             if self.closed:
@@ -108,7 +108,7 @@ class Session:
             except ScpiError as error:
                 vague = Quirk.VAGUE_ERRORS in self._quirks and -229 <= error.code <= -220
                 self.status.report(-220 if vague else error.code)
-            except Exception:  # The fibres are other people's code, and may fail in any way.
+            except Exception:  # `Fibres` is implemented by the caller, and may raise anything.
                 log.exception("could not carry out %s", command)
                 self.status.report(-240)
         separator = "\r\n" if Quirk.SPLIT_REPLIES in self._quirks else ";"

@@ -1,4 +1,4 @@
-"""The switch itself: what it was told, where the light really goes, and the time that mirrors take."""
+"""The switch model: commanded connections, actual light paths, and the mirrors' switching time."""
 
 import logging
 import threading
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Fibres(Protocol):
-    """What the mirrors act on. Calls block until they have taken effect, and never overlap."""
+    """The data plane that the switch controls. Calls block until they have taken effect, and never overlap."""
 
     def darken(self, egresses: Collection[int]) -> None:
         """From now on these egresses get no light and no packets."""
@@ -29,7 +29,7 @@ class Fibres(Protocol):
 class OpticalSwitch:
     """An N x N switch, with ingress ports 1..N and egress ports N+1..2N. Safe to share between threads.
 
-    It starts with no connections, and takes every egress to be dark.
+    It starts with no connections, and assumes that every egress is dark.
     """
 
     def __init__(self, size: int, fibres: Fibres | None = None, switching_s: float = 0.025) -> None:
@@ -63,12 +63,12 @@ class OpticalSwitch:
         return range(1, 2 * self.size + 1)
 
     def connections(self, settled: bool = False) -> dict[int, int]:
-        """What the switch believes, from ingress to egress; with `settled`, less what is still moving."""
+        """The commanded connections, from ingress to egress. `settled` leaves out those still switching."""
         with self._changed:
             return {i: e for i, e in sorted(self._told.items()) if not (settled and (i, e) in self._due)}
 
     def lit(self) -> dict[int, int]:
-        """Where light really passes now."""
+        """The paths that carry light now, from ingress to egress."""
         with self._changed:
             return dict(self._lit)
 
@@ -85,7 +85,7 @@ class OpticalSwitch:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other threads from changing the switch between a look and a change."""
+        """Hold the switch's lock, so that a read and the change that follows it are atomic."""
         with self._changed:
             yield
 
@@ -141,7 +141,7 @@ class OpticalSwitch:
             self._move()
 
     def heal(self, fault: Fault | None = None) -> None:
-        """End one fault, or all. The light goes where the switch was told, after the switching time."""
+        """Clear one fault, or all. The commanded connections light up after the switching time."""
         with self._changed:
             self._faults = [other for other in self._faults if fault is not None and other != fault]
             self._stuck_on = {p: path for p, path in self._stuck_on.items() if StuckMirror(p) in self._faults}
@@ -159,7 +159,7 @@ class OpticalSwitch:
         return self.switching_s + max(slow, default=0.0)
 
     def _move(self) -> None:
-        """Darken at once the paths that should no longer be, and set the time for the new ones to light."""
+        """Darken removed paths at once, and schedule new ones to light after their switching time."""
         wanted = light_paths(self._told, self._faults, self._stuck_on, self._disabled | self.failed())
         lost = [e for i, e in self._lit.items() if wanted.get(i) != e]
         if lost and self._fibres:

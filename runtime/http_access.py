@@ -1,10 +1,10 @@
-"""Who may use an HTTP listener. The collector and the controller ask here before they answer anything.
+"""HTTP access control. The collector and the controller apply it to every request.
 
-- Loopback needs no token. Everything else does: `Authorization: Bearer TOKEN`, or the token as a password.
-- Without the token, the server must be called `localhost` or by an address. A page that has pointed its own
-  DNS name at this machine (DNS rebinding) still sends that name.
+- Loopback clients need no token. Others send `Authorization: Bearer TOKEN`, or the token as a Basic password.
+- Without the token, the Host header must be `localhost` or an IP address. This stops DNS rebinding: a page
+  that has pointed its own DNS name at this machine still sends that name.
 - A page from another origin cannot change anything, with or without the token.
-- Those who get in share a limit on the rate of requests.
+- Accepted requests share one rate limit.
 """
 
 import base64
@@ -33,15 +33,15 @@ class HttpRefusal:
 
     @property
     def headers(self) -> dict[str, str]:
-        """With these, a browser asks its user for the token."""
+        """Response headers. On a 401, they make a browser prompt for the token."""
         return {"WWW-Authenticate": 'Basic realm="Mirrorplane"'} if self.status == 401 else {}
 
 
 class RateLimiter:
-    """A token bucket. Ask it after `refusal`, so that those who are turned away cannot use it up."""
+    """A token bucket. Check it after the access check, so that rejected requests do not drain it."""
 
     def __init__(self) -> None:
-        self._full_s = 0.0  # When it will be full again.
+        self._full_s = 0.0  # The time at which the bucket will be full again.
 
     def refusal(self) -> HttpRefusal | None:
         now_s = time.monotonic()
@@ -58,14 +58,14 @@ def check_listener(address: Address, token: str | None) -> None:
 
 
 def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | None) -> HttpRefusal | None:
-    """Why a request from the IP address `peer` must be turned away, or None if it may go on."""
+    """Why a request from the IP address `peer` is rejected, or None if it is allowed."""
     given = {name.lower(): value.strip() for name, value in headers.items()}
     host = given.get("host", "localhost").lower()
     if not (token and hmac.compare_digest(_credential(given.get("authorization", "")), token.encode())):
         if not _is_loopback(peer):
-            return HttpRefusal(401 if token else 403, "beyond loopback, requests need the token")
+            return HttpRefusal(401 if token else 403, "requests from a non-loopback address need the token")
         if not _cannot_be_rebound(host):
-            return HttpRefusal(401 if token else 403, "without the token, call this server localhost or by address")
+            return HttpRefusal(401 if token else 403, "without the token, Host must be localhost or an IP address")
     if method.upper() not in _READS:
         own_origin = given.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
         if not own_origin or given.get("sec-fetch-site", "none") not in ("none", "same-origin"):
