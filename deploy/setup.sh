@@ -71,6 +71,19 @@ install_torch() {
     fi
 }
 
+compile_python_packages() {
+    # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
+    if [ -z "${CI:-}" ]; then
+        .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib topo || true
+        return
+    fi
+    # In CI it is quicker to compile only what is imported. Do the large libraries now, or each test worker would
+    # compile them at the same time. The testbed writes no bytecode, so it would compile its imports at every start.
+    unset PYTHONDONTWRITEBYTECODE
+    .venv/bin/python -c 'import torch._dynamo' >&2 |
+        .venv/bin/python -c 'import topo.command, fastapi, hypothesis, matplotlib.figure, networkx, scipy.stats'
+}
+
 install_python_packages() {
     local wanted
     wanted=$({ pwd -P; cat requirements.txt pyproject.toml; } | sha256sum)
@@ -79,10 +92,8 @@ install_python_packages() {
     [ -x .venv/bin/pip ] && .venv/bin/pip --version >/dev/null 2>&1 || "$python" -m venv --clear .venv
     install_torch >&2 | pip_install --no-deps --requirement <(grep -v ^torch== requirements.txt)
     pip_install --requirement requirements.txt
-    pip_install --no-deps --editable .
-    # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
-    # In CI it is quicker to let the tests compile what they import.
-    [ -n "${CI:-}" ] || .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
+    pip_install --no-deps --no-build-isolation --editable .
+    compile_python_packages
     echo "$wanted" >.venv/installed
 }
 
