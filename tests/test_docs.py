@@ -8,10 +8,10 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from controller.journal import KINDS
 from mirrorplane import Settings, load_fabric, load_scenario, load_settings
@@ -27,25 +27,37 @@ def blocks(page, *languages):
     return [(language, code) for language, code in found if language in languages]
 
 
+def run_shell(code):
+    """Plain `mirrorplane` commands run in this process, which saves importing torch and SciPy for each."""
+    lines = code.splitlines()
+    if all(re.fullmatch(r"mirrorplane [\w ./:,@=-]+", line) for line in lines):
+        for line in lines:
+            result = CliRunner().invoke(build(), line.split()[1:], catch_exceptions=False)
+            assert result.exit_code == 0, f"{line}\n{result.output}"
+    else:
+        subprocess.run(["bash", "-e", "-c", code], env=os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}, check=True)
+
+
 @each_page
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
-    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    monkeypatch.chdir(tmp_path)
     for language, code in blocks(page, "sh", "python", "yaml"):
         if language == "yaml":
             (file := tmp_path / "example.yaml").write_text(code)
             (load_fabric if "switches:" in code else load_scenario if "arms:" in code else load_settings)(file)
+        elif language == "sh":
+            run_shell(code)
         else:
-            program = ["bash", "-e"] if language == "sh" else [sys.executable]
-            subprocess.run([*program, "-c", code], cwd=tmp_path, env=environment, check=True)
+            exec(compile(code, f"<{page.name}>", "exec"), {"__name__": "__main__"})
 
 
 @each_page
 def test_command_lines_parse(page):
-    text = page.read_text()
+    text, root = page.read_text(), typer.main.get_command(build())
     typed = re.findall(r"(?m)^\$ mirrorplane ([^|>#\n]*)", text) + re.findall(r"`mirrorplane ([^`\[]*)`", text)
     for line in typed:
-        command, words = typer.main.get_command(build()), shlex.split(line)
+        command, words = root, shlex.split(line)
         while words and words[0] in getattr(command, "commands", ()):
             command = command.commands[words.pop(0)]
         flags = {"--help", *(flag for option in command.params for flag in option.opts + option.secondary_opts)}
