@@ -23,6 +23,7 @@ def ray_address():
         with pytest.MonkeyPatch.context() as patch:
             for name, value in private_environment(Path(folder)).items():
                 patch.setenv(name, value)
+            patch.setenv("RAY_worker_niceness", "0")  # At Ray's default of 15, the other tests starve its workers.
             nodes = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
             patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
             cluster = nodes.Cluster()
@@ -59,14 +60,18 @@ def test_a_private_node_asks_no_cloud_where_it_runs(tmp_path, monkeypatch):
     assert usage.get_cluster_config_to_report(f"{home}/ray_bootstrap_config.yaml").cloud_provider == "local"
 
 
-def test_jobs_spread_over_both_nodes_and_their_input_errors_come_back(ray_address):
+def test_jobs_spread_over_both_nodes_and_their_input_errors_come_back(ray_address, tmp_path):
     def node(_):
         import time
 
         import ray
 
-        time.sleep(0.2)
-        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+        # Wait for the other node, or the first to start a worker could finish every job alone.
+        node_id, deadline = ray.get_runtime_context().get_node_id(), time.monotonic() + 20
+        (tmp_path / node_id).touch()
+        while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return node_id, ray.util.get_node_ip_address()
 
     nodes = set(run_all(node, range(8), ray_address))
     assert len(nodes) == 2
