@@ -9,13 +9,24 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A worker runs a group's tests one after another, so there are at most two testbeds under test. The groups are
+# handed out in this order, longest first, and the remaining tests go to whichever worker is free.
+GROUPS = ("testbed", "light-testbed", "ray")
 
-@pytest.hookimpl(tryfirst=True)
+
+def group_of(item):
+    marker = item.get_closest_marker("xdist_group")
+    return marker.args[0] if marker else None
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """One testbed at a time, with the other tests beside it."""
     for item in items:
-        if item.get_closest_marker("mininet"):
-            item.add_marker(pytest.mark.xdist_group("testbed"))
+        if marker := item.get_closest_marker("mininet"):
+            item.add_marker(pytest.mark.xdist_group("light-testbed" if marker.kwargs.get("light") else "testbed"))
+    yield
+    rank = {group: position for position, group in enumerate(GROUPS)}
+    items.sort(key=lambda item: rank.get(group_of(item), len(GROUPS)))
 
 
 def pytest_runtest_setup(item):

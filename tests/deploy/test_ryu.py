@@ -12,7 +12,7 @@ from tests.topo.live import CHECKOUT, LIMIT_S, transfer_mbps
 RYU_MANAGER = CHECKOUT / ".venv-ryu" / "bin" / "ryu-manager"
 
 
-@pytest.mark.mininet
+@pytest.mark.mininet(light=True)
 def test_the_controller_routes_rewires_and_mends_under_ryu():
     if not RYU_MANAGER.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Ryu's environment: run deploy/ryu.sh")

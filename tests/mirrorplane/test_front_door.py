@@ -41,7 +41,7 @@ def test_clean_removes_a_killed_runs_folder_and_no_other(tmp_path, monkeypatch):
         living.communicate("\n")
 
 
-@pytest.mark.mininet
+@pytest.mark.mininet(light=True)
 def test_doctor_finds_a_machine_that_is_set_up_well():
     report = json.loads(subprocess.check_output([BIN / "mirrorplane", "doctor", "--json"]))
     assert report["ok"] and {"programs", "root", "kernel"} <= {finding["part"] for finding in report["findings"]}

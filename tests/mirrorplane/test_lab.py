@@ -11,7 +11,7 @@ from netmodel.errors import InputError
 from runtime.settings import Address, Settings
 from tests.topo.live import LIMIT_S, all_gone, eventually, family
 
-pytestmark = pytest.mark.mininet
+pytestmark = pytest.mark.mininet(light=True)
 
 
 def listening(address):

@@ -12,7 +12,7 @@ import pytest
 from tests.topo.live import LIMIT_S, PATIENCE, Terminal, all_gone, eventually, family, processes
 from topo.isolation import NetworkNamespace
 
-pytestmark = pytest.mark.mininet
+pytestmark = pytest.mark.mininet(light=True)
 
 TESTBED = "sudo python topo/testbed.py"
 CONTROLLER = "ryu-manager controller/app.py"

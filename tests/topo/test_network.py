@@ -14,7 +14,7 @@ from ocs_emulator.faults import FailedPort
 from runtime.settings import Address, Settings
 from tests.topo.live import LIMIT_S, PATIENCE, eventually, transfer_mbps
 
-pytestmark = pytest.mark.mininet
+pytestmark = pytest.mark.mininet(light=True)
 
 RATE_MBPS = 5
 # A host's port joined to an uplink, so that on `paper` each of the two pairs has a circuit to itself.
