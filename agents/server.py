@@ -1,11 +1,13 @@
 """The agent: answers the controller's questions over ZeroMQ. It keeps no state but loaded models."""
 
 import logging
+import threading
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import zmq
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from zmq.auth import load_certificate
 from zmq.auth.thread import ThreadAuthenticator
 
@@ -79,18 +81,54 @@ def serve(address: Address, curve_keys: Path | None = None) -> None:
     if curve_keys is None and not address.loopback:
         raise InputError(f"{address} is beyond loopback: make keys with `mirrorplane keys` and set curve_keys")
     context: zmq.Context = zmq.Context.instance()
-    socket = context.socket(zmq.REP)
+    socket = context.socket(zmq.ROUTER)
     socket.maxmsgsize, socket.linger, socket.ipv6 = MAX_MESSAGE_BYTES, 0, ":" in address.host
     try:
         if curve_keys:
             public, secret = load_certificate(curve_keys / "agent.key_secret")
             socket.curve_publickey, socket.curve_secretkey, socket.curve_server = public, secret or b"", True
-            doorman = ThreadAuthenticator(context)
-            doorman.start()
-            doorman.configure_curve(location=curve_keys)
+            authenticator = ThreadAuthenticator(context)
+            authenticator.start()
+            authenticator.configure_curve(location=curve_keys)
         socket.bind(f"tcp://{address}")
     except (OSError, ValueError, zmq.ZMQError) as error:
         raise InputError(f"the agent cannot listen on {address}: {error}") from None
     log.info("agent listening on %s", address)
+    _answer_all(socket)
+
+
+def _answer_all(socket: zmq.Socket) -> None:
+    """Plans are made on a thread of their own, so that a slow planner holds up no route."""
+    planner = socket.context.socket(zmq.PAIR)
+    planner.bind(address := f"inproc://planner-{id(socket)}")
+    threading.Thread(target=_make_plans, args=(socket.context, address), name="planner", daemon=True).start()
     while True:
-        socket.send(reply(socket.recv_multipart()[-1]))
+        readable, _, _ = zmq.select([socket, planner], [], [])
+        if planner in readable:
+            socket.send_multipart(planner.recv_multipart())
+        if socket in readable:
+            *envelope, message = frames = socket.recv_multipart()
+            if _asks_for_plan(message):
+                with suppress(zmq.Again):  # A planner that hangs has a full queue, and its askers time out.
+                    planner.send_multipart(frames, zmq.NOBLOCK)
+            else:
+                socket.send_multipart([*envelope, reply(message)])
+
+
+def _make_plans(context: zmq.Context, address: str) -> None:
+    socket = context.socket(zmq.PAIR)
+    socket.connect(address)
+    while True:
+        *envelope, message = socket.recv_multipart()
+        socket.send_multipart([*envelope, reply(message)])
+
+
+class _Topic(BaseModel):
+    ask: str
+
+
+def _asks_for_plan(message: bytes) -> bool:
+    try:
+        return _Topic.model_validate_json(message).ask == "plan"
+    except ValidationError:
+        return False

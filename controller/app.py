@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from controller.openflow import listener
-from controller.openflow.channel import Channel, describe
+from controller.openflow.channel import Answer, Channel
 from controller.openflow.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
 from controller.openflow.outbox import Outbox
 from controller.openflow.pipeline import COOKIE, encode
@@ -22,6 +22,7 @@ from runtime.settings import load_settings
 _REPLIES = [
     ofp_event.EventOFPAggregateStatsReply,
     ofp_event.EventOFPBarrierReply,
+    ofp_event.EventOFPDescStatsReply,
     ofp_event.EventOFPErrorMsg,
     ofp_event.EventOFPFlowStatsReply,
     ofp_event.EventOFPGroupDescStatsReply,
@@ -69,48 +70,47 @@ class Mirrorplane(App):
                 hang_up=lambda: self._outbox.put(lambda: datapath.socket.shutdown(socket.SHUT_RDWR)),
             )
             # The ports again, since one may have changed while the framework was shaking hands.
-            channel.send(
-                encode(parser.OFPPortDescStatsRequest(ANY_SWITCH)) + encode(parser.OFPDescStatsRequest(ANY_SWITCH))
-            )
+            channel.send(encode(parser.OFPPortDescStatsRequest(ANY_SWITCH)))
+            described = channel.ask(parser.OFPDescStatsRequest(ANY_SWITCH))
+            described.done.add_done_callback(lambda _: self._described(described))
 
     @handler.set_ev_cls(ofp_event.EventOFPPortDescStatsReply, handler.MAIN_DISPATCHER)
     def _ports_described(self, event: Any) -> None:
         if (channel := self._channels.get(event.msg.datapath)) and not channel.receive(event.msg):
             channel.ports_up |= {port.port_no: _up(port) for port in event.msg.body}
 
-    @handler.set_ev_cls(ofp_event.EventOFPDescStatsReply, handler.MAIN_DISPATCHER)
-    def _switch_described(self, event: Any) -> None:
-        if (channel := self._channels.get(event.msg.datapath)) and not channel.receive(event.msg):
-            channel.description = event.msg.body.dp_desc.decode(errors="replace")
-            self.service.connect(channel)
-
     @handler.set_ev_cls(ofp_event.EventOFPPortStatus, handler.MAIN_DISPATCHER)
     def _port_changed(self, event: Any) -> None:
         if channel := self._channels.get(event.msg.datapath):
             port = event.msg.desc
             channel.ports_up[port.port_no] = event.msg.reason != ofp.OFPPR_DELETE and _up(port)
-            self.service.controller.switches.port_changed(channel, port.port_no)
+            self.service.controller.connections.port_changed(channel, port.port_no)
 
     @handler.set_ev_cls(ofp_event.EventOFPPacketIn, handler.MAIN_DISPATCHER)
     def _packet_in(self, event: Any) -> None:
         if (channel := self._channels.get(event.msg.datapath)) and event.msg.cookie in (COOKIE, 2**64 - 1):
-            self.service.controller.switches.packet_in(channel, event.msg.match["in_port"], event.msg.data)
+            self.service.controller.connections.packet_in(channel, event.msg.match["in_port"], event.msg.data)
 
     @handler.set_ev_cls(ofp_event.EventOFPFlowRemoved, handler.MAIN_DISPATCHER)
     def _flow_removed(self, event: Any) -> None:
         if (channel := self._channels.get(event.msg.datapath)) and event.msg.cookie == COOKIE:
-            self.service.controller.forwarding.removed(channel, event.msg)
+            self.service.controller.connections.flow_removed(channel, event.msg)
 
     @handler.set_ev_cls(_REPLIES, handler.MAIN_DISPATCHER)
     def _replied(self, event: Any) -> None:
-        channel = self._channels.get(event.msg.datapath)
-        if channel and not channel.receive(event.msg) and isinstance(event.msg, parser.OFPErrorMsg):
-            self.service.controller.forwarding.refused(channel, describe(event.msg))
+        if channel := self._channels.get(event.msg.datapath):
+            channel.receive(event.msg)
+
+    def _described(self, answer: Answer) -> None:
+        """A switch that will not say what it is gets served all the same."""
+        if not answer.channel.closed:
+            answer.channel.description = "".join(part.body.dp_desc.decode(errors="replace") for part in answer.parts)
+            self.service.connect(answer.channel)
 
     def _drop(self, datapath: Any) -> None:
         if channel := self._channels.pop(datapath, None):
             channel.close()
-            self.service.controller.switches.disconnect(channel)
+            self.service.controller.connections.disconnect(channel)
 
     def _send_loop(self) -> None:
         watched_s = 0.0

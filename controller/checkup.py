@@ -8,12 +8,12 @@ import requests
 
 from controller.agent.client import AgentClient, AgentError
 from controller.ocs.client import OcsClient, OcsError
-from controller.optics import named, read_patch
-from controller.patching import Patch, ends
-from controller.telemetry.monitor import STALE_S, sflow_client
-from controller.telemetry.sflow_client import SflowError, SwitchPort
+from controller.ocs.driver import read_patch
+from controller.telemetry.monitor import sflow_client
+from controller.telemetry.sflow_client import STALE_S, SflowError, SwitchPort
+from netmodel.control.optics.patch import Patch
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.circuits import cross_connects, ends, named
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric

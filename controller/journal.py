@@ -1,23 +1,25 @@
-"""The journal: decisions and rewires in SQLite, and the rewire in progress, so that a restart can finish it."""
+"""The journal: decisions in SQLite, and what a restart must not forget: a pause, and the desired circuits."""
 
 import json
 import logging
 import os
+import secrets
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from netmodel.control.actions import Intent
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Fabric, Port
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 MAX_ENTRIES = 20_000
 MAX_DETAILS_BYTES = 16_384
 INTENT_LIFE_S = 3600.0
@@ -39,17 +41,17 @@ KINDS = {
 }
 
 _APPLICATION_ID = 0x4D504C4E
-_SCHEMA = f"""
-    PRAGMA journal_mode = WAL;
-    BEGIN;
+_MAGIC = b"SQLite format 3\0"
+_FORMAT_1 = f"""
     CREATE TABLE entries (
         id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, fabric TEXT, kind TEXT, summary TEXT, details TEXT
     );
     CREATE TABLE intents (fabric TEXT PRIMARY KEY, time REAL, circuits TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
 """
+_FORMAT_2 = "CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT);"
+_UPGRADES = (_FORMAT_1, _FORMAT_2)
+"""What leads to each format from the one before. `intents` has the circuits of a rewire that is under way."""
 
 
 def default_path() -> Path:
@@ -72,11 +74,46 @@ def read_entries(path: Path) -> list[JournalEntry]:
     if not path.is_file():
         raise InputError(f"there is no journal at {path}")
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+        with _read_only(path) as db:
             _check(db, path)
             return _entries(db.execute("SELECT * FROM entries ORDER BY id"))
-    except sqlite3.Error as error:
+    except (sqlite3.Error, ValueError, TypeError) as error:
         raise InputError(f"{path}: cannot be read as a journal: {error}") from None
+
+
+def _read_only(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True))
+
+
+def _damage(path: Path) -> str | None:
+    """What is broken in an existing journal, found without writing to it. Someone else's file is refused."""
+    with path.open("rb") as file:
+        head = file.read(len(_MAGIC))
+    if not _MAGIC.startswith(head) and any(head):
+        raise InputError(f"{path} is not a database, and so not a journal")
+    if not head:
+        return "it is empty" if Path(f"{path}-wal").exists() else None
+    try:
+        with _read_only(path) as db:
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
+                return None if path.stat().st_size >= 512 else "it is cut short"
+            _check(db, path)
+            [(verdict,)] = db.execute("PRAGMA quick_check(1)")
+            _entries(db.execute("SELECT * FROM entries"))
+            return None if verdict == "ok" else verdict.splitlines()[-1]
+    except (sqlite3.OperationalError, InputError):  # Locked or forbidden, which is no damage.
+        raise
+    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+        return str(error)
+
+
+def _set_aside(path: Path) -> Path:
+    """Rename the file, and its write-ahead log with it."""
+    aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    for suffix in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    return aside
 
 
 def _check(db: sqlite3.Connection, path: Path) -> None:
@@ -92,20 +129,29 @@ def _entries(rows: Iterable[Any]) -> list[JournalEntry]:
 
 
 class Journal:
-    """A full disk does not stop the controller: `trouble` is told of a failed write, and None after a good one."""
+    """A full disk does not stop the controller: `trouble` is told of a failed write, and of the end of it."""
 
     def __init__(self, path: Path, trouble: Callable[[str | None], None] = lambda fault: None) -> None:
         self.fabric_name = ""
         """Whose entries are written and listed. The file may also hold those of runs on other fabrics."""
+        self.notice: str | None = None
+        """Set if a damaged file was found, and set aside."""
         self._trouble = trouble
         self._lock = threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_file() and (damage := _damage(path)):
+                self.notice = (
+                    f"{path.name} was damaged ({damage}), and is set aside as {_set_aside(path).name}; "
+                    "a new one was begun, with no pause and no desired circuits"
+                )
             self._db = sqlite3.connect(path, timeout=0.5, check_same_thread=False)
-            if not self._rows("SELECT 1 FROM sqlite_master"):
-                self._db.executescript(_SCHEMA)
+            [(version,)] = self._rows("PRAGMA user_version")
+            if upgrades := "".join(_UPGRADES[version:]):
+                self._db.executescript(
+                    f"PRAGMA journal_mode = WAL; BEGIN; {upgrades} PRAGMA user_version = {FORMAT}; COMMIT;"
+                )
             self._db.execute("PRAGMA synchronous = NORMAL")
-            _check(self._db, path)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"{path}: cannot be opened as a journal: {error}") from None
 
@@ -124,24 +170,36 @@ class Journal:
     def entries(self, after: int = 0, limit: int = MAX_ENTRIES) -> list[JournalEntry]:
         """The newest `limit` entries whose id is above `after`, oldest first."""
         query = "SELECT * FROM entries WHERE id > ? AND fabric = ? ORDER BY id DESC LIMIT ?"
-        return _entries(reversed(self._rows(query, after, self.fabric_name, limit)))
+        try:
+            return _entries(reversed(self._rows(query, after, self.fabric_name, limit)))
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            self._trouble(f"cannot read: {error}; a restart sets a damaged file aside")
+            return []
 
-    def intend(self, fabric: Fabric, circuits: Iterable[Circuit] | None) -> None:
-        """Note the circuits that a rewire is heading for, or with None that it is over."""
-        if circuits is None:
-            self._write(("DELETE FROM intents WHERE fabric = ?", (fabric.name,)))
+    def store(self, fabric: Fabric, intent: Intent) -> None:
+        circuits = None if intent.circuits is None else json.dumps(sorted(intent.circuits))
+        statements: list[tuple[str, tuple[object, ...]]] = [
+            ("DELETE FROM intents WHERE fabric = ?", (fabric.name,)),
+            ("INSERT OR IGNORE INTO desired VALUES (?, 0, NULL)", (fabric.name,)),
+            ("UPDATE desired SET paused = ? WHERE fabric = ?", (intent.paused, fabric.name)),
+        ]
+        if intent.unfinished:
+            statements.append(("INSERT INTO intents VALUES (?, ?, ?)", (fabric.name, time.time(), circuits)))
         else:
-            self._write(
-                ("REPLACE INTO intents VALUES (?, ?, ?)", (fabric.name, time.time(), json.dumps(sorted(circuits))))
-            )
+            statements.append(("UPDATE desired SET circuits = ? WHERE fabric = ?", (circuits, fabric.name)))
+        self._write(*statements)
 
-    def intent(self, fabric: Fabric) -> frozenset[Circuit] | None:
+    def intent(self, fabric: Fabric) -> Intent:
+        """What was stored for this fabric. Circuits on ports that it no longer has are left out."""
+        rows = self._rows("SELECT paused, circuits FROM desired WHERE fabric = ?", fabric.name)
+        paused, settled = rows[0] if rows else (False, None)
         query = "SELECT circuits FROM intents WHERE fabric = ? AND time > ?"
-        for (text,) in self._rows(query, fabric.name, time.time() - INTENT_LIFE_S):
-            circuits = frozenset(Circuit(Port(*a), Port(*b)) for a, b in json.loads(text))
-            if all(end in fabric.uplink for circuit in circuits for end in circuit):
-                return circuits
-        return None
+        under_way = [(text, True) for (text,) in self._rows(query, fabric.name, time.time() - INTENT_LIFE_S)]
+        for text, unfinished in (*under_way, (settled, False)):
+            circuits = frozenset(Circuit(Port(*a), Port(*b)) for a, b in json.loads(text or "[]"))
+            if text and all(end in fabric.uplink for circuit in circuits for end in circuit):
+                return Intent(bool(paused), circuits, unfinished)
+        return Intent(bool(paused))
 
     def close(self) -> None:
         with self._lock:
@@ -159,4 +217,4 @@ class Journal:
         except sqlite3.Error as error:
             self._trouble(f"cannot write: {error}")
         else:
-            self._trouble(None)
+            self._trouble(self.notice)

@@ -1,14 +1,13 @@
-"""The controller process, whatever framework hosts it: the journal, the agent, the HTTP side and the loop."""
+"""The controller process, whatever framework hosts it: the journal, the agent, the HTTP side and the driver."""
 
 import logging
 from collections.abc import Callable
 
 from controller.agent.client import AgentClient
 from controller.agent.process import AgentProcess
+from controller.driver import Controller
 from controller.journal import Journal, default_path
-from controller.loop import Controller
 from controller.openflow.channel import Channel
-from controller.status import Status
 from controller.web.server import WebServer
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import builtin
@@ -60,7 +59,7 @@ class ControllerProcess:
                     log.error("%s", error)
                 self._complaint = str(error)
                 return
-        self.controller.switches.connect(channel)
+        self.controller.connections.connect(channel)
 
     def _follow(self, name: str) -> None:
         fabric = builtin(name)
@@ -79,4 +78,4 @@ class ControllerProcess:
             if self.settings.fabric or reason.startswith("unknown"):
                 self._give_up(reason)
 
-        return Controller(fabric, self.settings, self.journal, Status(), self._agent, refused)
+        return Controller(fabric, self.settings, self.journal, self._agent, refused)

@@ -1,7 +1,8 @@
-"""A background loop that an exception does not end."""
+"""Background threads that an exception does not end."""
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 
 log = logging.getLogger(__name__)
@@ -38,3 +39,20 @@ class Worker:
                     log.exception("%s failed, and will try again", self.name)
                 rest_s, self.fault = 0.2, repr(error)
             self._woken.wait(rest_s)
+
+
+class JobQueue(Worker):
+    """Runs jobs one at a time, in the order in which they were put."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, self._next_job)
+        self._jobs: deque[Callable[[], object]] = deque()
+
+    def put(self, job: Callable[[], object]) -> None:
+        self._jobs.append(job)
+        self.wake()
+
+    def _next_job(self) -> float:
+        if self._jobs:
+            self._jobs.popleft()()
+        return 0.0 if self._jobs else 1.0

@@ -74,6 +74,7 @@ class Settings(ControlSettings):
         default=None, description="The agent's ZeroMQ socket. Unset: the controller starts one"
     )
     journal: Path | None = Field(default=None, description="The journal's file. Unset: in the user's state folder")
+    record: Path | None = Field(default=None, description="A file to record the run in, for `mirrorplane replay`")
 
     token: Token | None = Field(default=None, repr=False, description="Bearer token for HTTP listeners")
     flow_writes: bool = Field(default=False, description="Let the `ofctl_rest` routes change flows")

@@ -1,12 +1,13 @@
 """Asks for routes and plans, and checks them. `ksp` and `ecmp` run here, so they need no agent."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from controller.agent.client import AgentClient, AgentError, AgentRefusal, Reply
-from controller.status import STARTING, Status
-from controller.traffic import Traffic
+from controller.status import Status
 from controller.worker import Worker
+from netmodel.control.automation.advisor import Advice, NotNow
+from netmodel.control.health import STARTING
+from netmodel.control.observations import Availability, RouterSeen
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.routing.placement import place
@@ -14,6 +15,7 @@ from netmodel.routing.repair import repair, repair_table, valid_pins
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
 from netmodel.traffic.flows import Flow
+from netmodel.traffic.tracker import Traffic
 from runtime.messages import (
     AskPlacement,
     AskPlan,
@@ -30,14 +32,15 @@ from runtime.settings import Settings
 _CHECK_S = 0.5
 
 
-class Advice(NamedTuple):
-    routes: Routes
-    fallbacks: int = 0
-
-
-class Advisor:
+class AgentAdvisor:
     def __init__(
-        self, fabric: Fabric, settings: Settings, client: AgentClient, status: Status, refused: Callable[[str], None]
+        self,
+        fabric: Fabric,
+        settings: Settings,
+        client: AgentClient,
+        status: Status,
+        refused: Callable[[str], None],
+        tell: Callable[[RouterSeen], None],
     ) -> None:
         self.offer: Offer | None = None
         """What the agent can do. None until it first answers."""
@@ -45,6 +48,8 @@ class Advisor:
         self.worker = Worker("agent watch", self._watch)
         self._settings = settings
         self._client = client
+        self._plan_client = client.another()  # So that no route waits for a plan.
+        self._tell = tell
         self._status = status
         self._refused = refused
         self._ksp = Ksp(settings.k)
@@ -52,16 +57,12 @@ class Advisor:
         network = TopologyMessage.of(Topology.initial(fabric))
         self._prepare = Prepare(network=network, router=settings.router, planner=settings.planner)
         status.report("agent", STARTING)
+        self._announce("starting")
 
     @property
     def routing(self) -> bool:
         """Whether the chosen router can be asked."""
         return self._local is not None or self.available
-
-    @property
-    def awaited(self) -> bool:
-        """Whether the router's first answer may yet come. `ksp` would only move flows for it to move back."""
-        return not self.routing and self._status.health["agent"] == STARTING
 
     @property
     def reshapes_tables(self) -> bool:
@@ -109,7 +110,13 @@ class Advisor:
         question = AskPlan(
             network=TopologyMessage.of(topology), planner=planner, flows=list(flows), protected=protected
         )
-        return self._ask(question, PlanMessage).circuits
+        if not self.available:
+            raise NotNow(f"there is no plan: the agent is unavailable: {self._status.health['agent']}")
+        try:
+            return self._plan_client.ask(question, PlanMessage, self._settings.agent_timeout_s).circuits
+        except AgentError as error:
+            self.worker.wake()  # The router may be well, if only the planner is slow.
+            raise NotNow(f"there is no plan: {error}") from None
 
     def _ask(self, question: Question, expected: type[Reply]) -> Reply:
         if not self.available:
@@ -125,9 +132,13 @@ class Advisor:
     def _lost(self, error: AgentError) -> None:
         self.available = False
         self._status.report("agent", str(error))
+        self._announce("lost")
+
+    def _announce(self, agent: Availability) -> None:
+        self._tell(RouterSeen("ready" if self._local else agent))
 
     def _watch(self) -> float:
-        """Looks for a lost agent here, so that the control loop waits for one at most once."""
+        """Looks for a lost agent here, so that rerouting waits for one at most once."""
         try:
             timeout_s = self._settings.agent_timeout_s  # The first answer waits for torch to load.
             self.offer = self._client.ask(self._prepare, Offer, timeout_s if self.offer else 10 * timeout_s)
@@ -138,4 +149,5 @@ class Advisor:
             return _CHECK_S
         self.available = True
         self._status.report("agent", None)
+        self._announce("ready")
         return 4 * _CHECK_S

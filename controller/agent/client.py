@@ -32,6 +32,7 @@ class AgentClient:
                 f"the agent at {address} is beyond loopback: make keys with `mirrorplane keys`, and set curve_keys"
             )
         self.address = address
+        self._curve_keys = curve_keys
         self._keys: tuple[bytes, bytes | None, bytes] | None = None
         self._socket: zmq.Socket | None = None
         self._lock = threading.RLock()
@@ -41,6 +42,10 @@ class AgentClient:
                 self._keys = (*load_certificate(curve_keys / "controller.key_secret"), agent_key)
             except (OSError, ValueError) as error:
                 raise InputError(f"curve_keys: {error}") from None
+
+    def another(self) -> "AgentClient":
+        """A client of the same agent, whose questions do not wait for this one's."""
+        return AgentClient(self.address, self._curve_keys)
 
     def ask(self, question: Question, expected: type[Reply], timeout_s: float) -> Reply:
         with self._lock:

@@ -1,12 +1,12 @@
 """The connection to one switch, usable from any thread: send messages, and wait for the answers."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
-from controller.openflow.framework import ANY_SWITCH, ofp, parser
-from controller.openflow.pipeline import encode
+from controller.openflow.framework import ofp, parser
+from controller.openflow.pipeline import BARRIER, encode
 
 ANSWER_TIMEOUT_S = 5.0
 
@@ -18,10 +18,18 @@ class SwitchError(Exception):
 class Answer:
     """The messages with which a switch answers one request. Never wait for it inside an event handler."""
 
-    def __init__(self, channel: "Channel") -> None:
+    def __init__(self, channel: "Channel", until_barrier: bool) -> None:
         self.channel = channel
+        self.until_barrier = until_barrier
+        """Whether more may follow an error, since the request had several messages."""
         self.parts: list[Any] = []
+        self.errors: list[Any] = []
         self.done: Future[None] = Future()
+
+    @property
+    def entries(self) -> list[Any]:
+        """Those of a statistics reply."""
+        return [entry for part in self.parts for entry in part.body]
 
     def wait(self, timeout_s: float = ANSWER_TIMEOUT_S) -> list[Any]:
         try:
@@ -30,10 +38,6 @@ class Answer:
             self.channel.hang_up()
             raise SwitchError(f"switch {self.channel.dpid:#x} did not answer in {timeout_s:g} s") from None
         return self.parts
-
-    def body(self) -> list[Any]:
-        """The entries of a statistics reply."""
-        return [entry for part in self.wait() for entry in part.body]
 
 
 class Channel:
@@ -48,19 +52,13 @@ class Channel:
         self._xids = itertools.count(1)
         self._answers: dict[int, Answer] = {}
 
-    def ask(self, request: Any, after: bytes = b"") -> Answer:
-        """Send a request, made for `ANY_SWITCH`, behind any already encoded messages."""
-        xid, answer = next(self._xids) % 2**31 + 1, Answer(self)
-        data = after + encode(request, xid)
-        self._answers[xid] = answer
-        self.send(data)
-        if self.closed:
-            self.close()
-        return answer
+    def ask(self, request: Any) -> Answer:
+        """Send a request that was made for `ANY_SWITCH`."""
+        return self._send([encode(request)], until_barrier=False)
 
-    def barrier(self, after: bytes) -> Answer:
-        """Send the messages. The answer comes once the switch has carried them out."""
-        return self.ask(parser.OFPBarrierRequest(ANY_SWITCH), after)
+    def barrier(self, messages: Iterable[bytes]) -> Answer:
+        """Send encoded messages. The answer comes once the switch has carried out or refused each of them."""
+        return self._send(messages, until_barrier=True)
 
     def receive(self, message: Any) -> bool:
         """Take a reply or an error from the switch. False if no request of ours was waiting for it."""
@@ -68,17 +66,30 @@ class Channel:
         if answer is None:
             return False
         if isinstance(message, parser.OFPErrorMsg):
-            self._finish(message.xid, f"refused a request: {describe(message)}")
-            return True
-        answer.parts.append(message)
-        if not getattr(message, "flags", 0) & ofp.OFPMPF_REPLY_MORE:
-            self._finish(message.xid)
+            answer.errors.append(message)
+            last = not answer.until_barrier or bytes(message.data[1:2]) == BARRIER[1:2]
+        else:
+            answer.parts.append(message)
+            last = not getattr(message, "flags", 0) & ofp.OFPMPF_REPLY_MORE
+        if last:
+            self._finish(message.xid, f"refused a request: {describe(answer.errors[0])}" if answer.errors else None)
         return True
 
     def close(self) -> None:
         self.closed = True
         for xid in list(self._answers):
             self._finish(xid, "disconnected")
+
+    def _send(self, messages: Iterable[bytes], until_barrier: bool) -> Answer:
+        """All get one transaction id, which their errors repeat, but for barriers among them, whose replies are noise."""
+        xid, answer = next(self._xids) % 2**31 + 1, Answer(self, until_barrier)
+        stamp = xid.to_bytes(4)
+        stamped = [message if message == BARRIER else message[:4] + stamp + message[8:] for message in messages]
+        self._answers[xid] = answer
+        self.send(b"".join(stamped) + (BARRIER[:4] + stamp) * until_barrier)
+        if self.closed:
+            self.close()
+        return answer
 
     def _finish(self, xid: int, fault: str | None = None) -> None:
         if answer := self._answers.pop(xid, None):

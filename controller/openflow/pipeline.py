@@ -7,17 +7,17 @@ travels like any other packet and nothing is flooded, and a rule for each pinned
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
 from netmodel.fabric.model import Fabric
-from netmodel.routing.rules import SLOTS, Change, Match, Outputs
+from netmodel.routing.rules import SLOTS, Match, Outputs
 from netmodel.traffic.flows import FlowKey, Protocol
 
 COOKIE = 0x4D50_0000_0000_0000
-"""Marks our rules ("MP"). Rules with any other cookie are never touched."""
+"""Marks our rules ("MP"). One with any other cookie is touched only if it has taken the place of one of ours."""
 
 GROUPS = range(0x4D50_0000, 0x4D60_0000)
 """The group ids that are ours."""
@@ -33,16 +33,27 @@ _Slot = tuple[int, int, tuple[tuple[str, Any], ...]]
 """A place for one flow entry: the table, the priority and the match's fields."""
 
 _Action = tuple[str, int]
-_GATE: _Slot = (0, 0, ())
+_DROP: _Action = ("drop", 0)
+_TABLE_MISS: _Slot = (0, 0, ())
 
 
-def encode(message: Any, xid: int = 0) -> bytes:
-    message.xid = xid
+def encode(message: Any) -> bytes:
+    message.xid = 0
     message.serialize()
     return bytes(message.buf)
 
 
-_BARRIER = encode(parser.OFPBarrierRequest(ANY_SWITCH))
+BARRIER = encode(parser.OFPBarrierRequest(ANY_SWITCH))
+
+
+class Tables(NamedTuple):
+    """What a switch holds."""
+
+    rules: dict[Match, Outputs]
+    prepared: bool
+    """Whether the fixed rules are right, and nothing of ours is left over."""
+    foreign: tuple[str, ...]
+    """Other people's rules that take traffic away from ours."""
 
 
 class Pipeline:
@@ -51,55 +62,75 @@ class Pipeline:
     def __init__(self, fabric: Fabric, switch: str) -> None:
         self._fabric = fabric
         self._groups: dict[Outputs, int] = {}
-        self._fixtures: dict[_Slot, _Action] = {_GATE: ("table", TABLE)}
+        self._split_rules: dict[Match, Outputs] | None = None
+        """The rules that point to groups. None while that is not known."""
+        self._fixed: dict[_Slot, _Action] = {_TABLE_MISS: ("table", TABLE)}
         for port in sorted(port for port in fabric.trunks if port.node == switch):
             fields = (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))
-            self._fixtures[0, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
+            self._fixed[0, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
         # All switches compute the same hash of a connection. If all dealt out their slots alike, traffic that
         # went left at one tier would go left at the next, and half of a fat tree's core would lie idle.
         self._slot_order = random.Random(switch).sample(range(SLOTS), SLOTS)
-        self._strays: list[int] = []
+        self._stray_groups: list[int] = []
+        self._preparation: list[bytes] = []
 
-    def load(self, flows: Sequence[Any], groups: Sequence[Any]) -> tuple[dict[Match, Outputs], list[bytes]]:
-        """The rules that a switch reports, and the messages that restore our fixtures and remove our strays."""
+    def load(self, flows: Sequence[Any], groups: Sequence[Any]) -> Tables:
+        """Take what the switch reports."""
         ours = {group.group_id: _group_outputs(group) for group in groups if group.group_id in GROUPS}
         self._groups = {outputs: number for number, outputs in ours.items() if outputs}
-        self._strays = [number for number in ours if number not in self._groups.values()]
+        self._stray_groups = [number for number in ours if number not in self._groups.values()]
         named = {("group", number): outputs for outputs, number in self._groups.items()}
         found = {_slot_of(flow): _action_of(flow) for flow in flows if flow.cookie == COOKIE}
-        theirs = {_slot_of(flow) for flow in flows if flow.cookie != COOKIE}
+        theirs = {_slot_of(flow): _action_of(flow) for flow in flows if flow.cookie != COOKIE}
         rules: dict[Match, Outputs] = {}
-        messages = []
+        self._split_rules = {}
+        self._preparation = [_flow_mod(s, a) for s, a in self._fixed.items() if found.get(s, theirs.get(s)) != a]
         for slot, action in found.items():
             if match := self._match_at(slot):
                 whole = all(found.get(twin) == action for twin in self._slots(match))
-                outputs = ((action[1], SLOTS),) if action[0] == "port" else named.get(action, ())
-                rules[match] = outputs if whole else ()
-            elif slot not in self._fixtures:
-                messages.append(_flow_mod(slot, None))
-        missing = {slot: action for slot, action in self._fixtures.items() if found.get(slot) != action}
-        return rules, messages + [_flow_mod(slot, action) for slot, action in missing.items() if slot not in theirs]
+                if not whole or action != _DROP or isinstance(match, FlowKey):
+                    outputs = ((action[1], SLOTS),) if action[0] == "port" else named.get(action, ())
+                    rules[match] = outputs if whole else ()
+                if action[0] == "group":
+                    self._split_rules[match] = named.get(action, ())
+            elif slot not in self._fixed:
+                self._preparation.append(_flow_mod(slot, None))
+        foreign = tuple(_shown(s) for s, action in theirs.items() if s not in self._fixed and _intercepts(s, action))
+        return Tables(rules, not self._preparation, foreign)
 
-    def messages(self, changes: Iterable[Change]) -> tuple[bytes, int]:
-        """What to send for these changes, new groups first, and how many modifications that is."""
-        groups, flows = [], []
-        for _, match, outputs in changes:
-            action = None
+    def messages(self, rules: Mapping[Match, Outputs | None], prepare: bool = False) -> list[bytes]:
+        """What to send for these changes, new groups first.
+
+        A host that cannot be reached keeps its rules, which drop. Deleted, their places in a full table might be lost.
+        """
+        groups, flows = [], self._preparation * prepare
+        for match, outputs in rules.items():
+            action = None if isinstance(match, FlowKey) else _DROP
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
-                    taken = {*self._groups.values(), *self._strays}
+                    taken = {*self._groups.values(), *self._stray_groups}
                     self._groups[outputs] = next(number for number in GROUPS if number not in taken)
                     groups.append(self._add_group(outputs))
                 action = ("group", self._groups[outputs])
             elif outputs:
                 action = ("port", outputs[0][0])
             flows += [_flow_mod(slot, action) for slot in self._slots(match)]
-        return b"".join([*groups, _BARRIER, *flows] if groups else flows), len(groups) + len(flows)
+        if self._split_rules is not None:
+            kept = {match: outputs for match, outputs in self._split_rules.items() if match not in rules}
+            self._split_rules = kept | {match: outputs for match, outputs in rules.items() if outputs and outputs[1:]}
+        return [*groups, BARRIER, *flows] if groups else flows
 
-    def sweep(self, in_use: Iterable[Outputs]) -> list[bytes]:
-        """The messages that delete our groups that no rule points to."""
-        unused = [self._groups.pop(outputs) for outputs in self._groups.keys() - in_use] if self._groups else []
-        unused, self._strays = unused + self._strays, []
+    def refused(self) -> None:
+        """Some of the messages were not carried out, so no group is known to be unused until the next `load`."""
+        self._split_rules = None
+
+    def sweep(self) -> list[bytes]:
+        """The messages that delete our groups that no rule points to. Call it once all changes are confirmed."""
+        if self._split_rules is None:
+            return []
+        unused = [self._groups.pop(outputs) for outputs in self._groups.keys() - self._split_rules.values()]
+        if () not in self._split_rules.values():
+            unused, self._stray_groups = unused + self._stray_groups, []
         return [encode(parser.OFPGroupMod(ANY_SWITCH, ofp.OFPGC_DELETE, group_id=number)) for number in unused]
 
     def match_of(self, flow: Any) -> Match | None:
@@ -142,11 +173,13 @@ def _flow_mod(slot: _Slot, action: _Action | None) -> bytes:
         return encode(parser.OFPFlowMod(ANY_SWITCH, command=ofp.OFPFC_DELETE_STRICT, **anywhere, **place))
     kind, number = action
     if kind == "table":
-        instruction = parser.OFPInstructionGotoTable(number)
+        steps = [parser.OFPInstructionGotoTable(number)]
+    elif action == _DROP:
+        steps = []
     else:
         act = parser.OFPActionGroup(number) if kind == "group" else parser.OFPActionOutput(number, ofp.OFPCML_NO_BUFFER)
-        instruction = parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [act])
-    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=[instruction], **place))
+        steps = [parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [act])]
+    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=steps, **place))
 
 
 def _slot_of(flow: Any) -> _Slot:
@@ -155,13 +188,29 @@ def _slot_of(flow: Any) -> _Slot:
 
 def _action_of(flow: Any) -> _Action:
     match flow.instructions:
-        case [parser.OFPInstructionGotoTable(table_id=table)]:
+        case []:
+            return _DROP
+        case [*_, parser.OFPInstructionGotoTable(table_id=table)]:
             return "table", table
         case [parser.OFPInstructionActions(actions=[parser.OFPActionOutput(port=port)])]:
             return "port", port
         case [parser.OFPInstructionActions(actions=[parser.OFPActionGroup(group_id=group)])]:
             return "group", group
     return "other", 0
+
+
+def _intercepts(slot: _Slot, action: _Action) -> bool:
+    """In our table, any rule that may win over ours. In table 0, one that ends all the IP or ARP of a switch or port."""
+    table, priority, fields = slot
+    if table == TABLE:
+        return priority >= _HOST_PRIORITY
+    wide = all(name == "in_port" or (name, value) in (("eth_type", _IP), ("eth_type", _ARP)) for name, value in fields)
+    return table == 0 and wide and action != ("table", TABLE)
+
+
+def _shown(slot: _Slot) -> str:
+    table, priority, fields = slot
+    return ",".join(f"{name}={value}" for name, value in (("table", table), ("priority", priority), *fields))
 
 
 def _group_outputs(group: Any) -> Outputs:

@@ -1,15 +1,14 @@
 """The traffic as the collector has it, or nothing at all when what it has cannot be trusted."""
 
-from controller.status import STARTING, Status
-from controller.telemetry.sflow_client import SflowClient, SflowError
-from controller.traffic import Tracker, Traffic
+from controller.status import Status
+from controller.telemetry.sflow_client import STALE_S, SflowClient, SflowError
+from netmodel.control.health import STARTING
+from netmodel.control.part import listed
 from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
+from netmodel.traffic.tracker import Tracker, Traffic
 from runtime.settings import Address, Settings
-
-STALE_S = 2.5
-"""Switches that poll their counters every second are never silent for this long."""
 
 
 def sflow_client(fabric: Fabric, settings: Settings) -> SflowClient:
@@ -20,6 +19,7 @@ def sflow_client(fabric: Fabric, settings: Settings) -> SflowClient:
 class Telemetry:
     def __init__(self, fabric: Fabric, settings: Settings, status: Status) -> None:
         self.client = sflow_client(fabric, settings)
+        self._fabric = fabric
         self._tracker = Tracker(fabric)
         self._status = status
         status.report("collector", STARTING)
@@ -34,7 +34,9 @@ class Telemetry:
             silent = reading.age_s > STALE_S
             self._status.report("collector", f"no sFlow for over {STALE_S:g} s" if silent else STARTING)
             return None
-        self._status.report(
-            "collector", "at its limit of flows, so small ones are missed" if reading.truncated else None
-        )
-        return self._tracker.update(now_s, reading.flows, topology, routes)
+        heard = reading.reporting
+        unheard = tuple(s.name for s in self._fabric.switches if heard is not None and s.dpid not in heard)
+        faults = [f"no sFlow from {listed(unheard)}, whose traffic is not known"] * bool(unheard)
+        faults += ["at its limit of flows, so small ones are missed"] * reading.truncated
+        self._status.report("collector", "; ".join(faults) or None)
+        return self._tracker.update(now_s, reading.flows, topology, routes, unheard)

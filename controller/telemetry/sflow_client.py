@@ -4,6 +4,7 @@ It keeps within what sFlow-RT documents: 20 flows a data source, and needs only 
 """
 
 import math
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -13,13 +14,16 @@ from typing import Any
 
 import requests
 
+from netmodel.traffic.tracker import Measured
 from runtime.settings import Address
 
 SMOOTHING_S = 0.7
 WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.
+STALE_S = 2.5  # Switches that poll their counters every second are never silent for this long.
 FLOWS_PER_PORT = 20
 MAX_FLOWS = 20_000
 _FAINTEST = {"bytes": 125.0, "frames": 0.01}  # A second. Fainter flows have ended, and are fading out.
+_PORTS_S = 1.0  # Between readings of the table of ports.
 _STALE_COUNTERS_MS = 65_000  # Two of the longest polling intervals in common use.
 
 # Every hop samples a flow again. With the port in the key, the hops can be told apart without `dataSource`.
@@ -38,20 +42,12 @@ class SflowError(Exception):
 
 
 @dataclass(frozen=True)
-class Measured:
-    src_ip: str
-    dst_ip: str
-    ip_protocol: int
-    mbps: float
-    mean_frame_bytes: float  # 0 if it is not known.
-
-
-@dataclass(frozen=True)
 class Reading:
     flows: list[Measured]  # Largest first.
     age_s: float  # Since the newest datagram from any agent; infinite if there has been none.
     warm: bool  # False while the rates are still rising from zero.
     truncated: bool  # A limit on the number of flows was reached, so small ones may be missing.
+    reporting: frozenset[int] | None = None  # The datapath ids whose counters are fresh. None if none has sent any.
 
 
 class SflowClient:
@@ -77,7 +73,9 @@ class SflowClient:
         if token:
             self._http.headers["Authorization"] = f"Bearer {token}"
         self._defined_s: float | None = None
-        self._entries: dict[str, str] = {}  # The ifIndex of each host's port.
+        self._entries: dict[str, str] = {}  # The ifIndex of each host's port, on switches that are reporting.
+        self._indices: dict[int, set[str]] = {}  # The ifIndexes of each such switch, if no other uses any of them.
+        self._reporting: frozenset[int] | None = None
         self._entries_due_s = -math.inf
 
     def version(self) -> str:
@@ -108,13 +106,14 @@ class SflowClient:
                 port = entries[src] if entries.get(src) in seen else max(seen, key=seen.__getitem__)
                 count = frames.get((src, dst, protocol, port))
                 size = seen[port] / count if count else 0.0
-                flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size))
+                last_hop_mbps = self._last_hop_mbps(dst, seen)
+                flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size, last_hop_mbps))
             # A crowded port inside the fabric hides nothing if every flow is also seen where it enters.
             edge = set(entries.values()) if entries.keys() >= {flow.src_ip for flow in flows} else None
             crowds = Counter((agent_of[key], key[3]) for key in octets if edge is None or key[3] in edge)
             truncated = len(octets) >= MAX_FLOWS or any(n >= FLOWS_PER_PORT for n in crowds.values())
             flows.sort(key=lambda flow: -flow.mbps)
-            return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated)
+            return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated, self._reporting)
 
     def port_rates(self) -> dict[SwitchPort, float]:
         """What each port sends, in Mbit/s, over its last polling interval."""
@@ -151,17 +150,34 @@ class SflowClient:
 
     def _entry_ports(self) -> dict[str, str]:
         if self._host_ports and self._clock() >= self._entries_due_s:
-            indices = self._by_port("ifindex")
-            self._entries = {ip: str(indices[port]) for ip, port in self._host_ports.items() if port in indices}
-            self._entries_due_s = self._clock() + (10 if len(self._entries) == len(self._host_ports) else 2)
+            cells = self._cells("ifindex")
+            self._reporting = _reporting(cells)
+            indices = {port: str(cell["metricValue"]) for port, cell in cells.items()}
+            uses, self._indices = Counter(indices.values()), {dpid: set() for dpid in self._reporting or ()}
+            fresh = {port: index for port, index in indices.items() if port[0] in self._indices}
+            for (dpid, _), index in fresh.items():
+                self._indices[dpid].add(index)
+            self._indices = {dpid: own for dpid, own in self._indices.items() if all(uses[i] == 1 for i in own)}
+            self._entries = {ip: fresh[port] for ip, port in self._host_ports.items() if port in fresh}
+            self._entries_due_s = self._clock() + _PORTS_S
         return self._entries
 
+    def _last_hop_mbps(self, dst_ip: str, seen: Mapping[str, float]) -> float | None:
+        """What enters the destination's switch, by any of its ports."""
+        dpid, _ = self._host_ports.get(dst_ip, (-1, 0))
+        if dpid not in self._indices:
+            return None
+        return sum(value for index, value in seen.items() if index in self._indices[dpid]) * 8e-6
+
     def _by_port(self, metric: str) -> dict[SwitchPort, Any]:
+        return {port: cell["metricValue"] for port, cell in self._cells(metric).items()}
+
+    def _cells(self, metric: str) -> dict[SwitchPort, Any]:
         rows = self._get(f"/table/ALL/of_dpid,of_port,{metric}/json")
         whole = [row for row in rows if all("metricValue" in cell for cell in row)]
         # A port that was made anew is listed twice for a while. The newer one comes last, and wins.
         return {
-            (int(dpid["metricValue"], 16), int(port["metricValue"])): cell["metricValue"]
+            (int(dpid["metricValue"], 16), int(port["metricValue"])): cell
             for dpid, port, cell in sorted(whole, key=lambda row: -row[2]["lastUpdate"])
             if cell["lastUpdate"] < _STALE_COUNTERS_MS
         }
@@ -194,6 +210,17 @@ class SflowClient:
             RecursionError,
         ) as error:
             raise SflowError(f"the answer from {self.address} is not sFlow-RT's: {error!r:.120}") from None
+
+
+def _reporting(cells: Mapping[SwitchPort, Any]) -> frozenset[int] | None:
+    """The switches whose newest counters are fresh, or not much older than most switches' are."""
+    ages_s: dict[int, float] = {}
+    for (dpid, _), cell in cells.items():
+        ages_s[dpid] = min(_amount(cell["lastUpdate"]) / 1000, ages_s.get(dpid, math.inf))
+    if not ages_s:
+        return None
+    limit_s = max(STALE_S, 2 * statistics.median_low(ages_s.values()))
+    return frozenset(dpid for dpid, age_s in ages_s.items() if age_s <= limit_s)
 
 
 def _amount(value: Any) -> float:

@@ -8,11 +8,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from controller.journal import MAX_ENTRIES
-from controller.loop import NotNow
 from controller.web import models, views
 from controller.web.history import History
 from controller.web.loads import Loads
 from controller.web.server import Current
+from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError, unknown
 from netmodel.traffic.flows import FlowKey, Protocol
 
@@ -23,7 +23,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
 
     @contextmanager
     def alone() -> Iterator[None]:
-        """The control loop pauses for each plan, so they may not queue up in front of it."""
+        """Each plan takes a thread and the planner, so they may not queue up."""
         if not planning.acquire(blocking=False):
             raise NotNow("another preview or rewire is in progress")
         try:
@@ -71,7 +71,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
 
     @routes.post("/pause")
     def pause(body: models.PauseBody | None = None) -> models.PauseBody:
-        """Stop or resume automatic reroutes and rewires. Failures are routed round and repaired all the same."""
+        """Stop or resume automatic reroutes and rewires. It outlasts a restart. Failures are still routed round."""
         body = body or models.PauseBody()
         current().pause(body.paused)
         return body

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from controller.loop import Controller
+from controller.driver import Controller
 from controller.web.models import SampleView
 
 INTERVAL_S = 0.25  # Contention is often cured within a second.
@@ -22,7 +22,8 @@ class History:
                 return None
             return round(sum(mbps for key, mbps in traffic.carried_mbps.items() if key.protocol == protocol), 2)
 
-        traffic, contended = controller.traffic, len(controller.contention)
+        rerouting = controller.state.rerouting
+        traffic, contended = rerouting.traffic, len(rerouting.contention)
         self._samples.append(
             SampleView(
                 time=time.time(), tcp_mbps=carried_mbps("tcp"), udp_mbps=carried_mbps("udp"), contended_links=contended

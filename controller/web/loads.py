@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from controller.loop import Controller
+from controller.driver import Controller
 from controller.telemetry.monitor import sflow_client
 from controller.telemetry.sflow_client import SflowClient, SflowError
 from netmodel.fabric.model import Port
@@ -22,8 +22,8 @@ class Loads:
         self._lock = threading.Lock()
 
     def sent_mbps(self, controller: Controller) -> dict[Port, float]:
-        """Hosts report no counters, so theirs is the sum of their heavy flows."""
-        fabric, traffic = controller.fabric, controller.traffic
+        """Hosts report no counters, so theirs is the sum of their heavy flows. A port left out is not measured."""
+        fabric, traffic = controller.fabric, controller.state.rerouting.traffic
         if traffic is None:
             return {}
         with self._lock:
@@ -33,8 +33,9 @@ class Loads:
                     self._rates_mbps = self._client.port_rates()
                 self._read_s = time.monotonic()
             rates_mbps = self._rates_mbps
-        names = {switch.dpid: switch.name for switch in fabric.switches}
+        names = {switch.dpid: switch.name for switch in fabric.switches if switch.name not in traffic.silent}
         sent = defaultdict(float, {Port(names[d], port): mbps for (d, port), mbps in rates_mbps.items() if d in names})
-        for key, mbps in traffic.carried_mbps.items():
+        sent |= {host.nic: 0.0 for host in fabric.hosts if host.switch not in traffic.silent}
+        for key, mbps in traffic.sent_mbps.items():
             sent[fabric.host[key.src].nic] += mbps
         return dict(sent)

@@ -36,7 +36,7 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         controller = self._current()
-        status, fabric, traffic = views.status(controller), controller.fabric, controller.traffic
+        status, fabric, traffic = views.status(controller), controller.fabric, controller.state.rerouting.traffic
         for name, text in COUNTERS.items():
             yield CounterMetricFamily(f"mirrorplane_{name}", text, status.counters[name])
         for name, text, value in (
@@ -44,7 +44,7 @@ class _Metrics(Collector):
             ("paused", "1 if automation is paused", status.paused),
             ("in_step", "1 if the tables and the circuits are as desired", status.in_step),
             ("switches", "Switches in the fabric", len(fabric.switches)),
-            ("switches_connected", "Switches that are connected", len(controller.switches.channels)),
+            ("switches_connected", "Switches that are connected", len(controller.connections.channels)),
             ("circuits", "Circuits that work", len(status.circuits)),
             ("contended_links", "Links of which several flows want more than there is", len(status.contention)),
             ("turn_seconds", "The last turn of the control loop, without the planner", controller.turn_s),
@@ -73,7 +73,7 @@ class _Metrics(Collector):
         )
         yield _gauge(
             "carried_bytes_per_second",
-            "What the heavy flows carry",
+            "What arrives of the heavy flows",
             [],
             [([], sum(traffic.carried_mbps.values()) * _BYTES_PER_MBIT)],
         )

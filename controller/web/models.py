@@ -96,6 +96,8 @@ class LinkView(Documented):
     rate_mbps: float
     mbps: tuple[float, float]
     """What it carries from a to b, and from b to a."""
+    measured: tuple[bool, bool]
+    """False where a rate is 0 only because it is not known."""
 
 
 class FlowView(Documented):
@@ -103,6 +105,8 @@ class FlowView(Documented):
     dst: str
     protocol: Protocol
     carried_mbps: float
+    """What arrives."""
+    sent_mbps: float
     demand_mbps: float
     """What it would take if it could."""
 
@@ -126,6 +130,8 @@ class NetworkView(Documented):
     """False while the collector cannot be trusted. All rates are then 0."""
     absent: list[str]
     """Switches that are not connected."""
+    silent: list[str]
+    """Switches that send no sFlow."""
     links: list[LinkView]
     flows: list[FlowView]
     """The heavy flows."""

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from controller.openflow.channel import Channel, SwitchError
-from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
+from controller.openflow.channel import Answer, Channel, SwitchError
+from controller.openflow.framework import ofctl, ofp, parser
 from controller.openflow.pipeline import encode
 from controller.web.flow_entries import COMMANDS, flow_change, flow_filter, read_entry
 from controller.web.server import Current
@@ -29,7 +29,7 @@ def ofctl_routes(current: Current) -> APIRouter:
 
     def channel_of(dpid: object) -> Channel:
         number = _number("dpid", dpid)
-        for channel in current().switches.channels.values():
+        for channel in current().connections.channels.values():
             if channel.dpid == number:
                 return channel
         raise HTTPException(404, f"no switch with datapath id {dpid} is connected")
@@ -44,18 +44,15 @@ def ofctl_routes(current: Current) -> APIRouter:
 
     def write(channel: Channel, message: Any) -> Response:
         controller = current()
-        _ask(channel, _Confirmed(message))
-        # Only a change of many flows at once can have reached the controller's own.
-        wide = message.command in (ofp.OFPFC_MODIFY, ofp.OFPFC_DELETE) or message.table_id == ofp.OFPTT_ALL
-        if wide and (switch := controller.switches.name_of(channel)):
-            controller.forwarding.doubt(switch)
-            controller.forwarding.request()
+        _wait(channel.barrier([encode(message)]))
+        if switch := controller.connections.name_of(channel):
+            controller.resynchronize(switch)
         return Response()
 
     @routes.get("/switches")
     async def switches() -> list[int]:
         """The datapath ids of the fabric's switches that are connected."""
-        return sorted(channel.dpid for channel in current().switches.channels.values())
+        return sorted(channel.dpid for channel in current().connections.channels.values())
 
     @routes.get("/desc/{dpid}")
     def desc(dpid: str) -> Statistics:
@@ -126,26 +123,13 @@ def _number(name: str, given: object, bits: int = 64) -> int:
     raise InputError(f"{name} must be a number such as 17 or 0x11, not {given!r:.60}")
 
 
-def _ask(channel: Channel, request: Any) -> list[Any]:
-    answer = channel.ask(request)
+def _wait(answer: Answer) -> list[Any]:
     try:
         return answer.wait()
     except SwitchError as error:
-        if answer.done.done() and not channel.closed:  # It answered, so the fault is in the request.
+        if answer.errors:  # It answered, so the fault is in the request.
             raise InputError(str(error)) from None
         raise
-
-
-class _Confirmed:
-    """A message and a barrier with one transaction id. The first answer is the message's error, if it has one."""
-
-    xid = 0
-
-    def __init__(self, message: Any) -> None:
-        self._messages = message, parser.OFPBarrierRequest(ANY_SWITCH)
-
-    def serialize(self) -> None:
-        self.buf = b"".join(encode(message, self.xid) for message in self._messages)
 
 
 class _Datapath:
@@ -163,5 +147,5 @@ class _Datapath:
 
     def send_msg(self, request: Any) -> None:
         answered, replies = self.waiters[self.id][request.xid]
-        replies += _ask(self._channel, request)
+        replies += _wait(self._channel.ask(request))
         answered.set()

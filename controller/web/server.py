@@ -6,7 +6,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from controller.loop import Controller
+from controller.driver import Controller
 from netmodel.errors import InputError
 from runtime.http_access import check_listener
 from runtime.settings import Address, Settings

@@ -5,17 +5,21 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal
 
-from controller.loop import Controller
-from controller.optics import named
-from controller.proposal import Proposal
+from controller.driver import Controller, clock
 from controller.web import models
+from netmodel.control.automation.proposal import Proposal
 from netmodel.errors import InputError, unknown
+from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import spread
 from netmodel.traffic.flows import FlowKey
 
-_STARTED = time.time()
+_STARTED, _STARTED_S = time.time(), clock()
+
+
+def _epoch_s(clock_s: float) -> float:
+    return _STARTED + clock_s - _STARTED_S
 
 
 def planners(controller: Controller) -> list[str]:
@@ -24,28 +28,29 @@ def planners(controller: Controller) -> list[str]:
 
 
 def status(controller: Controller) -> models.StatusView:
-    settings, optics, circuits = controller.settings, controller.optics, controller.switches.topology().circuits
-    ready, degraded = controller.ready, controller.degraded()
+    state, settings, health = controller.state, controller.settings, controller.health()
+    optics, circuits = state.optics, state.forwarding.discovery.topology.circuits
+    degraded = {part: fault for part, fault in health.items() if fault}
     return models.StatusView(
-        ready=ready,
-        healthy=ready and not degraded,
+        ready=state.ready,
+        healthy=state.ready and not degraded,
         degraded=degraded,
-        health=controller.status.health | degraded,
-        paused=controller.paused,
+        health=health,
+        paused=state.rerouting.paused,
         advise_only=settings.advise_only,
         started=_STARTED,
         fabric=controller.fabric.name,
         router=settings.router,
         planner=settings.planner,
         planners=planners(controller),
-        counters=controller.status.counters,
+        counters=controller.counters(),
         circuits=[circuit.pair for circuit in sorted(circuits)],
         circuit_ports=named(circuits),
         desired_ports=named(optics.desired or ()),
-        contention=[str(port) for port in controller.contention],
-        in_step=controller.forwarding.in_step and optics.in_step,
-        rewiring=optics.rewirer.busy,
-        can_undo=controller.previous is not None,
+        contention=[str(port) for port in state.rerouting.contention],
+        in_step=state.started_s is not None and state.forwarding.in_sync and optics.in_sync,
+        rewiring=optics.change is not None,
+        can_undo=state.rewiring.previous is not None,
         turn_ms=round(controller.turn_s * 1000, 2),
     )
 
@@ -71,13 +76,16 @@ def fabric(of: Fabric) -> models.FabricView:
 
 
 def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.NetworkView:
-    cabling, traffic, patch = controller.fabric, controller.traffic, controller.optics.patch
-    topology = controller.switches.topology()
+    state, cabling = controller.state, controller.fabric
+    traffic, patch, topology = state.rerouting.traffic, state.optics.patch, state.forwarding.discovery.topology
 
     def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.LinkView:
         up = topology.peer.get(a) == b
         mbps = (round(sent_mbps.get(a, 0.0), 2), round(sent_mbps.get(b, 0.0), 2)) if up else (0.0, 0.0)
-        return models.LinkView(a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps)
+        measured = a in sent_mbps, b in sent_mbps
+        return models.LinkView(
+            a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps, measured=measured
+        )
 
     links = [link(host.nic, host.port, "host") for host in cabling.hosts]
     links += [link(cable.a, cable.b, "fixed") for cable in cabling.links]
@@ -88,6 +96,7 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
             dst=flow.dst,
             protocol=flow.protocol,
             carried_mbps=round(traffic.carried_mbps[flow.key], 2),
+            sent_mbps=round(traffic.sent_mbps[flow.key], 2),
             demand_mbps=round(flow.mbps, 2),
         )
         for flow in (traffic.flows if traffic else ())
@@ -98,15 +107,16 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
         demand[cabling.host[flow.src].switch, cabling.host[flow.dst].switch] += flow.demand_mbps
     return models.NetworkView(
         measured=traffic is not None,
-        absent=controller.switches.absent(),
+        absent=state.forwarding.switches.absent(),
+        silent=list(traffic.silent if traffic else ()),
         links=links,
         flows=flows,
         demand=[models.DemandView(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
         phases=[
             models.PhaseView(
-                time=mark.time, phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add)
+                time=_epoch_s(mark.time_s), phase=mark.phase, remove=named(mark.stage.remove), add=named(mark.stage.add)
             )
-            for mark in controller.optics.rewirer.marks
+            for mark in state.optics.marks
         ],
     )
 
@@ -117,7 +127,8 @@ def route(controller: Controller, key: FlowKey) -> models.RouteView:
             raise unknown("host", name, controller.fabric.host)
     if key.src == key.dst:
         raise InputError("a route needs two different hosts")
-    topology, routes = controller.switches.topology(), controller.forwarding.desired.routes
+    forwarding = controller.state.forwarding
+    topology, routes = forwarding.discovery.topology, forwarding.desired.routes
     hops = [
         models.HopView(port=str(port), to=str(topology.peer[port]), share=round(share, 4))
         for port, share in spread(topology, routes, key).items()
@@ -127,7 +138,7 @@ def route(controller: Controller, key: FlowKey) -> models.RouteView:
 
 def rules(controller: Controller) -> list[models.RuleView]:
     listed = []
-    for match, outputs in controller.forwarding.desired.rules.items():
+    for match, outputs in controller.state.forwarding.desired.rules.items():
         src, dst, protocol = match if isinstance(match, FlowKey) else (None, match, None)
         listed += [
             models.RuleView(switch=switch, dst=dst, src=src, protocol=protocol, slots=dict(slots))

@@ -1,1 +1,1 @@
-"""The controller's decisions."""
+"""The controller's decisions, as one pure function: `core.step`. Start reading there."""

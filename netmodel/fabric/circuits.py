@@ -8,6 +8,14 @@ from netmodel.fabric.model import Circuit, Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
 
 
+def ends(circuits: Iterable[Circuit]) -> frozenset[Port]:
+    return frozenset(end for circuit in circuits for end in circuit)
+
+
+def named(circuits: Iterable[Circuit]) -> list[str]:
+    return [str(circuit) for circuit in sorted(circuits)]
+
+
 def assign_ports(ports: Iterable[Port], pairs: Iterable[Pair]) -> list[Circuit]:
     """A circuit for each pair, on the first of `ports` that are still free."""
     free: dict[str, list[Port]] = defaultdict(list)

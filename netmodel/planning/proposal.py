@@ -19,7 +19,7 @@ def propose(planner: Planner, problem: Problem) -> tuple[frozenset[Circuit], Sta
     """The planner's circuits and the way to them. A plan that partitions or exceeds the ports is refused."""
     answer = planner.plan(problem)
     try:
-        return prepare(problem.topology, _pairs(answer, problem.topology))
+        return prepare(problem.topology, checked_pairs(answer, problem.topology))
     except InputError as error:
         raise InputError(f"the plan of {type(planner).__name__} is refused: {error}") from None
 
@@ -58,7 +58,8 @@ def must_be_hitless(topology: Topology) -> bool:
     return sum(not island.isdisjoint(uplinks) for island in topology.islands) <= 1
 
 
-def _pairs(answer: object, topology: Topology) -> list[Pair]:
+def checked_pairs(answer: object, topology: Topology) -> list[Pair]:
+    """What a planner returned, which may be anything, as pairs of the fabric's switches."""
     if not isinstance(answer, Iterable):
         raise InputError(f"`plan` must return pairs of switch names, not {answer!r:.60}")
     pairs = []

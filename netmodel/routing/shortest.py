@@ -72,8 +72,7 @@ class Ksp(_ShortestTables):
 
     def __init__(self, k: int = 5) -> None:
         self.k = k
-        self._topology: Topology | None = None
-        self._paths: dict[tuple[str, str], list[Path]] = {}
+        self._cache: tuple[Topology | None, dict[tuple[str, str], list[Path]]] = None, {}
 
     def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
         if len(ports) == 1:
@@ -83,11 +82,12 @@ class Ksp(_ShortestTables):
 
     def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
         last = topology.fabric.host[host].port
-        if topology is not self._topology:
-            self._topology, self._paths = topology, {}
-        if (switch, last.node) not in self._paths:
-            self._paths[switch, last.node] = shortest_paths(topology, switch, last.node, self.k)
-        paths = self._paths[switch, last.node]
+        cached_for, known = self._cache  # Read once, since another thread may be asking about another topology.
+        if topology is not cached_for:
+            _, known = self._cache = topology, {}
+        if (switch, last.node) not in known:
+            known[switch, last.node] = shortest_paths(topology, switch, last.node, self.k)
+        paths = known[switch, last.node]
         if not paths or last not in topology.peer:
             return ()
 

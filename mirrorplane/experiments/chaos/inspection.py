@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from controller.openflow.pipeline import COOKIE
-from controller.optics import named
 from mirrorplane.lab import Lab
+from netmodel.fabric.circuits import named
 from netmodel.fabric.topology import Topology
 from netmodel.routing.rules import SLOTS
 

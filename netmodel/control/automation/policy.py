@@ -1,4 +1,4 @@
-"""When to rewire. The controller, the simulated experiments and the trace replays all follow this one rule.
+"""When to rewire.
 
 Each turn, once rerouting has done what it can, tell `due` whether trouble remains. If a plan is due, get one
 and ask whether it `pays`; then report it as `rewired` or `declined`.
@@ -7,6 +7,7 @@ and ask whether it `pays`; then report it as `rewired` or `declined`.
 import math
 from collections.abc import Hashable
 
+from netmodel.control.part import Part
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.topology import Topology
 from netmodel.planning.staging import Staging
@@ -27,7 +28,7 @@ def cost_s(topology: Topology, staging: Staging) -> float:
     return STAGE_S * dark + (0.0 if staging.hitless else OUTAGE_S)
 
 
-class RewirePolicy:
+class RewirePolicy(Part):
     def __init__(self, settings: ControlSettings) -> None:
         self._settings = settings
         self._trouble: Hashable | None = None
@@ -63,7 +64,7 @@ class RewirePolicy:
         self._troubled_since, self._retry_at = now_s, now_s + self._settings.cooldown_s
 
     def rewired(self, now_s: float) -> None:
-        self._trouble, self._rested_at = None, now_s + self._settings.cooldown_s
+        self._trouble, self._rested_at = None, max(self._rested_at, now_s + self._settings.cooldown_s)
 
     def judged(self, now_s: float, good: bool) -> None:
         """How the last rewire turned out. Each bad one in a row doubles the wait before the next."""

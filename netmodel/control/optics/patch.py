@@ -1,10 +1,12 @@
 """Circuits as an OCS sees them, and what to make of the desired ones when some of the optics fail."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
+from netmodel.fabric.circuits import ends
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 
@@ -29,29 +31,35 @@ class Patch:
         circuits = frozenset(Circuit(a, b) for a, b in reaches.items() if a.node < b.node and reaches.get(b) == a)
         return cls(ours, circuits, frozenset(owner[n] for n in shared.union(unusable) if n in owner))
 
-
-def ends(circuits: Iterable[Circuit]) -> frozenset[Port]:
-    return frozenset(end for circuit in circuits for end in circuit)
+    @cached_property
+    def peer(self) -> dict[Port, Port]:
+        """The far end of each uplink that is in a circuit."""
+        return {a: b for circuit in self.circuits for a, b in (circuit, circuit[::-1])}
 
 
 def attainable(
-    topology: Topology, desired: frozenset[Circuit], failed: Collection[Circuit], barred: frozenset[Port]
+    topology: Topology,
+    desired: frozenset[Circuit],
+    failed: Collection[Circuit],
+    barred: frozenset[Port],
+    fixed: frozenset[Circuit] = frozenset(),
 ) -> frozenset[Circuit]:
     """The desired circuits that can work, and any others that it takes to keep the fabric in one piece.
 
+    No `barred` port is given a circuit. The `fixed` circuits on such ports work, and stay.
     A circuit that fails does not say which of its ends is at fault. A port that fails with two partners does.
     """
     strikes = Counter(end for circuit in failed for end in circuit)
-    circuits = frozenset(c for c in desired if c not in failed and not barred.intersection(c))
+    circuits = frozenset(c for c in desired if c not in failed and not barred.intersection(c)) | fixed
     while not (now := topology.rewired(circuits)).connected:
         used = ends(circuits)
-        sound = [port for port in topology.fabric.uplink if port not in barred and strikes[port] < 2]
-        free = sorted((port for port in sound if port not in used), key=lambda port: strikes[port])
+        usable = [port for port in topology.fabric.uplink if port not in barred and strikes[port] < 2]
+        free = sorted((port for port in usable if port not in used), key=lambda port: strikes[port])
         if bridge := _bridge(now, free, failed):
             circuits |= {bridge}
             continue
         # An island with no free port gives up a circuit that it can spare.
-        spare = (c for c in sorted(circuits) if len(now.rewired(circuits - {c}).islands) == len(now.islands))
+        spare = (c for c in sorted(circuits - fixed) if len(now.rewired(circuits - {c}).islands) == len(now.islands))
         swaps = ((c, _bridge(now, [*free, *c], failed)) for c in spare)
         old, new = next(((old, new) for old, new in swaps if new), (None, None))
         if new is None:

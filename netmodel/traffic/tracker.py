@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from controller.telemetry.sflow_client import Measured
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.routes import Routes, spread
@@ -22,14 +21,34 @@ _NOISE = 0.15
 
 
 @dataclass(frozen=True)
+class Measured:
+    """One flow, as the collector has it."""
+
+    src_ip: str
+    dst_ip: str
+    ip_protocol: int
+    mbps: float
+    """Where it enters the fabric."""
+    mean_frame_bytes: float
+    """0 if it is not known."""
+    last_hop_mbps: float | None = None
+    """Where it enters its destination's switch. None if that is not known."""
+
+
+@dataclass(frozen=True)
 class Traffic:
     flows: tuple[Flow, ...] = ()
     """The heavy flows, each with its estimated demand."""
     carried_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
+    """What arrives of each."""
+    sent_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
+    """What each one's host sends, which for UDP may be much more."""
     peak_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
-    """The most that each heavy flow has carried lately."""
+    """The most that each heavy flow has sent lately."""
     light: Utilization = field(default_factory=dict)
     """The load of all other traffic, where it is enough to matter."""
+    silent: tuple[str, ...] = ()
+    """Switches that send no sFlow. Traffic that passes no other switch is not known."""
 
 
 @dataclass
@@ -53,8 +72,16 @@ class Tracker:
         self._steady: list[Flow] = []
         self._traffic = Traffic()
 
-    def update(self, now_s: float, measured: Iterable[Measured], topology: Topology, routes: Routes) -> Traffic:
-        rates = self._data_rates(measured)
+    def update(
+        self,
+        now_s: float,
+        measured: Iterable[Measured],
+        topology: Topology,
+        routes: Routes,
+        silent: tuple[str, ...] = (),
+    ) -> Traffic:
+        data = self._data_flows(measured)
+        rates = {key: flow.mbps for key, flow in data.items()}
         then_s, before = self._last
         self._last = now_s, rates
         faded = math.exp((then_s - now_s) / _FADING_S)
@@ -73,20 +100,35 @@ class Tracker:
         self._steady = steady
         self._traffic = Traffic(
             flows,
+            self._arriving({key: data.get(key) for key in self._heavy}),
             {key: rates.get(key, 0.0) for key in self._heavy},
             {key: max(rate for _, rate in flow.history) for key, flow in self._heavy.items()},
             self._light({key: mbps for key, mbps in rates.items() if key not in self._heavy}, topology, routes),
+            silent,
         )
         return self._traffic
 
-    def _data_rates(self, measured: Iterable[Measured]) -> dict[FlowKey, float]:
+    def _arriving(self, flows: Mapping[FlowKey, Measured | None]) -> dict[FlowKey, float]:
+        """TCP sends about what arrives. UDP is counted at its last switch, and loses its part of any excess there."""
+        rates = {key: flow.mbps if flow else 0.0 for key, flow in flows.items()}
+        offered_mbps: dict[str, float] = defaultdict(float)
+        for key, flow in flows.items():
+            if flow and key.protocol == "udp":
+                rates[key] = flow.mbps if flow.last_hop_mbps is None else min(flow.mbps, flow.last_hop_mbps)
+                offered_mbps[key.dst] += rates[key]
+        for key in rates:
+            if key.protocol == "udp" and offered_mbps[key.dst] > (limit_mbps := self._fabric.host[key.dst].rate_mbps):
+                rates[key] *= limit_mbps / offered_mbps[key.dst]
+        return rates
+
+    def _data_flows(self, measured: Iterable[Measured]) -> dict[FlowKey, Measured]:
         """Acknowledgements are left out: they are small, and go wherever their data's sender is."""
-        at_ip, rates = self._fabric.host_at, {}
+        at_ip, flows = self._fabric.host_at, {}
         for flow in measured:
             src, dst, protocol = at_ip.get(flow.src_ip), at_ip.get(flow.dst_ip), _PROTOCOLS.get(flow.ip_protocol)
             if src and dst and src != dst and protocol and (protocol == "udp" or flow.mean_frame_bytes > _ACK_BYTES):
-                rates[FlowKey(src.name, dst.name, protocol)] = flow.mbps
-        return rates
+                flows[FlowKey(src.name, dst.name, protocol)] = flow
+        return flows
 
     def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
         used, old = utilization(topology, routes, rates), self._traffic.light

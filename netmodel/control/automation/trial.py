@@ -1,13 +1,14 @@
 """Checking a rewire against what the traffic then does."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
-from controller.traffic import Traffic
-from netmodel.fabric.model import Circuit
+from netmodel.control.automation.proposal import Proposal
+from netmodel.control.part import Part
+from netmodel.fabric.topology import Topology
 from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.tracker import Traffic
 
 Verdict = Literal["better", "same", "worse", "unclear"]
 
@@ -21,14 +22,12 @@ def pace_mbps(carried_mbps: Mapping[FlowKey, float], protected: frozenset[str]) 
     return geometric_mean(max(mbps, 1e-3) for mbps in rates) if rates else 0.0
 
 
-@dataclass
-class Trial:
-    started_s: float
-    previous: frozenset[Circuit]
-    before: Traffic
-    protected: frozenset[str]
-    predicted_gain: float
-    _paces_mbps: list[float] = field(default_factory=list)
+class RewireTrial(Part):
+    def __init__(self, started_s: float, proposal: Proposal, before: Traffic, protected: frozenset[str]) -> None:
+        self.started_s, self.before, self.protected = started_s, before, protected
+        self.predicted_gain = proposal.after.speed / proposal.before.speed
+        self._topology = proposal.after.topology
+        self._paces_mbps: tuple[float, ...] = ()
 
     @property
     def before_mbps(self) -> float:
@@ -38,13 +37,15 @@ class Trial:
     def after_mbps(self) -> float:
         return fmean(self._paces_mbps) if self._paces_mbps else 0.0
 
-    def observe(self, now_s: float, traffic: Traffic | None) -> Verdict | None:
-        """The verdict, once there is one. A rewire is not blamed for flows that came or went."""
+    def observe(self, now_s: float, traffic: Traffic | None, topology: Topology) -> Verdict | None:
+        """The verdict, once there is one. A rewire is not blamed for flows that came or went, or links that failed."""
         if now_s - self.started_s < _FROM_S:
             return None
-        if traffic is None or traffic.carried_mbps.keys() != self.before.carried_mbps.keys() or not traffic.flows:
+        if traffic is None or traffic.silent or not traffic.flows or topology != self._topology:
             return "unclear"
-        self._paces_mbps.append(pace_mbps(traffic.carried_mbps, self.protected))
+        if traffic.carried_mbps.keys() != self.before.carried_mbps.keys():
+            return "unclear"
+        self._paces_mbps += (pace_mbps(traffic.carried_mbps, self.protected),)
         if now_s - self.started_s < _UNTIL_S:
             return None
         if max(self._paces_mbps) < self.before_mbps * (1 - _NOISE):
@@ -54,7 +55,7 @@ class Trial:
 
     def summary(self, verdict: Verdict) -> str:
         if verdict == "unclear":
-            return "the traffic changed before the rewire could be judged"
+            return "the traffic or the network changed before the rewire could be judged"
         rates = f"{self.before_mbps:.1f} to {self.after_mbps:.1f} Mbit/s a flow"
         return f"traffic is {verdict}: measured {rates}, predicted {self.predicted_gain:.2f} times"
 

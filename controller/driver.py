@@ -1,0 +1,221 @@
+"""The live driver of the decision core. It decides nothing: it passes on observations, and carries out actions.
+
+One thread runs the core, and never waits. The collector, the OCS, the router, the planner and the journal each have
+a thread of their own, so none of them can hold up another, or the switches.
+"""
+
+import itertools
+import logging
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+
+from controller.agent.advisor import AgentAdvisor
+from controller.agent.client import AgentClient
+from controller.journal import Journal
+from controller.ocs.driver import OcsDriver
+from controller.openflow.connections import Connections, News
+from controller.recorder import Recorder
+from controller.status import Status
+from controller.telemetry.monitor import Telemetry
+from controller.worker import JobQueue, Worker
+from netmodel.control import actions, observations
+from netmodel.control.answers import answer
+from netmodel.control.automation.advisor import NotNow
+from netmodel.control.automation.proposal import Proposal, ProposalQuestion, make_proposal
+from netmodel.control.core import NOT_STARTED, STANDING_BY, Setup, State, step
+from netmodel.control.health import health
+from netmodel.control.observations import Observation, Seniority
+from netmodel.errors import InputError
+from netmodel.fabric.model import Fabric, Pair
+from runtime.settings import Address, Settings
+
+log = logging.getLogger(__name__)
+
+_IDLE_S = 1.0
+_WAIT_S = 10.0
+
+
+def clock() -> float:
+    """Unlike `time.monotonic`, it runs on while the machine sleeps, so the core can tell that it was away."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Controller:
+    """Runs one fabric. Any thread may call its methods, and read `state`."""
+
+    def __init__(
+        self, fabric: Fabric, settings: Settings, journal: Journal, agent: AgentClient, refused: Callable[[str], None]
+    ) -> None:
+        self.fabric, self.settings, self.journal, self.status = fabric, settings, journal, Status()
+        journal.fabric_name = fabric.name
+        seniority = Seniority(True, int(time.time() * 1000), secrets.randbits(64))
+        self.state = State(Setup(fabric, settings, journal.intent(fabric), seniority))
+        """The core's latest state, which is replaced and never changed."""
+        self.connections = Connections(fabric, self.status, self.tell, lambda: self.state.seniority)
+        self.ocs = OcsDriver(fabric, Address.parse(settings.ocs), self.tell)
+        self.telemetry = Telemetry(fabric, settings, self.status)
+        self.advisor = AgentAdvisor(fabric, settings, agent, self.status, refused, self.tell)
+        self.turns = 0
+        self.turn_s = 0.0
+        """What the last turn took to measure and reroute."""
+        self.status.report("journal", journal.notice)
+        self._recorder = Recorder(settings.record, self.state.setup) if settings.record else None
+        self._news: deque[News] = deque()
+        self._tickets = itertools.count(1)
+        self._waiting: dict[int, Future[actions.Respond]] = {}
+        self._stepped = threading.Condition()
+        self._core = Worker("decisions", self._step)
+        self._routing, self._planning = JobQueue("routing"), JobQueue("planning")
+        self._switching, self._storing = JobQueue("switching"), JobQueue("storing")
+        self._workers = [self._core, self._routing, self._planning, self._switching, self._storing]
+        self._workers += [Worker("measuring", self._measure), self.advisor.worker]
+        if fabric.uplinks:
+            self._workers.append(Worker("OCS polling", self._poll_ocs))
+
+    def start(self) -> None:
+        for worker in self._workers:
+            worker.start()
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+        for ticket in list(self._waiting):
+            self._respond(actions.Respond(ticket, error="the controller has stopped"))
+
+    def tell(self, news: News) -> None:
+        self._news.append(news)
+        self._core.wake()
+
+    @property
+    def ready(self) -> bool:
+        return self.state.ready
+
+    def health(self) -> dict[str, str | None]:
+        """Every part, with what is wrong with it or None."""
+        crashed = {worker.name: worker.fault for worker in self._workers if worker.fault}
+        return self.status.health | health(self.state, clock()) | crashed
+
+    def degraded(self) -> dict[str, str]:
+        return {part: fault for part, fault in self.health().items() if fault}
+
+    def counters(self) -> dict[str, int]:
+        return self.state.counters | {"flow_changes": self.status.flow_changes}
+
+    def pause(self, paused: bool) -> None:
+        """Returns once it is stored, and no automatic change can follow."""
+        self._request(partial(observations.PauseRequested, paused=paused))
+
+    def preview(self, planner: str | None = None, pairs: Iterable[Pair] | None = None) -> Proposal:
+        """What these circuits, or else a planner's for the present traffic, would do. The core is not even told."""
+        self._wait_for(lambda: not self.state.optics.change)
+        state = self.state
+        if state.started_s is None:
+            raise NotNow(NOT_STARTED if state.rival_s is None else STANDING_BY)
+        if pairs is None and state.rerouting.traffic is None:
+            raise NotNow(f"the traffic is not known: {self.status.health['collector'] or 'starting'}")
+        source = (planner or self.settings.planner) if pairs is None else tuple(pairs)
+        question = ProposalQuestion(state.rerouting.question(state.forwarding), state.optics.suspect, source)
+        return make_proposal(self.advisor, question)
+
+    def apply(self, pairs: Iterable[Pair] | None) -> Proposal:
+        """Change to these circuits, and return when that is done."""
+        proposal = self._request(partial(observations.RewireRequested, pairs=None if pairs is None else tuple(pairs)))
+        assert proposal
+        return proposal
+
+    def undo(self) -> Proposal:
+        return self.apply(None)
+
+    def resynchronize(self, switch: str) -> None:
+        """Someone has changed the switch's tables. Returns once our own rules are back, or cannot be put back."""
+        self.tell(observations.RuleRemoved(switch))
+        self.catch_up()
+        self._wait_for(lambda: self.state.forwarding.in_sync or self.state.started_s is None)
+
+    def catch_up(self) -> None:
+        """Wait until `state` shows all that has been observed so far."""
+        taken: list[State] = []
+        self.tell(lambda: taken.append(self.state))
+        self._wait_for(lambda: taken and self.state is not taken[0])
+
+    def _wait_for(self, condition: Callable[[], object]) -> None:
+        with self._stepped:
+            self._stepped.wait_for(condition, _WAIT_S)
+
+    def _request(self, observation: Callable[[int], Observation]) -> Proposal | None:
+        ticket = next(self._tickets)
+        waiting = self._waiting[ticket] = Future()
+        self.tell(observation(ticket))
+        response = waiting.result()
+        if response.error:
+            raise (InputError if response.bad_input else NotNow)(response.error)
+        return response.proposal
+
+    def _respond(self, response: actions.Respond) -> None:
+        if waiting := self._waiting.pop(response.ticket, None):
+            waiting.set_result(response)
+
+    def _step(self) -> float:
+        taken = [self._news.popleft() for _ in range(len(self._news))]
+        news = [found for item in taken if (found := item() if callable(item) else item)]
+        now_s = clock()
+        try:
+            self.state, decided = step(self.state, news, now_s)
+        except Exception as error:
+            for ticket in list(self._waiting):
+                self._respond(actions.Respond(ticket, error=f"the controller failed: {error!r}"))
+            raise
+        for action in decided:
+            self._carry_out(action)
+        if self._recorder:
+            self._storing.put(partial(self._recorder.write, now_s, news, decided))
+        with self._stepped:
+            self._stepped.notify_all()
+        return min(max(self.state.wake_s - clock(), 0.0), _IDLE_S)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.AskRoutes():
+                self._routing.put(partial(self._answer, action, observations.RoutesFound(action.request, None)))
+            case actions.AskProposal():
+                failed = observations.ProposalMade(action.request, None, "the controller could not check the plan")
+                self._planning.put(partial(self._answer, action, failed))
+            case actions.Intent():
+                self._storing.put(partial(self.journal.store, self.fabric, action))
+            case actions.Note():
+                self._storing.put(partial(self.journal.record, action.kind, action.summary, **action.details))
+            # These two queue behind the journal, so that what they follow from is stored first.
+            case actions.Respond():
+                self._storing.put(partial(self._respond, action))
+            case actions.MoveMirrors():
+                self._storing.put(partial(self._switching.put, partial(self.ocs.move, action)))
+            case _:
+                self.connections.carry_out(action)
+
+    def _answer(self, ask: actions.AskRoutes | actions.AskProposal, result: Observation) -> None:
+        """The core gets an answer even if the work fails."""
+        started_s = clock()
+        try:
+            result = answer(self.advisor, ask)
+        finally:
+            self.tell(result)
+        if isinstance(ask, actions.AskRoutes):
+            self.turn_s += clock() - started_s
+
+    def _measure(self) -> float:
+        begun_s, desired = clock(), self.state.forwarding.desired
+        traffic = self.telemetry.measure(begun_s, desired.topology, desired.routes)
+        self.turns, self.turn_s = self.turns + 1, clock() - begun_s
+        self.tell(observations.TrafficMeasured(traffic, begun_s))
+        self.status.log_changes(self.health())
+        interval_s = self.settings.interval_s if self.state.started_s else min(self.settings.interval_s, 0.2)
+        return max(0.01, begun_s + interval_s - clock())
+
+    def _poll_ocs(self) -> float:
+        self.ocs.poll()
+        return min(self.settings.interval_s, _IDLE_S)

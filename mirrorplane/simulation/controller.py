@@ -1,0 +1,106 @@
+"""The simulated driver of the decision core. It decides nothing: it passes on observations, and carries out actions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from mirrorplane.simulation.equipment import Equipment
+from mirrorplane.simulation.timeline import Timeline
+from netmodel.control import actions, observations
+from netmodel.control.core import Setup, State, step
+from netmodel.control.observations import Observation
+from netmodel.fabric.topology import Topology
+from netmodel.traffic.tracker import Traffic
+
+Answerer = Callable[[actions.AskRoutes | actions.AskProposal], Observation]
+
+
+class SimulatedController:
+    def __init__(self, setup: Setup, topology: Topology, answer: Answerer, now_s: float = 0.0) -> None:
+        """Starts on switches with empty tables, and an OCS that holds the topology's circuits."""
+        self.timeline = Timeline(now_s)
+        self.equipment = Equipment(topology, self.timeline)
+        self.equipment.tell = self.tell
+        self.answer = answer
+        self.thinking_s: dict[type, float] = {}
+        """How long `AskRoutes` and `AskProposal` take to answer, if any time."""
+        self.notes: list[tuple[float, actions.Note]] = []
+        self.responses: dict[int, actions.Respond] = {}
+        self.before_action: Callable[[actions.Action], object] = lambda action: None
+        self.state = State(setup)
+        self.running = False
+        self._stored = setup.intent
+        self._frozen = False
+        self._news: list[Observation] = []
+        self._step_s = math.inf
+        self.start()
+
+    def start(self) -> None:
+        """From nothing but the stored intent, as after a crash."""
+        self.stop()
+        self.state, self.running = State(replace(self.state.setup, intent=self._stored)), True
+        self.tell(observations.RouterSeen("ready"))
+        self.tell(self.equipment.read_ocs())
+        for name in self.equipment.switch:
+            self.equipment.connect(name)
+
+    def stop(self) -> None:
+        for name in self.equipment.switch:
+            self.equipment.disconnect(name)
+        self.running, self._frozen, self._news, self._run = False, False, [], object()
+
+    def freeze(self, frozen: bool) -> None:
+        """Observations queue up meanwhile."""
+        self._frozen = frozen
+        self._step_at(self.timeline.now_s)
+
+    def tell(self, news: Observation) -> None:
+        if self.running:
+            self._news.append(news)
+            self._step_at(self.timeline.now_s)
+
+    def turn(self, traffic: Traffic | None) -> None:
+        """One turn of the loop, with this measurement."""
+        if not self._frozen:
+            self.tell(self.equipment.read_ocs())
+            self.tell(observations.TrafficMeasured(traffic, self.timeline.now_s))
+
+    def keep_turning(self, measure: Callable[[], Traffic | None]) -> None:
+        self.turn(measure())
+        self.timeline.after(self.state.setup.settings.interval_s, partial(self.keep_turning, measure))
+
+    def _step_at(self, time_s: float) -> None:
+        if time_s < self._step_s:
+            self._step_s = time_s
+            self.timeline.at(time_s, partial(self._step, time_s))
+
+    def _step(self, due_s: float) -> None:
+        if due_s != self._step_s:
+            return
+        self._step_s = math.inf
+        if self.running and not self._frozen:
+            news, self._news = self._news, []
+            self.state, decided = step(self.state, news, self.timeline.now_s)
+            for action in decided:
+                self.before_action(action)
+                self._carry_out(action)
+            self._step_at(self.state.wake_s)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.AskRoutes() | actions.AskProposal():
+                reply = partial(self._reply, self.answer(action), self._run)
+                self.timeline.after(self.thinking_s.get(type(action), 0.0), reply)
+            case actions.Intent():
+                self._stored = action
+            case actions.Note():
+                self.notes.append((self.timeline.now_s, action))
+            case actions.Respond():
+                self.responses[action.ticket] = action
+            case _:
+                self.equipment.carry_out(action)
+
+    def _reply(self, answer: Observation, run: object) -> None:
+        if run is self._run:
+            self.tell(answer)

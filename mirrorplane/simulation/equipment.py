@@ -1,0 +1,191 @@
+"""Switches, links and an OCS that carry out the core's actions, and fail in the ways that real ones do."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from mirrorplane.simulation.timeline import Timeline
+from netmodel.control import actions, observations
+from netmodel.control.observations import Observation
+from netmodel.control.optics.patch import Patch
+from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.model import Circuit, Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.routes import Path, delivers, walk
+from netmodel.routing.rules import Match, Outputs
+from netmodel.traffic.flows import FlowKey
+
+SWITCHING_S = 0.025
+"""How long a circuit is dark after its mirrors are told to move."""
+
+CARRIER_S = 0.03
+"""How long a switch takes to report that a port has gone dark or lit. It is the testbed's gap after a failure."""
+
+_RECONNECT_S = 1.0
+
+
+@dataclass
+class SimulatedSwitch:
+    rules: dict[Match, Outputs] = field(default_factory=dict)
+    prepared: bool = False
+    connection: object | None = None
+    refuses: Callable[[Match, Outputs | None], bool] = lambda match, outputs: False
+    groups: bool = True
+    swallows_probes: bool = False
+    reachable: bool = True
+    """Whether it connects again after the controller hangs up."""
+    backlog: list[Callable[[], object]] | None = None
+    """While it is stalled, what it has been told and what it has to say."""
+    delay_s: float = 0.0
+    """Of each message to or from the controller."""
+    busy_until_s: float = float("-inf")
+
+
+class Equipment:
+    def __init__(self, topology: Topology, timeline: Timeline) -> None:
+        self.fabric = topology.fabric
+        self.switch = {name: SimulatedSwitch() for name in self.fabric.index}
+        self.topology = topology
+        """The links that have carrier."""
+        self.circuits = topology.circuits
+        """Those that the OCS holds, lit or not."""
+        self.dropping: set[Port] = set()
+        """Ports that have carrier, and lose all that they send."""
+        self.switching_s: dict[Port, float] = {}
+        """For uplinks that take another time than `SWITCHING_S` to light."""
+        self.ocs_up = True
+        self.changes = 0
+        """Counts the changes of rules and links, so that users know when to trace their paths again."""
+        self.tell: Callable[[Observation], object] = lambda news: None
+        self.watch: Callable[[Iterable[Match] | None], object] = lambda matches: None
+        """Called after each change of a rule with its match, and after each change of links with None."""
+        self._timeline = timeline
+        self._made: dict[Circuit, object] = {}
+
+    def path(self, key: FlowKey, salt: str) -> Path:
+        """The way of a connection from its host, as the switches hash it. Empty if it is lost."""
+        host = self.fabric.host[key.src]
+        table = {name: dict(s.rules.get(key) or s.rules.get(key.dst, ())) for name, s in self.switch.items()}
+        path = walk(self.topology, table, host.switch, salt)
+        works = host.nic in self.topology.peer and delivers(self.topology, path, host.switch, key.dst)
+        return (host.nic, *path) if works and self.dropping.isdisjoint(path) else ()
+
+    def connect(self, name: str) -> None:
+        switch = self.switch[name]
+        if switch.connection is None and switch.reachable:
+            switch.connection = object()
+            lit = frozenset(self.topology.ahead[name])
+            self._say(name, observations.Connected(name, lit))
+
+    def disconnect(self, name: str) -> None:
+        """Messages that are on their way, in either direction, are lost."""
+        if self.switch[name].connection is not None:
+            self.switch[name].connection = None
+            self.tell(observations.Disconnected(name))
+
+    def stall(self, name: str, stalled: bool) -> None:
+        switch = self.switch[name]
+        backlog = switch.backlog or []
+        switch.backlog = backlog if stalled else None
+        for event in () if stalled else backlog:
+            event()
+
+    def set_down(self, ports: Iterable[Port]) -> None:
+        self._relink(Topology(self.fabric, self.topology.circuits, frozenset(ports)))
+
+    def set_circuits(self, circuits: frozenset[Circuit]) -> None:
+        for circuit in sorted(circuits - self.circuits):
+            making = self._made[circuit] = object()
+            delay_s = max(self.switching_s.get(end, SWITCHING_S) for end in circuit)
+            self._timeline.after(delay_s, partial(self._light, circuit, making))
+        self.circuits = circuits
+        self._relink(self.topology.rewired(self.topology.circuits & circuits))
+
+    def read_ocs(self, request: int | None = None) -> observations.OcsRead:
+        if not self.ocs_up:
+            return observations.OcsRead(None, "no answer from the OCS", request)
+        return observations.OcsRead(
+            Patch(cross_connects(self.fabric, self.circuits), self.circuits, frozenset()), None, request
+        )
+
+    def carry_out(self, action: actions.SwitchAction | actions.MoveMirrors) -> None:
+        if isinstance(action, actions.MoveMirrors):
+            if self.ocs_up:
+                kept = (circuit for circuit in self.circuits if action.ports.isdisjoint(circuit))
+                self.set_circuits(frozenset(kept).union(action.circuits))
+            self.tell(self.read_ocs(action.request))
+        elif isinstance(action, actions.HangUp):
+            self.disconnect(action.switch)
+            self._timeline.after(_RECONNECT_S, partial(self.connect, action.switch))
+        else:
+            self._pass(action.switch, partial(self._obey, action))
+
+    def _obey(self, action: actions.SwitchAction) -> None:
+        name, switch = action.switch, self.switch[action.switch]
+        match action:
+            case actions.ReadTables(request=request):
+                self._say(name, observations.TablesRead(name, request, dict(switch.rules), True, switch.prepared))
+            case actions.WriteRules():
+                self._say(name, self._write(switch, action))
+            case actions.CountPackets(request=request):
+                self._say(name, observations.PacketsCounted(name, request, {}))
+            case actions.SendProbes(request=request):
+                for port in (Port(name, number) for number in action.ports):
+                    far = self.topology.peer.get(port)
+                    if far and port not in self.dropping and self._reports_probes(far.node):
+                        self._say(far.node, observations.ProbeHeard(port, request, far))
+                self._say(name, observations.Confirmed(name, request))
+
+    def _reports_probes(self, name: str) -> bool:
+        return self.switch[name].prepared and not self.switch[name].swallows_probes
+
+    def _write(self, switch: SimulatedSwitch, write: actions.WriteRules) -> Observation:
+        answer: Observation = observations.Confirmed(write.switch, write.request)
+        switch.prepared |= write.prepare
+        for match, outputs in write.rules.items():
+            if outputs and outputs[1:] and not switch.groups:
+                answer = observations.Refused(write.switch, write.request, "OFPBRC_BAD_TYPE", group=True)
+            elif switch.refuses(match, outputs):
+                answer = observations.Refused(write.switch, write.request, "OFPFMFC_TABLE_FULL")
+            else:
+                if outputs is None:
+                    switch.rules.pop(match, None)
+                else:
+                    switch.rules[match] = outputs
+                self.changes += 1
+                self.watch([match])
+        return answer
+
+    def _light(self, circuit: Circuit, making: object) -> None:
+        if circuit in self.circuits and self._made[circuit] is making:
+            self._relink(self.topology.rewired(self.topology.circuits | {circuit}))
+
+    def _relink(self, topology: Topology) -> None:
+        before, self.topology = self.topology.peer, topology
+        if before != topology.peer:
+            self.changes += 1
+            self.watch(None)
+        for port in sorted(before.keys() ^ topology.peer.keys()):
+            if port.node in self.switch:
+                news = observations.PortChanged(port, port in topology.peer)
+                self._timeline.after(CARRIER_S, partial(self._report_carrier, news, self.switch[port.node].connection))
+
+    def _report_carrier(self, news: observations.PortChanged, connection: object) -> None:
+        if self.switch[news.port.node].connection is connection:
+            self._say(news.port.node, news)
+
+    def _say(self, name: str, news: Observation) -> None:
+        self._pass(name, lambda: self.tell(news))
+
+    def _pass(self, name: str, event: Callable[[], object]) -> None:
+        """Send a message over the switch's connection, which keeps their order."""
+        switch, connection = self.switch[name], self.switch[name].connection
+
+        def arrive() -> None:
+            if switch.backlog is not None:
+                switch.backlog.append(arrive)
+            elif connection is not None and switch.connection is connection:
+                event()
+
+        switch.busy_until_s = max(switch.busy_until_s, self._timeline.now_s + switch.delay_s)
+        self._timeline.at(switch.busy_until_s, arrive)

@@ -1,0 +1,113 @@
+"""All that the core can ask for. A driver starts the actions in order, and waits for none of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from netmodel.control.automation.proposal import Proposal, ProposalQuestion
+from netmodel.control.automation.routing import RoutesQuestion
+from netmodel.fabric.model import Circuit, Port
+from netmodel.routing.rules import Match, Outputs
+
+
+@dataclass(frozen=True)
+class ReadTables:
+    """Answered by `TablesRead` or `Refused`."""
+
+    switch: str
+    request: int
+
+
+@dataclass(frozen=True)
+class WriteRules:
+    """Answered by `Confirmed` or `Refused`."""
+
+    switch: str
+    request: int
+    rules: Mapping[Match, Outputs | None]
+    """None removes a rule."""
+    prepare: bool = False
+    """Whether to write the fixed rules too."""
+
+
+@dataclass(frozen=True)
+class SendProbes:
+    """Answered by `Confirmed`, and by a `ProbeHeard` for each probe that arrives. With no ports it is a ping."""
+
+    switch: str
+    request: int
+    ports: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CountPackets:
+    """Answered by `PacketsCounted` or `Refused`."""
+
+    switch: str
+    request: int
+    ports: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class HangUp:
+    switch: str
+
+
+@dataclass(frozen=True)
+class MoveMirrors:
+    """Break our connections on these uplinks, and make these circuits. Answered by `OcsRead`."""
+
+    request: int
+    ports: frozenset[Port]
+    circuits: tuple[Circuit, ...]
+
+
+@dataclass(frozen=True)
+class AskRoutes:
+    """Answered by `RoutesFound`, with the result of `update_routes`."""
+
+    request: int
+    question: RoutesQuestion
+
+
+@dataclass(frozen=True)
+class AskProposal:
+    """Answered by `ProposalMade`, with the result of `make_proposal`."""
+
+    request: int
+    question: ProposalQuestion
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What cannot be read back from the equipment. As an action: store it, before any later action takes effect."""
+
+    paused: bool = False
+    circuits: frozenset[Circuit] | None = None
+    """The desired ones."""
+    unfinished: bool = False
+    """Whether a rewire was still on its way to them."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """An entry for the journal."""
+
+    kind: str
+    summary: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Respond:
+    """The end of a user's request."""
+
+    ticket: int
+    proposal: Proposal | None = None
+    error: str = ""
+    bad_input: bool = False
+
+
+SwitchAction = ReadTables | WriteRules | SendProbes | CountPackets | HangUp
+
+Action = SwitchAction | MoveMirrors | AskRoutes | AskProposal | Intent | Note | Respond

@@ -1,0 +1,1 @@
+"""Making traffic faster: moving heavy flows, and deciding when to rewire."""

@@ -1,0 +1,113 @@
+"""A change of circuits that has passed the controller's check, with what it is predicted to bring.
+
+`make_proposal` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from netmodel.control.automation.advisor import Advisor, NotNow
+from netmodel.control.automation.policy import cost_s
+from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
+from netmodel.errors import InputError, unknown
+from netmodel.fabric.circuits import ends, named
+from netmodel.fabric.model import Circuit, Pair, Port
+from netmodel.fabric.topology import Topology
+from netmodel.planning.proposal import acceptable, prepare
+from netmodel.planning.staging import Staging, stage
+from netmodel.routing.routes import Routes
+
+
+@dataclass(frozen=True)
+class Proposal:
+    before: RoutingState
+    staging: Staging
+    after: RoutingState
+    """The circuits, and the routes that would really be installed on them."""
+
+    @property
+    def circuits(self) -> frozenset[Circuit]:
+        return self.after.topology.circuits
+
+    @property
+    def cost_s(self) -> float:
+        return cost_s(self.before.topology, self.staging)
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "removed": named(self.before.topology.circuits - self.circuits),
+            "added": named(self.circuits - self.before.topology.circuits),
+            "stages": len(self.staging.stages),
+            "hitless": self.staging.hitless,
+            "speed_before": round(self.before.speed, 3),
+            "speed_after": round(self.after.speed, 3),
+        }
+
+    def __str__(self) -> str:
+        """To follow "replace" or "replaced"."""
+        start, count = self.before.topology.circuits, len(self.staging.stages)
+        old, new = (
+            " ".join("-".join(circuit.pair) for circuit in sorted(part)) or "none"
+            for part in (start - self.circuits, self.circuits - start)
+        )
+        how = f"hitless, in {count} stage{'s' * (count != 1)}" if self.staging.hitless else "traffic stops meanwhile"
+        return f"circuits {old} with {new} ({how}), predicted speed {self.before.speed:.0%} to {self.after.speed:.0%}"
+
+
+@dataclass(frozen=True)
+class ProposalQuestion:
+    present: RoutesQuestion
+    suspect: frozenset[Port]
+    """Uplinks that must be left as they are."""
+    source: str | tuple[Pair, ...] | RoutingState
+    """A planner's name, the pairs to join, or earlier circuits and routes to return to."""
+
+    @property
+    def plannable(self) -> Topology:
+        """The topology as a planner should see it: a suspect uplink that carries nothing is out of use."""
+        topology = self.present.topology
+        return topology.without(self.suspect - ends(topology.circuits))
+
+
+def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
+    """Check circuits, whoever proposed them, and predict their effect. Unsafe ones raise InputError."""
+    present, source = question.present, question.source
+    topology, before = present.topology, present.last
+    if not before or before.topology != topology or not before.fits(present.traffic):
+        before = update_routes(advisor, replace(present, move=False))
+    if isinstance(source, RoutingState):
+        circuits, staging = _same_ports(question, source.topology.circuits)
+        future = replace(present, current=source.routes, move=False)
+    else:
+        if isinstance(source, str) and present.traffic is None:
+            raise NotNow("the traffic is not known")
+        pairs = advisor.plan(question.plannable, before.traffic.flows, source) if isinstance(source, str) else source
+        circuits, staging = checked_circuits(question, pairs)
+        future = replace(present, current=Routes())
+    if not staging.stages:
+        return Proposal(before, staging, before)
+    future = replace(future, topology=topology.rewired(circuits), last=None, keep_tables=False)
+    return Proposal(before, staging, update_routes(advisor, future))
+
+
+def checked_circuits(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple[frozenset[Circuit], Staging]:
+    switches = question.present.topology.fabric.index
+    for name in sorted({name for pair in pairs for name in pair} - switches.keys()):
+        raise unknown("switch", name, switches)
+    circuits, staging = prepare(question.plannable, pairs)
+    _check_suspects(question, circuits)
+    return circuits, staging
+
+
+def _same_ports(question: ProposalQuestion, circuits: frozenset[Circuit]) -> tuple[frozenset[Circuit], Staging]:
+    """Routes name ports, so earlier routes need the very same circuits."""
+    _check_suspects(question, circuits)
+    if not acceptable(question.plannable, circuits):
+        raise InputError("it partitions the fabric, now that links have failed")
+    return circuits, stage(question.present.topology, circuits)
+
+
+def _check_suspects(question: ProposalQuestion, circuits: frozenset[Circuit]) -> None:
+    if touched := question.suspect & ends(circuits ^ question.present.topology.circuits):
+        raise InputError(f"it moves {', '.join(map(str, sorted(touched)))}, which failed a short while ago")

@@ -1,0 +1,92 @@
+"""Keeps the requested routes up with the topology and the heavy flows, one question at a time."""
+
+import math
+
+from netmodel.control.actions import AskRoutes, Note
+from netmodel.control.automation.routing import RoutesQuestion, RoutingState
+from netmodel.control.forwarding.reconciler import Forwarding
+from netmodel.control.observations import Availability, RoutesFound
+from netmodel.control.part import Part, Step, listed
+from netmodel.control.settings import ControlSettings
+from netmodel.fabric.model import Port
+from netmodel.traffic.tracker import Traffic
+
+
+class Rerouting(Part):
+    def __init__(self, settings: ControlSettings, paused: bool) -> None:
+        self.protected = frozenset(settings.protect)
+        self.paused = paused
+        """No automatic reroutes or rewires. Failures are still routed round, and circuits repaired."""
+        self.router: Availability = "starting"
+        self.traffic: Traffic | None = None
+        """None while there is no measurement that can be trusted."""
+        self.routing: RoutingState | None = None
+        self.contention: tuple[Port, ...] = ()
+        self._reroute = settings.reroute
+        self._turn_due = False
+        self._request: int | None = None
+        self._asked_s = -math.inf
+        self._answer: RoutesFound | None = None
+
+    def measured(self, traffic: Traffic | None) -> None:
+        self.traffic, self._turn_due = traffic, True
+
+    def found(self, answer: RoutesFound) -> None:
+        if answer.request == self._request:
+            self._request, self._answer = None, answer
+
+    def pause(self, step: Step, paused: bool) -> None:
+        if paused != self.paused:
+            self.paused = paused
+            self._request = self._answer = None  # The answer that is on its way may move flows.
+            step.do(Note("pause" if paused else "resume", f"automation is {'paused' if paused else 'on again'}"))
+
+    def adopt(self, forwarding: Forwarding, routing: RoutingState) -> None:
+        self._request = self._answer = None
+        self.routing, forwarding.requested = routing, routing.routes
+
+    def question(self, forwarding: Forwarding, keep_tables: bool = False) -> RoutesQuestion:
+        # While the router's first answer may yet come, `ksp` would only move flows for it to move them back.
+        move = self._reroute and not self.paused and self.router != "starting" and self.traffic is not None
+        desired = forwarding.desired
+        return RoutesQuestion(
+            desired.topology, self.traffic, desired.routes, move, self.protected, self.routing, keep_tables
+        )
+
+    def advance(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
+        """Returns whether a turn has ended: whether rerouting has done what it can for the latest measurement."""
+        answer, self._answer = self._answer, None
+        due = not self._request and (self._turn_due or (self.routing is None and not answer))
+        if answer and answer.routing and answer.routing.topology == forwarding.desired.topology:
+            self._accept(step, forwarding, answer.routing)
+        elif not due or self._ask_if_outdated(step, forwarding, rewiring):
+            return False
+        assert self.routing
+        self.contention = self.routing.contention(self.traffic, self.protected) if self.traffic else ()
+        return True
+
+    def _ask_if_outdated(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
+        self._turn_due, last = False, self.routing
+        # Keep the installed tables until the router answers, and between the stages of a rewire.
+        installed = last is None and self.router != "ready" and any(forwarding.desired.routes.tables.values())
+        question = self.question(forwarding, keep_tables=installed or rewiring)
+        if last and last.topology == question.topology and last.fits(self.traffic):
+            better_tables = not last.by_router and self.router == "ready" and not rewiring
+            if not better_tables and not (question.move and (last.rounds_left or not last.placed)):
+                return False
+        self._request, self._asked_s = step.new_id(), step.now_s
+        step.do(AskRoutes(self._request, question))
+        return True
+
+    def _accept(self, step: Step, forwarding: Forwarding, routing: RoutingState) -> None:
+        self.adopt(forwarding, routing)
+        step.count("fallbacks", routing.fallbacks)
+        if routing.moved:
+            step.count("reroutes")
+            took_ms = step.ms_since(self._asked_s)
+            summary = (
+                f"moved {listed(routing.moved)} to routes with more bandwidth left or fewer hops; "
+                f"predicted speed {routing.speed:.0%}; took {took_ms:.0f} ms"
+            )
+            details = {"speed_after": round(routing.speed, 3), "fallbacks": routing.fallbacks, "took_ms": took_ms}
+            step.do(Note("reroute", summary, {"flows": [str(key) for key in routing.moved]} | details))

@@ -1,0 +1,270 @@
+"""Rewires, automatic and on request: from the question, through the change, to the verdict on it."""
+
+from typing import NamedTuple
+
+from netmodel.control.actions import AskProposal, Note, Respond
+from netmodel.control.automation.policy import RewirePolicy
+from netmodel.control.automation.proposal import Proposal, ProposalQuestion
+from netmodel.control.automation.rerouting import Rerouting
+from netmodel.control.automation.routing import RoutingState
+from netmodel.control.automation.trial import RewireTrial
+from netmodel.control.forwarding.reconciler import Forwarding
+from netmodel.control.observations import ProposalMade, RewireRequested
+from netmodel.control.optics.change import ChangeStopped
+from netmodel.control.optics.reconciler import Optics
+from netmodel.control.part import Part, Step, listed
+from netmodel.control.settings import ControlSettings
+from netmodel.fabric.model import Circuit, Pair
+from netmodel.traffic.tracker import Traffic
+
+_ROUTES_LIMIT_S = 5.0  # For the switches to confirm the new routes, before the rewire is reported all the same.
+
+
+class Network(NamedTuple):
+    """The parts of the state that a rewire acts on."""
+
+    forwarding: Forwarding
+    optics: Optics
+    rerouting: Rerouting
+
+    def obstacle(self, now_s: float) -> str | None:
+        """Why no mirror may move for a rewire now."""
+        switches, optics = self.forwarding.switches, self.optics
+        if optics.patch is None:
+            return "the OCS cannot be reached" if optics.fabric.uplinks else "the fabric has no OCS"
+        if refusing := switches.refusing():
+            return f"{refusing[0]} refused a rule: {switches.connected[refusing[0]].refusal}"
+        if absent := switches.unread():
+            return f"{min(absent)} is not connected"
+        if silent := switches.silent(now_s):
+            return f"{silent[0]} is not answering"
+        if unverified := self.forwarding.discovery.unverified:
+            return f"probes do not cross {listed(unverified)}"
+        return None if optics.in_sync or optics.change else "the circuits are being repaired"
+
+
+class Rewire(NamedTuple):
+    """One rewire, from the moment that a proposal is asked for."""
+
+    kind: str
+    """Its entry in the journal: `rewire` or `rollback`."""
+    why: str
+    asked_s: float
+    ticket: int | None = None
+    """The user's request. None if the rewire is automatic."""
+    request: int = 0
+    proposal: Proposal | None = None
+    """Set once the change has begun."""
+    desired_before: frozenset[Circuit] | None = None
+    traffic_before: Traffic | None = None
+    lit_s: float | None = None
+    """Set once the last stage is lit."""
+
+
+class Rewiring(Part):
+    def __init__(self, settings: ControlSettings) -> None:
+        self.rewire: Rewire | None = None
+        self.previous: RoutingState | None = None
+        """The circuits and routes before the last rewire."""
+        self._settings = settings
+        self._policy = RewirePolicy(settings)
+        self._trial: RewireTrial | None = None
+        self._orders: tuple[RewireRequested, ...] = ()
+        self._answer: ProposalMade | None = None
+        self._going_back: Respond | None = None
+        self._last_remark: object = None
+
+    @property
+    def automatic(self) -> bool:
+        """Whether a rewire that no user asked for is being planned or made."""
+        return self.rewire is not None and self.rewire.ticket is None
+
+    def order(self, order: RewireRequested) -> None:
+        self._orders += (order,)
+
+    def proposed(self, answer: ProposalMade) -> None:
+        if self.rewire and answer.request == self.rewire.request:
+            self._answer = answer
+
+    def give_up(self, step: Step, network: Network, why: str) -> None:
+        """The switches are not ours to change for now. End the rewire, and answer every user who is waiting."""
+        if (rewire := self.rewire) and rewire.proposal:
+            if rewire.lit_s is None:
+                self._fail(step, network, rewire, rewire.proposal, ChangeStopped(why))
+            else:
+                self._finish(step, network, rewire, rewire.proposal)
+        for waiting in (*self._orders, self._going_back, self.rewire):
+            if waiting and waiting.ticket is not None:
+                step.do(Respond(waiting.ticket, error=why))
+        self._orders, self._going_back, self.rewire, self._answer, self._trial = (), None, None, None, None
+
+    def advance(self, step: Step, network: Network, turn_ended: bool) -> None:
+        forwarding, optics, rerouting = network
+        # A plan that is still being made gives way to a pause, and to a user's own.
+        if self.rewire and self.automatic and not self.rewire.proposal and (rerouting.paused or self._orders):
+            self.rewire = self._answer = None
+        if self.rewire and self._answer:
+            answer, self._answer = self._answer, None
+            self._decide(step, network, self.rewire, answer)
+        if self.rewire and self.rewire.proposal:
+            self._carry_on(step, network, self.rewire, self.rewire.proposal)
+        optics.advance(step, forwarding)
+        if self.rewire or optics.change:
+            return
+        if self._going_back:
+            step.do(self._going_back)
+            self._going_back = None
+        if self._orders:
+            order, self._orders = self._orders[0], self._orders[1:]
+            self._take_order(step, network, order)
+        elif turn_ended and self._trial:
+            self._judge(step, network, self._trial)
+        elif turn_ended and not rerouting.paused and optics.fabric.uplinks and self._settings.planner != "static":
+            self._consider(step, network)
+
+    def _ask(self, step: Step, network: Network, rewire: Rewire, source: str | tuple[Pair, ...] | RoutingState) -> None:
+        self.rewire = rewire._replace(request=step.new_id())
+        question = ProposalQuestion(network.rerouting.question(network.forwarding), network.optics.suspect, source)
+        step.do(AskProposal(self.rewire.request, question))
+
+    def _take_order(self, step: Step, network: Network, order: RewireRequested) -> None:
+        if order.pairs is not None:
+            self._ask(step, network, Rewire("rewire", "on request", step.now_s, order.ticket), order.pairs)
+        elif self.previous:
+            why = "undoing the last rewire on request"
+            self._ask(step, network, Rewire("rewire", why, step.now_s, order.ticket), self.previous)
+        else:
+            step.do(Respond(order.ticket, error="there is no rewire to undo"))
+
+    def _consider(self, step: Step, network: Network) -> None:
+        rerouting = network.rerouting
+        assert rerouting.routing
+        troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
+        if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None):
+            return
+        self._policy.declined(step.now_s)
+        rewire = Rewire("rewire", f"contention on {listed(rerouting.contention)} outlasts rerouting", step.now_s)
+        silent = rerouting.traffic.silent if rerouting.traffic else ()
+        if obstacle := network.obstacle(step.now_s) or (silent and f"{silent[0]} sends no sFlow"):
+            self._remark(step, rewire, "hold", (_flows(rerouting), obstacle), f"{rewire.why}, but {obstacle}")
+        else:
+            self._ask(step, network, rewire, self._settings.planner)
+
+    def _decide(self, step: Step, network: Network, rewire: Rewire, answer: ProposalMade) -> None:
+        """A proposal has come. The network may have changed since it was asked for."""
+        self.rewire, proposal, flows = None, answer.proposal, _flows(network.rerouting)
+        stale = proposal and proposal.before.topology != network.forwarding.discovery.topology
+        obstacle = answer.error or network.obstacle(step.now_s)
+        if not obstacle and (stale or network.optics.change):
+            obstacle = "the links changed while the plan was being made"
+        if rewire.ticket is not None:
+            if self._settings.advise_only and not answer.unsafe:
+                obstacle = "the controller is in advise-only mode"
+            if obstacle or not proposal or not proposal.staging.stages:
+                step.do(Respond(rewire.ticket, None if obstacle else proposal, obstacle or "", answer.unsafe))
+                return
+        elif answer.unsafe:
+            step.count("refused_plans")
+            self._remark(
+                step, rewire, "refusal", (flows, obstacle), f"{rewire.why}, but the plan is refused: {obstacle}"
+            )
+            return
+        elif obstacle or not proposal:
+            self._remark(step, rewire, "hold", (flows, obstacle), f"{rewire.why}, but {obstacle}")
+            return
+        elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, flows):
+            return
+        self._begin(step, network, rewire, proposal)
+
+    def _worthwhile(self, step: Step, rewire: Rewire, proposal: Proposal, flows: frozenset[object]) -> bool:
+        before, after = proposal.before.speed, proposal.after.speed
+        if flows.isdisjoint(flow.key for flow in proposal.before.traffic.flows):
+            return False  # The traffic that the plan was made for has ended.
+        if not self._policy.pays(before, after, proposal.cost_s):
+            text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
+            self._remark(step, rewire, "hold", flows, text)
+            return False
+        if self._settings.advise_only:
+            text = f"would replace {proposal}: {rewire.why}"
+            self._remark(step, rewire, "advice", (flows, proposal.circuits), text, proposal)
+        return not self._settings.advise_only
+
+    def _remark(
+        self, step: Step, rewire: Rewire, kind: str, about: object, text: str, proposal: Proposal | None = None
+    ) -> None:
+        """Note a decision to change nothing, unless it only repeats the last one."""
+        if (kind, about) != self._last_remark:
+            self._last_remark, took_ms = (kind, about), step.ms_since(rewire.asked_s)
+            details = {"took_ms": took_ms} | (proposal.details() if proposal else {})
+            step.do(Note(kind, f"{text}; took {took_ms:.0f} ms", details))
+
+    def _begin(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal) -> None:
+        optics = network.optics
+        self.rewire = rewire._replace(
+            proposal=proposal, desired_before=optics.desired, traffic_before=network.rerouting.traffic
+        )
+        self._trial = self._last_remark = None
+        optics.desired, optics.unfinished = proposal.circuits, True
+        optics.begin(step, proposal.before.topology, proposal.staging)
+
+    def _carry_on(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal) -> None:
+        forwarding, optics, rerouting = network
+        assert optics.change
+        if rewire.lit_s is not None:
+            if forwarding.in_sync or forwarding.switches.refusing() or step.reached(rewire.lit_s + _ROUTES_LIMIT_S):
+                self._finish(step, network, rewire, proposal)
+            return
+        obstacle = network.obstacle(step.now_s)
+        if self.automatic and rerouting.paused and not optics.change.moved:
+            obstacle = "automation was paused"
+        try:
+            if optics.change.advance(step, forwarding, obstacle):
+                forwarding.avoided = frozenset()
+                rerouting.adopt(forwarding, proposal.after)
+                step.count("fallbacks", proposal.after.fallbacks)
+                self.rewire = rewire._replace(lit_s=step.now_s)
+                step.wake_s = step.now_s  # The new routes may need no change, and then no switch will answer.
+        except ChangeStopped as stopped:
+            self._fail(step, network, rewire, proposal, stopped)
+
+    def _fail(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal, stopped: ChangeStopped) -> None:
+        forwarding, optics, rerouting = network
+        self.rewire, optics.desired = None, rewire.desired_before
+        optics.end(step, forwarding, stopped)
+        rerouting.adopt(forwarding, proposal.before)
+        self._policy.judged(step.now_s, good=False)
+        step.count("failed_rewires")
+        step.do(Note("failure", f"could not replace {proposal}: {stopped}; going back", proposal.details()))
+        if rewire.ticket is not None:
+            self._going_back = Respond(rewire.ticket, error=str(stopped))
+
+    def _finish(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal) -> None:
+        assert network.optics.change
+        begun_s = network.optics.change.started_s
+        network.optics.end(step, network.forwarding, None)
+        self.rewire, self.previous = None, proposal.before
+        self._policy.rewired(step.now_s)
+        step.count("rewires" if rewire.kind == "rewire" else "rollbacks")
+        decision_ms, took_ms = round((begun_s - rewire.asked_s) * 1000, 1), step.ms_since(begun_s)
+        summary = f"replaced {proposal}: {rewire.why}; decided in {decision_ms:.0f} ms, done in {took_ms:.0f} ms"
+        step.do(Note(rewire.kind, summary, {"decision_ms": decision_ms, "took_ms": took_ms} | proposal.details()))
+        if rewire.ticket is not None:
+            step.do(Respond(rewire.ticket, proposal))
+        elif rewire.kind == "rewire" and rewire.traffic_before:
+            self._trial = RewireTrial(step.now_s, proposal, rewire.traffic_before, network.rerouting.protected)
+
+    def _judge(self, step: Step, network: Network, trial: RewireTrial) -> None:
+        rerouting = network.rerouting
+        if not (verdict := trial.observe(step.now_s, rerouting.traffic, network.forwarding.discovery.topology)):
+            return
+        self._trial = None
+        step.do(Note("outcome", trial.summary(verdict), trial.details(verdict)))
+        self._policy.judged(step.now_s, good=verdict != "worse")
+        if verdict == "worse" and self.previous and not rerouting.paused:
+            self._ask(
+                step, network, Rewire("rollback", "the last rewire slowed the traffic", step.now_s), self.previous
+            )
+
+
+def _flows(rerouting: Rerouting) -> frozenset[object]:
+    return frozenset(flow.key for flow in rerouting.routing.traffic.flows) if rerouting.routing else frozenset()

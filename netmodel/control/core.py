@@ -1,0 +1,231 @@
+"""The decision core: `step` takes a state, what has been observed and the time, and returns a new state and actions.
+
+It reads no clock, opens no socket and waits for nothing. Whatever takes time, such as asking a switch or the agent,
+is an action, and its answer is a later observation. So the live controller, simulated experiments, trace replay and
+benchmarks all run these same decisions, and a recording of a run's observations gives that run's actions again.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from netmodel.control import observations as seen
+from netmodel.control.actions import Action, Intent, Respond
+from netmodel.control.automation.rerouting import Rerouting
+from netmodel.control.automation.rewiring import Network, Rewiring
+from netmodel.control.forwarding.reconciler import Forwarding
+from netmodel.control.observations import Observation, Seniority
+from netmodel.control.optics.reconciler import Optics
+from netmodel.control.part import Part, Step
+from netmodel.control.settings import ControlSettings
+from netmodel.errors import unknown
+from netmodel.fabric.model import Fabric
+
+COUNTERS = {
+    "rewires": "Changes of circuits made for speed or on request",
+    "reroutes": "Turns in which heavy flows were moved",
+    "repairs": "Changes of circuits made to restore the desired ones",
+    "rollbacks": "Rewires undone because traffic got slower",
+    "failed_rewires": "Changes of circuits that could not be completed",
+    "refused_plans": "Plans that did not pass the controller's check",
+    "fallbacks": "Routes that came from ksp because the router's own was invalid or missing",
+}
+
+STANDING_BY = "another controller runs these switches, so this one changes nothing"
+NOT_STARTED = "the switches have not connected yet"
+
+_LATE_S = 0.25  # A step that comes later than this after it was due shows that nobody was watching.
+_RIVAL_ROUNDS = 4  # Another controller has gone once it has missed this many rounds of probes.
+_RETURN_LIMIT_S = 5.0  # For the switches to come back, if all hang up in the middle of a rewire.
+_PAUSE_LIMIT_S = 2.0  # For the switches to confirm the last move of a flow.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a run starts from."""
+
+    fabric: Fabric
+    settings: ControlSettings
+    intent: Intent = Intent()  # noqa: RUF009
+    seniority: Seniority = Seniority(True, 0, 0)  # noqa: RUF009
+    periodic_checks: bool = True
+    """Whether to probe links and read tables again and again. A replay of days without faults does without."""
+
+
+class State(Part):
+    """Read it freely. Only `step` makes a new one."""
+
+    def __init__(self, setup: Setup) -> None:
+        fabric, settings = setup.fabric, setup.settings
+        for name in sorted(set(settings.protect) - fabric.host.keys()):
+            raise unknown("host to protect", name, fabric.host)
+        self.setup = setup
+        self.forwarding = Forwarding(fabric, settings.drain_s, setup.periodic_checks)
+        self.optics = Optics(fabric, settings, setup.intent)
+        self.rerouting = Rerouting(settings, setup.intent.paused)
+        self.rewiring = Rewiring(settings)
+        self.counters = dict.fromkeys(COUNTERS, 0)
+        self.now_s = -math.inf
+        self.wake_s = math.inf
+        """When the next step is due, if nothing is observed before then."""
+        self.started_s: float | None = None
+        """When this controller took charge: the switches had been read, and no other controller was heard."""
+        self.rival_s: float | None = None
+        """When another controller was last heard, while this one stands by."""
+        self.listening_s: float | None = None
+        """Since when it has been able to hear another controller."""
+        self.stored = setup.intent
+        self.pauses: dict[int, float] = {}
+        """Requests to pause that have no answer yet, and when each came."""
+        self.last_id = 0
+
+    @property
+    def network(self) -> Network:
+        return Network(self.forwarding, self.optics, self.rerouting)
+
+    @property
+    def seniority(self) -> Seniority:
+        return self.setup.seniority._replace(starting=self.started_s is None)
+
+    @property
+    def ready(self) -> bool:
+        """Whether every switch is connected and holds its routes."""
+        routed = self.started_s is not None and self.rerouting.routing is not None
+        return routed and self.forwarding.in_sync and not self.forwarding.switches.absent()
+
+
+def step(state: State, observations: Iterable[Observation], now_s: float) -> tuple[State, list[Action]]:
+    """The state that was passed in is left as it was. Call again by the new state's `wake_s`."""
+    state, this = state.copy(), Step(now_s, state.last_id)
+    if (late_s := now_s - max(state.wake_s, state.now_s)) > _LATE_S:
+        _look_again(state, this, late_s)
+    for observation in observations:
+        _observe(state, this, observation)
+    if not _stands_by(state, this):
+        _decide(state, this)
+    for counter, amount in this.counts:
+        state.counters[counter] += amount
+    state.now_s, state.wake_s, state.last_id = now_s, this.wake_s, this.last_id
+    return state, this.actions
+
+
+def _observe(state: State, this: Step, news: Observation) -> None:
+    forwarding, rerouting = state.forwarding, state.rerouting
+    match news:
+        case seen.ProbeHeard():
+            forwarding.discovery.heard(this, news)
+        case seen.Confirmed() | seen.TablesRead() | seen.Refused() | seen.PacketsCounted():
+            forwarding.answer(this, news)
+            if state.optics.change and isinstance(news, seen.PacketsCounted | seen.Refused):
+                state.optics.change.counted(news)
+        case seen.TrafficMeasured():
+            # One that was begun before start-up ended was laid on no routes, and would move flows for nothing.
+            if state.started_s is not None and news.begun_s >= state.started_s:
+                rerouting.measured(news.traffic)
+        case seen.OcsRead():
+            state.optics.read(news)
+        case seen.PortChanged() if news.port.node in forwarding.switches.connected:
+            forwarding.discovery.carrier(this, news.port, news.up)
+        case seen.Connected():
+            forwarding.connect(this, news)
+        case seen.Disconnected():
+            forwarding.disconnect(this, news.switch)
+        case seen.RuleRemoved():
+            forwarding.removed(news)
+        case seen.RivalHeard() if news.seniority < state.seniority:
+            _yield_to_rival(state, this)
+        case seen.RouterSeen():
+            rerouting.router = news.availability
+        case seen.RoutesFound():
+            rerouting.found(news)
+        case seen.ProposalMade():
+            state.rewiring.proposed(news)
+        case seen.PauseRequested():
+            _pause(state, this, news)
+        case seen.RewireRequested() if state.started_s is None:
+            this.do(Respond(news.ticket, error=NOT_STARTED if state.rival_s is None else STANDING_BY))
+        case seen.RewireRequested():
+            state.rewiring.order(news)
+
+
+def _decide(state: State, this: Step) -> None:
+    forwarding, optics, rerouting = network = state.network
+    claimed = optics.patch.peer if optics.patch else {}
+    forwarding.watch(this, claimed, optics.change.quiet if optics.change else ())
+    if state.started_s is None and _may_start(state, this):
+        state.started_s, forwarding.requested = this.now_s, forwarding.installed()
+    if state.started_s is not None and not forwarding.gathering:
+        forwarding.follow(this)
+        turn_ended = rerouting.advance(this, forwarding, rewiring=optics.change is not None)
+        state.rewiring.advance(this, network, turn_ended)
+        forwarding.follow(this)
+        forwarding.reconcile(this)
+        forwarding.discovery.advance(this, forwarding.switches, claimed, optics.change.quiet if optics.change else ())
+    elif not forwarding.switches.connected and this.reached(forwarding.left_s + _RETURN_LIMIT_S):
+        state.rewiring.give_up(this, network, "no switch is connected")
+    if (intent := Intent(rerouting.paused, optics.desired, optics.unfinished)) != state.stored:
+        state.stored = intent
+        this.actions.insert(0, intent)
+    _answer_pauses(state, this)
+
+
+def _look_again(state: State, this: Step, late_s: float) -> None:
+    """The process was frozen, or its machine asleep. A deadline that passed meanwhile proves nothing."""
+    state.forwarding.look_again(this, long_away=late_s > _rival_limit_s(state))
+    state.optics.look_again(this)
+    if state.rival_s is not None:
+        state.rival_s = this.now_s
+
+
+def _may_start(state: State, this: Step) -> bool:
+    """Switches that hold our rules may have a controller, so this one listens for a round of its probes first."""
+    switches = state.forwarding.switches.connected.values()
+    if state.listening_s is None and any(switch.confirmed is not None for switch in switches):
+        state.listening_s = this.now_s
+    if state.forwarding.gathering or state.listening_s is None:
+        return False
+    in_use = state.setup.periodic_checks and any(switch.confirmed for switch in switches)
+    return not in_use or this.reached(state.listening_s + 1.2 * state.forwarding.discovery.round_s)
+
+
+def _yield_to_rival(state: State, this: Step) -> None:
+    if state.rival_s is None:
+        state.rewiring.give_up(this, state.network, STANDING_BY)
+        setup, old = state.setup, state.rerouting
+        state.started_s = None
+        state.optics = Optics(setup.fabric, setup.settings, Intent(circuits=state.optics.desired))
+        state.rerouting = Rerouting(setup.settings, old.paused)
+        state.rerouting.router = old.router
+        state.forwarding.avoided, state.forwarding.hurried = frozenset(), False
+    state.rival_s = this.now_s
+
+
+def _stands_by(state: State, this: Step) -> bool:
+    if state.rival_s is not None and this.reached(state.rival_s + _rival_limit_s(state)):
+        state.rival_s = state.listening_s = None
+        state.forwarding.take_over(this)
+    if state.rival_s is not None:
+        for ticket in state.pauses:
+            this.do(Respond(ticket, error=STANDING_BY))
+        state.pauses.clear()
+    return state.rival_s is not None
+
+
+def _rival_limit_s(state: State) -> float:
+    return _RIVAL_ROUNDS * state.forwarding.discovery.round_s
+
+
+def _pause(state: State, this: Step, news: seen.PauseRequested) -> None:
+    state.pauses[news.ticket] = this.now_s
+    if state.rival_s is None:
+        state.rerouting.pause(this, news.paused)
+
+
+def _answer_pauses(state: State, this: Step) -> None:
+    """A pause returns once no automatic change can follow. A rewire that has moved a mirror is finished first."""
+    paused, forwarding = state.rerouting.paused, state.forwarding
+    for ticket, asked_s in list(state.pauses.items()):
+        quiet = forwarding.in_sync or forwarding.gathering or this.reached(asked_s + _PAUSE_LIMIT_S)
+        if not paused or (quiet and not state.rewiring.automatic):
+            this.do(Respond(ticket))
+            del state.pauses[ticket]

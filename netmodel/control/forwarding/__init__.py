@@ -1,0 +1,1 @@
+"""Keeping packets moving: which links work, what each switch holds, and which rule to change next."""

@@ -1,0 +1,66 @@
+"""The rules that the switches should hold: the requested routes, repaired to fit the links and switches that work."""
+
+from collections.abc import Mapping
+
+from netmodel.control.part import Part
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.repair import repair_table, valid_pins
+from netmodel.routing.routes import Routes, Table
+from netmodel.routing.rules import Match, Outputs, destination, rules_of
+
+
+class Desired(Part):
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        """The links that routes may use."""
+        self.routes = Routes()
+        self.rules: dict[Match, Mapping[str, Outputs]] = {}
+        self._limits: tuple[object, ...] = ()
+        self._requested = Routes()
+
+    def update(
+        self,
+        requested: Routes,
+        working: Topology,
+        avoided: frozenset[Port],
+        unread: frozenset[str],
+        groupless: frozenset[str],
+    ) -> set[str]:
+        """Work out again what may differ from last time. Returns the hosts whose rules have changed.
+
+        We cannot change the rules of an `unread` switch, but it may well be forwarding. It is sent its own
+        hosts' traffic and no other, so whatever its rules are, they cannot close a loop.
+        """
+        fabric, limits = working.fabric, (working, avoided, unread, groupless)
+        same_limits = limits == self._limits
+        if same_limits and requested is self._requested:
+            return set()
+        unusable = avoided.union(port for port in fabric.trunks if port.node in unread) if unread else avoided
+        if not same_limits:
+            self.topology = working.without(unusable) if unusable else working
+        tables = dict(self.routes.tables)
+        changed: dict[str, Table] = {}
+        for number, host in enumerate(fabric.hosts):
+            table = requested.tables.get(host.name, {})
+            if same_limits and table == self._requested.tables.get(host.name, {}):
+                continue
+            links = self.topology
+            if host.switch in unread:
+                links = working.without(avoided.union(port for port in unusable if port.node != host.switch))
+            table = _single_paths(repair_table(links, table, host.name)[0], groupless, number)
+            if table != tables.get(host.name) or limits[2] != self._limits[2]:
+                changed[host.name] = table
+        pins = valid_pins(self.topology, requested.pins)
+        before, self._limits, self._requested = self.rules, limits, requested
+        self.routes = Routes(tables | changed, pins)
+        self.rules = {match: entries for match, entries in before.items() if isinstance(match, str)}
+        for match, entries in rules_of(Routes(changed, pins)).items():
+            self.rules[match] = {s: outputs for s, outputs in entries.items() if s not in unread} if unread else entries
+        return {destination(match) for match in before | self.rules if before.get(match) != self.rules.get(match)}
+
+
+def _single_paths(table: Table, switches: frozenset[str], host_number: int) -> Table:
+    """At these switches one port takes all of the host's traffic. Hosts take the ports in turn."""
+    split = {switch: sorted(table[switch]) for switch in switches if len(table.get(switch, ())) > 1}
+    return {**table, **{s: {ports[host_number % len(ports)]: 1.0} for s, ports in split.items()}} if split else table

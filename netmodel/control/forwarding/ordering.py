@@ -1,0 +1,201 @@
+"""Which rules towards one host can be changed now, so that no packet loops or is lost.
+
+A switch gets its new rule only once every switch ahead of it on the new route has confirmed its own. So a packet
+follows old rules until it meets a new one, and new ones from there on. A change that is not confirmed may or may
+not have been made, and must be safe either way. A pinned flow follows the host's rule wherever it has none of its own.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from netmodel.control.forwarding.switches import SwitchState
+from netmodel.fabric.model import Host, Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.rules import SLOTS, Match, Outputs
+from netmodel.traffic.flows import FlowKey
+
+Entries = Mapping[str, Outputs]
+"""Each switch's rule for one match."""
+
+_NOWHERE = ""
+
+
+class HostUpdate:
+    """The rules for a host and for the flows that are pinned towards it, as they are and as they should be."""
+
+    def __init__(
+        self,
+        host: Host,
+        wanted: Mapping[Match, Entries],
+        switches: Mapping[str, SwitchState],
+        working: Topology,
+        last_peer: Mapping[Port, Port],
+    ) -> None:
+        """`switches` are those that have been read. `last_peer` also has the links that may come back."""
+        self._host, self._wanted, self._switches = host, wanted, switches
+        self._ahead, self._last_peer = working.ahead, last_peer
+        self._pins = [match for match in wanted if isinstance(match, FlowKey)]
+        self._planned: dict[tuple[str, Match], Outputs | None] = {}
+        self._stuck: Collection[str] = ()
+        self.differing = {match: names for match in wanted if (names := self._differing(match, wanted[match]))}
+        """For each match, the switches that are not known to hold what they should."""
+
+    @property
+    def broken(self) -> bool:
+        """Whether a rule sends traffic into a link that has failed."""
+        return any(self._dead_end(match, switch) for match, names in self.differing.items() for switch in names)
+
+    @property
+    def urgent(self) -> bool:
+        """Whether traffic is being lost until the update is done."""
+        name = self._host.name
+        return self.broken or any(self._possible(name, switch) == (None,) for switch in self.differing.get(name, ()))
+
+    def changes(
+        self, writable: Callable[[str, Match], bool], stuck: Mapping[Match, Collection[str]], usable: Topology
+    ) -> dict[tuple[str, Match], Outputs | None]:
+        """The changes that are safe now, in any order. Routes go round the `stuck` switches, or do without them."""
+        name = self._host.name
+        table, differing = self._wanted[name], self.differing.get(name, [])
+        if any(switch in stuck.get(name, ()) for switch in differing):
+            self._stuck = stuck[name]
+            table = self._detour(usable)
+            differing = [switch for switch in self._differing(name, table) if switch in table]
+        self._write(name, table, [switch for switch in differing if writable(switch, name)])
+        self._remove(name, table, [switch for switch in differing if switch not in table and writable(switch, name)])
+        for key in self._pins:
+            path, differing = self._wanted[key], self.differing.get(key, [])
+            if any(s in stuck.get(key, ()) for s in differing) and any(self._dead_end(key, s) for s in differing):
+                path = {}
+                differing = self._differing(key, path)
+            self._write(key, path, [switch for switch in differing if writable(switch, key)])
+            self._remove(key, table, [switch for switch in differing if switch not in path and writable(switch, key)])
+        return self._planned
+
+    def _write(self, match: Match, target: Entries, switches: Iterable[str]) -> None:
+        done: set[str] = set()
+        harmless: set[str] = set()
+        for switch in switches:
+            if switch not in target:
+                continue
+            ahead = self._next(switch, target[switch])
+            # Where there is no rule, nothing can be lost, so it is enough that no old rule lies ahead.
+            if isinstance(match, str) and self._possible(match, switch) == (None,):
+                ready = self._all_ahead(ahead, harmless, lambda node: self._new_or_none(target, node))
+            else:
+                ready = self._all_ahead(ahead, done, lambda node: self._new(match, target, node))
+            bypassing = self._pins if isinstance(match, str) else ()
+            if ready and not any(
+                None in self._possible(key, switch) and self._returns(key, switch, [target[switch]])
+                for key in bypassing
+            ):
+                self._planned[switch, match] = target[switch]
+
+    def _remove(self, match: Match, table: Entries, switches: Collection[str]) -> None:
+        """A rule that still delivers goes after those that lead to it, and a pin only once the host's rule is right."""
+        if not switches:
+            return
+        name = self._host.name
+        entered = {node for switch in self._switches for node in self._next(switch, *self._possible(match, switch))}
+        for switch in switches:
+            if self._delivers(match, switch):
+                routed = match == name or self._all_ahead([switch], set(), lambda node: self._new(name, table, node))
+                if switch in entered or not (routed or switch not in table):
+                    continue
+            if match == name or not self._returns(match, switch, self._possible(name, switch)):
+                self._planned[switch, match] = None
+
+    def _detour(self, usable: Topology) -> dict[str, Outputs]:
+        """A table that needs nothing of the stuck switches. It grows from the host, by the wanted rule where it can."""
+        name, table = self._host.name, dict[str, Outputs]()
+        reached = {name} if self._host.switch in self._switches else {name, self._host.switch}
+
+        def leads_in(switch: str, *rules: Outputs | None) -> bool:
+            return all(rules) and reached.issuperset(self._next(switch, *rules))
+
+        def first_choice(switch: str) -> tuple[Outputs | None, ...]:
+            return self._possible(name, switch) if switch in self._stuck else (self._wanted[name].get(switch),)
+
+        while left := [switch for switch in self._switches if switch not in reached]:
+            free = [switch for switch in left if switch not in self._stuck]
+            found = {switch: first_choice(switch)[0] for switch in left if leads_in(switch, *first_choice(switch))}
+            held = ((switch, self._possible(name, switch)[0]) for switch in free)
+            found = found or {switch: outputs for switch, outputs in held if leads_in(switch, outputs)}
+            exits = (port for switch in free for port, there in usable.neighbours[switch] if there in reached)
+            if not found and (port := next(exits, None)):
+                found = {port.node: ((port.number, SLOTS),)}
+            if not found:
+                break
+            reached.update(found)
+            table |= {switch: outputs for switch, outputs in found.items() if outputs and switch not in self._stuck}
+        self._stuck = reached.intersection(self._stuck)
+        return table
+
+    def _all_ahead(self, starts: Iterable[str], passed: set[str], onward: Callable[[str], list[str] | None]) -> bool:
+        """Whether every way from these switches ends at the host. `onward` gives None where a switch will not do."""
+        seen, stack = set(), list(starts)
+        while stack:
+            node = stack.pop()
+            if node in passed or node in seen or node == self._host.name:
+                continue
+            if node not in self._switches:
+                if node == self._host.switch:  # It cannot be asked, and is trusted to reach its own host.
+                    continue
+                return False
+            if (following := onward(node)) is None:
+                return False
+            seen.add(node)
+            stack += following
+        passed |= seen
+        return True
+
+    def _new(self, match: Match, target: Entries, switch: str) -> list[str] | None:
+        rules = self._possible(match, switch)
+        if rules == (target.get(switch, ()),) or (switch in self._stuck and isinstance(match, str)):
+            return self._next(switch, *rules) or None
+        return None
+
+    def _new_or_none(self, target: Entries, switch: str) -> list[str] | None:
+        if switch in target and {None, target[switch]}.issuperset(self._possible(self._host.name, switch)):
+            return self._next(switch, target[switch])
+        return self._new(self._host.name, target, switch)
+
+    def _delivers(self, match: Match, switch: str) -> bool:
+        """Whether the confirmed rules for the match lead from the switch to the host, and never back to it."""
+
+        def onward(node: str) -> list[str] | None:
+            return self._next(node, self._possible(match, node)[0]) or None
+
+        ahead = onward(switch)
+        return bool(ahead) and self._all_ahead(ahead or (), set(), lambda n: None if n == switch else onward(n))
+
+    def _returns(self, key: Match, switch: str, rules: Iterable[Outputs | None]) -> bool:
+        """Whether a pinned flow that leaves the switch by one of these rules could come back to it."""
+
+        def beyond(node: str, rules: Iterable[Outputs | None]) -> list[str]:
+            ends = (self._last_peer.get(Port(node, number)) for outputs in rules for number, _ in outputs or ())
+            return [end.node for end in ends if end]
+
+        def onward(node: str) -> list[str] | None:
+            own = self._possible(key, node)
+            shared = self._possible(self._host.name, node) if None in own else ()
+            return None if node == switch else beyond(node, (*own, *shared))
+
+        return not self._all_ahead(beyond(switch, rules), set(), onward)
+
+    def _differing(self, match: Match, target: Entries) -> list[str]:
+        return [
+            name
+            for name, switch in self._switches.items()
+            if switch.confirmed.get(match) != target.get(name) or match in switch.sent  # type: ignore[union-attr]
+        ]
+
+    def _possible(self, match: Match, switch: str) -> tuple[Outputs | None, ...]:
+        rules = self._switches[switch].possible(match)
+        return (*rules, self._planned[switch, match]) if (switch, match) in self._planned else rules
+
+    def _next(self, switch: str, *rules: Outputs | None) -> list[str]:
+        ahead = self._ahead[switch]
+        return [ahead.get(number, _NOWHERE) for outputs in rules if outputs for number, _ in outputs]
+
+    def _dead_end(self, match: Match, switch: str) -> bool:
+        return _NOWHERE in self._next(switch, *self._possible(match, switch))

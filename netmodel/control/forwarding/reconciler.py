@@ -1,0 +1,226 @@
+"""Keeps the switches' tables as desired. Start-up, reconnection, repair and rerouting all take this path.
+
+It depends on nothing but the switches, so a failed link is routed round while the agent, the collector or the OCS
+hangs. Each host's rules are updated on their own, so a slow switch holds up only the routes that must wait for it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+from netmodel.control.actions import ReadTables, WriteRules
+from netmodel.control.forwarding.desired import Desired
+from netmodel.control.forwarding.discovery import Discovery
+from netmodel.control.forwarding.ordering import Entries, HostUpdate
+from netmodel.control.forwarding.switches import RETRY_S, Switches, SwitchState
+from netmodel.control.observations import Connected, RuleRemoved, SwitchAnswer
+from netmodel.control.part import Part, Step
+from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.fabric.topology import Topology
+from netmodel.routing.routes import Routes
+from netmodel.routing.rules import Match, Outputs, Rules, destination, routes_of
+from netmodel.traffic.flows import FlowKey
+
+_GATHER_S = 2.0  # Switches reconnect within a second. Routing without one would cut off its hosts.
+_SLOW_S = 0.25  # How long a switch may take to answer before other switches' changes go ahead without it.
+_SLOW_IN_FAILOVER_S = 0.02
+_FAILOVER_S = 1.0
+
+
+class Forwarding(Part):
+    def __init__(self, fabric: Fabric, drain_s: float, periodic_checks: bool) -> None:
+        self.fabric = fabric
+        self.switches = Switches(tuple(fabric.index), periodic_checks)
+        self.discovery = Discovery(fabric, periodic_checks)
+        self.desired = Desired(self.discovery.topology)
+        self.requested = Routes()
+        self.avoided: frozenset[Port] = frozenset()
+        """Ports that routes keep off, since their mirrors are about to move."""
+        self.hurried = False
+        """Whether to leave queued packets no time between one change and the next."""
+        self.gathering = True
+        """Whether rules are left alone while the switches connect, are read and have their links traced."""
+        self.left_s = -math.inf
+        """When a switch last hung up."""
+        self._drain_s = drain_s
+        self._arrival_s = self._failure_s = -math.inf
+        self._working = self.discovery.topology
+        self._last_peer: dict[Port, Port] = dict(self._working.peer)
+        self._slow: frozenset[str] = frozenset()
+        self._due_s: dict[str, float] = {}
+        """The hosts whose rules may not be as desired, and when to look at each."""
+        self._confirmed_s: dict[str, float] = {}
+
+    @property
+    def in_sync(self) -> bool:
+        """Whether the connected switches have confirmed the desired rules."""
+        unsure = (switch.doubted or not switch.prepared for switch in self.switches.connected.values())
+        return not self.gathering and not self._due_s and not any(unsure)
+
+    def reachable(self) -> Topology:
+        """The working links between switches that we control."""
+        unread, working = self.switches.unread(), self.discovery.topology
+        return working.without(port for port in self.fabric.trunks if port.node in unread) if unread else working
+
+    def installed(self) -> Routes:
+        rules: Rules = defaultdict(dict)
+        for name, switch in sorted(self.switches.connected.items()):
+            for match, outputs in (switch.confirmed or {}).items():
+                rules[match][name] = outputs
+        return routes_of(self.discovery.topology, rules)
+
+    def uses(self, ports: Collection[Port]) -> bool:
+        """Whether any switch may still send traffic out of these ports."""
+        for port in ports:
+            switch = self.switches.connected.get(port.node)
+            if switch is None or switch.confirmed is None or switch.doubted:
+                return True
+            rules = {*switch.confirmed.values(), *switch.sent.values()}
+            if () in rules or any(number == port.number for outputs in rules for number, _ in outputs or ()):
+                return True
+        return False
+
+    def condemns(self, step: Step, circuit: Circuit, since_s: float) -> bool:
+        """Whether the circuit is faulty by all that both its switches had to report at that time."""
+        heard = [self.switches.heard_since(step, end.node, since_s) for end in circuit]
+        return all(heard) and self.discovery.faulty(circuit)
+
+    def connect(self, step: Step, news: Connected) -> None:
+        self.switches.connected[news.switch] = SwitchState()
+        self.discovery.arrive(step, news.switch, news.ports_up)
+
+    def disconnect(self, step: Step, switch: str) -> None:
+        if self.switches.connected.pop(switch, None):
+            self.left_s = step.now_s
+            self.discovery.leave(switch)
+            self.gathering = self.gathering or not self.switches.connected
+
+    def removed(self, news: RuleRemoved) -> None:
+        """If we did not remove the rule, someone else did."""
+        switch = self.switches.connected.get(news.switch)
+        if switch and (news.match is None or None not in switch.possible(news.match)):
+            self.switches.update(news.switch, doubted=True)
+
+    def answer(self, step: Step, answer: SwitchAnswer) -> None:
+        before = self.switches.connected.get(answer.switch)
+        request = self.switches.answer(step, answer)
+        if isinstance(request, WriteRules):
+            for host in {destination(match) for match in request.rules}:
+                self._due_s[host] = self._confirmed_s[host] = step.now_s
+            if request.prepare:
+                self.discovery.seek(answer.switch)
+        elif isinstance(request, ReadTables) and before:
+            if before.doubted:
+                self._arrival_s = step.now_s
+            as_known = before.confirmed == self.switches.connected[answer.switch].confirmed
+            self._look_at(self._due_s if as_known else self.fabric.host)
+
+    def look_again(self, step: Step, long_away: bool) -> None:
+        """The switches may have hung up on a controller that was long away, or have had another one."""
+        self.switches.look_again(step, reread=long_away)
+        self.discovery.look_again()
+        if long_away:
+            self.gathering, self._arrival_s = True, step.now_s
+
+    def take_over(self, step: Step) -> None:
+        """Another controller has gone. Nothing that was known before it came still holds."""
+        self.look_again(step, long_away=True)
+        self.discovery.forget(step, self.fabric.trunks)
+
+    def watch(self, step: Step, claimed: Mapping[Port, Port], quiet: Collection[Port]) -> None:
+        """Read the switches and probe the links. `claimed` is the OCS's word, and `quiet` ports send no probes."""
+        for name in list(self.switches.advance(step)):
+            self.disconnect(step, name)
+        self.discovery.advance(step, self.switches, claimed, quiet)
+        if self.gathering and len(self.switches.unread()) < len(self.fabric.switches):
+            ready = sum(switch.prepared and not switch.doubted for switch in self.switches.connected.values())
+            complete = ready == len(self.fabric.switches) and self.discovery.explored(self.switches, claimed)
+            self.gathering = not complete and not step.reached(self._arrival_s + _GATHER_S)
+
+    def follow(self, step: Step) -> None:
+        """Bring the desired rules up to date with the links, the switches and the requested routes."""
+        if (working := self.discovery.topology) is not self._working:
+            if not (self._working.peer.items() - working.peer.items()).isdisjoint(self.desired.topology.peer.items()):
+                self._failure_s = step.now_s
+            self._working = working
+            self._last_peer |= working.peer
+            self._look_at(self._due_s)
+        groupless = frozenset(name for name, switch in self.switches.connected.items() if not switch.groups)
+        self._look_at(self.desired.update(self.requested, working, self.avoided, self.switches.unread(), groupless))
+
+    def reconcile(self, step: Step) -> None:
+        """Send each switch the changes that are safe now."""
+        if not self._due_s:
+            return
+        unread, connected = self.switches.unread(), self.switches.connected
+        least_s = _SLOW_IN_FAILOVER_S if step.now_s < self._failure_s + _FAILOVER_S else _SLOW_S
+        slow = frozenset(
+            name
+            for name, switch in connected.items()
+            if step.reached(switch.waiting_since_s + max(least_s, 4 * switch.round_trip_s))
+        )
+        if slow != self._slow:
+            self._slow = slow
+            self._look_at(self._due_s)
+        if due := sorted(host for host, due_s in self._due_s.items() if step.reached(due_s)):
+            self._update(step, due, {name: connected[name] for name in self.fabric.index if name not in unread})
+
+    def _look_at(self, hosts: Iterable[str]) -> None:
+        self._due_s |= dict.fromkeys(hosts, -math.inf)
+
+    def _update(self, step: Step, hosts: list[str], switches: Mapping[str, SwitchState]) -> None:
+        awaited = {destination(m) for name, switch in switches.items() if name not in self._slow for m in switch.sent}
+        wanted = self._wanted(switches)
+        writes: dict[str, dict[Match, Outputs | None]] = defaultdict(dict)
+        for host in hosts:
+            self._due_s[host] = math.inf
+            if host in awaited:
+                continue
+            update = HostUpdate(self.fabric.host[host], wanted[host], switches, self._working, self._last_peer)
+            self._drop_refusals(host, update)
+            drained_s = self._confirmed_s.get(host, -math.inf) + self._drain_s
+            if not update.differing:
+                del self._due_s[host]
+                self._confirmed_s.pop(host, None)
+            elif step.now_s < drained_s and not self.hurried and not update.urgent:
+                self._due_s[host] = drained_s  # Packets that are queued on the old route get time to leave it.
+            else:
+                for (switch, match), outputs in self._changes(step, host, update, switches).items():
+                    writes[switch][match] = outputs
+        step.reached(min((due_s for due_s in self._due_s.values() if due_s > step.now_s), default=math.inf))
+        for name, rules in sorted(writes.items()):
+            self.switches.send(step, WriteRules(name, step.new_id(), rules))
+        if writes:
+            step.reached(step.now_s + _SLOW_IN_FAILOVER_S)
+
+    def _changes(
+        self, step: Step, host: str, update: HostUpdate, switches: Mapping[str, SwitchState]
+    ) -> dict[tuple[str, Match], Outputs | None]:
+        resting = {name: s for name, s in switches.items() if s.refused and step.now_s < s.refused_s + RETRY_S}
+        for switch in resting.values():
+            self._due_s[host] = min(self._due_s[host], switch.refused_s + RETRY_S)
+        slow = self._slow if self._slow and update.broken else frozenset()
+        stuck = {match: slow.union(n for n, s in resting.items() if match in s.refused) for match in update.differing}
+
+        def writable(name: str, match: Match) -> bool:
+            switch = switches[name]
+            return not (switch.reading or switch.doubted or match in switch.sent or name in stuck.get(match, ()))
+
+        return update.changes(writable, stuck, self.desired.topology)
+
+    def _wanted(self, switches: Mapping[str, SwitchState]) -> dict[str, dict[Match, Entries]]:
+        """By host, its desired rules. A pin that some switch holds and that is no longer desired has none."""
+        rules = self.desired.rules
+        held = set[Match]().union(*(switch.confirmed or () for switch in switches.values()))
+        held.update(*(switch.sent for switch in switches.values()))
+        wanted: dict[str, dict[Match, Entries]] = {host: {host: rules[host]} for host in self.fabric.host}
+        for key in sorted(match for match in held.union(rules) if isinstance(match, FlowKey)):
+            wanted[key.dst][key] = rules.get(key, {})
+        return wanted
+
+    def _drop_refusals(self, host: str, update: HostUpdate) -> None:
+        """A refusal no longer matters once the switch holds what it should."""
+        for name, switch in self.switches.connected.items():
+            if switch.refused:
+                over = {m for m in switch.refused if destination(m) == host and name not in update.differing.get(m, ())}
+                self.switches.update(name, refused=switch.refused - over)

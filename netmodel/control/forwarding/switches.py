@@ -1,0 +1,182 @@
+"""What each switch has been sent, has confirmed and has refused. No switch's state depends on another's."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from netmodel.control.actions import CountPackets, HangUp, ReadTables, SendProbes, WriteRules
+from netmodel.control.observations import Confirmed, Refused, SwitchAnswer, TablesRead
+from netmodel.control.part import Part, Step
+from netmodel.routing.rules import Match, Outputs
+
+RETRY_S = 1.0
+"""How long to wait before sending a switch what it has just refused."""
+
+SILENT_S = 1.0
+HANG_UP_S = 5.0
+
+_AUDIT_S = 2.0  # To read every switch's tables once, on a small fabric.
+_AUDIT_RULE_S = 0.01  # On a large one, reading is spread out, since a rule takes about 0.3 ms to parse.
+
+_Request = ReadTables | WriteRules | SendProbes | CountPackets
+
+
+class SwitchState(NamedTuple):
+    """One connection to one switch."""
+
+    confirmed: Mapping[Match, Outputs] | None = None
+    """The rules that it is known to hold. None until its tables have been read."""
+    sent: Mapping[Match, Outputs | None] = {}
+    """Changes that it may or may not have made."""
+    refused: frozenset[Match] = frozenset()
+    """Matches whose last change it refused."""
+    refusal: str = ""
+    refused_s: float = -math.inf
+    groups: bool = True
+    prepared: bool = False
+    foreign: tuple[str, ...] = ()
+    doubted: bool = True
+    """Whether there is reason to think that its tables are not as confirmed."""
+    reading: bool = False
+    requests: Mapping[int, tuple[float, _Request]] = {}
+    """Those that await an answer, oldest first, with the time of sending."""
+    answered_s: float = -math.inf
+    """When the newest request that it has answered was sent. All that it had to report by then has arrived."""
+    round_trip_s: float = 0.0
+
+    @property
+    def waiting_since_s(self) -> float:
+        return next(iter(self.requests.values()))[0] if self.requests else math.inf
+
+    def awaits(self, kind: type) -> bool:
+        return any(isinstance(request, kind) for _, request in self.requests.values())
+
+    def possible(self, match: Match) -> tuple[Outputs | None, ...]:
+        """Each rule that it may hold for the match."""
+        held = self.confirmed.get(match) if self.confirmed is not None else ()
+        return (held, self.sent[match]) if match in self.sent else (held,)
+
+
+class Switches(Part):
+    def __init__(self, names: tuple[str, ...], audits: bool) -> None:
+        self.names = names
+        self.connected: dict[str, SwitchState] = {}
+        self._audit_s = 0.0 if audits else math.inf
+        self._audited = 0
+
+    def absent(self) -> list[str]:
+        return [name for name in self.names if name not in self.connected]
+
+    def unread(self) -> frozenset[str]:
+        """Those whose rules are not known, the absent ones included."""
+        return frozenset(self.names).difference(n for n, s in self.connected.items() if s.confirmed is not None)
+
+    def silent(self, now_s: float) -> list[str]:
+        return sorted(name for name, switch in self.connected.items() if now_s >= switch.waiting_since_s + SILENT_S)
+
+    def refusing(self) -> list[str]:
+        return sorted(name for name, switch in self.connected.items() if switch.refused)
+
+    def update(self, name: str, **changes: object) -> None:
+        if name in self.connected:
+            self.connected[name] = self.connected[name]._replace(**changes)  # type: ignore[arg-type]
+
+    def send(self, step: Step, request: _Request) -> None:
+        switch = self.connected[request.switch]
+        sent = {**switch.sent, **request.rules} if isinstance(request, WriteRules) else switch.sent
+        self.update(request.switch, requests={**switch.requests, request.request: (step.now_s, request)}, sent=sent)
+        step.do(request)
+
+    def heard_since(self, step: Step, name: str, time_s: float) -> bool:
+        """Whether the switch has reported all that happened until then. If that is not known, it is asked."""
+        switch = self.connected.get(name)
+        if switch and switch.answered_s < time_s and not switch.requests:
+            self.send(step, SendProbes(name, step.new_id(), ()))
+        return switch is not None and switch.answered_s >= time_s
+
+    def answer(self, step: Step, answer: SwitchAnswer) -> _Request | None:
+        """Take a switch's answer, and return what it answers. None if that was asked on an earlier connection."""
+        name = answer.switch
+        if name not in self.connected or answer.request not in (switch := self.connected[name]).requests:
+            return None
+        requests = dict(switch.requests)
+        sent_s, request = requests.pop(answer.request)
+        # The estimate grows slowly, so that one stall does not pass for the switch's usual pace.
+        round_trip_s = min(step.now_s - sent_s, max(2 * switch.round_trip_s, 0.005))
+        switch = switch._replace(
+            requests=requests, answered_s=max(sent_s, switch.answered_s), round_trip_s=round_trip_s
+        )
+        match answer, request:
+            case TablesRead(), _:
+                switch = _read(switch, answer)
+            case Confirmed(), WriteRules():
+                switch = _written(switch, request)
+            case Refused(group=True), WriteRules():
+                switch = switch._replace(groups=False, doubted=True)
+            case Refused(), WriteRules():
+                # Which of the changes were made is found by reading. Until then they stay among the `sent`.
+                refused = switch.refused.union(request.rules)
+                switch = switch._replace(refused=refused, refusal=answer.reason, refused_s=step.now_s, doubted=True)
+            case Refused(), ReadTables():
+                switch = SwitchState(refusal=answer.reason, refused_s=step.now_s, requests=requests)
+        self.connected[name] = switch
+        return request
+
+    def look_again(self, step: Step, reread: bool) -> None:
+        """After a time in which nobody watched, each switch gets its full time to answer anew."""
+        for name, switch in self.connected.items():
+            requests = {number: (step.now_s, request) for number, (_, request) in switch.requests.items()}
+            self.connected[name] = switch._replace(requests=requests, doubted=switch.doubted or reread)
+
+    def advance(self, step: Step) -> Iterator[str]:
+        """Read the tables that are in doubt, and restore the fixed rules. Yields the switches that were hung up on."""
+        for name, switch in list(self.connected.items()):
+            if switch.requests and step.reached(switch.waiting_since_s + HANG_UP_S):
+                step.do(HangUp(name))
+                yield name
+            elif switch.reading:
+                continue
+            elif switch.doubted:
+                if switch.sent or step.reached(switch.refused_s + RETRY_S):
+                    self._read(step, name)
+            elif not switch.prepared and not switch.awaits(WriteRules) and step.reached(switch.refused_s + RETRY_S):
+                self.send(step, WriteRules(name, step.new_id(), {}, prepare=True))
+        if self.connected and step.reached(self._audit_s):
+            self._audit(step)
+
+    def _audit(self, step: Step) -> None:
+        """A switch does not say when someone overwrites a rule or adds one, so each is read in turn."""
+        self._audited = (self._audited + 1) % len(self.names)
+        switch = self.connected.get(name := self.names[self._audited])
+        rules = len(switch.confirmed or ()) if switch else 0
+        self._audit_s = step.now_s + max(_AUDIT_S / len(self.names), _AUDIT_RULE_S * rules)
+        step.reached(self._audit_s)
+        if switch and not switch.reading and not switch.doubted and not switch.awaits(WriteRules):
+            self._read(step, name)
+
+    def _read(self, step: Step, name: str) -> None:
+        self.update(name, reading=True)
+        self.send(step, ReadTables(name, step.new_id()))
+
+
+def _read(switch: SwitchState, found: TablesRead) -> SwitchState:
+    """Nothing is written during a read, so it shows the outcome of all that was sent."""
+    return switch._replace(
+        confirmed=found.rules,
+        sent={},
+        groups=switch.groups and found.groups,
+        prepared=found.prepared,
+        foreign=found.foreign,
+        doubted=False,
+        reading=False,
+    )
+
+
+def _written(switch: SwitchState, write: WriteRules) -> SwitchState:
+    rules = {**(switch.confirmed or {}), **write.rules}
+    return switch._replace(
+        confirmed={match: outputs for match, outputs in rules.items() if outputs is not None},
+        sent={match: outputs for match, outputs in switch.sent.items() if match not in write.rules},
+        refused=switch.refused.difference(write.rules),
+        prepared=switch.prepared or write.prepare,
+    )

@@ -1,0 +1,71 @@
+"""What is wrong with each part of the network, in words, as far as the core knows."""
+
+from collections.abc import Iterable, Iterator
+
+from netmodel.control.core import STANDING_BY, State
+from netmodel.control.part import listed
+
+STARTING = "starting"
+
+_SHOWN = 8
+_REFUSAL_SHOWN_S = 10.0  # So that a refusal that stopped a rewire can still be seen afterwards.
+
+
+def health(state: State, now_s: float) -> dict[str, str | None]:
+    """For each part, what is wrong with it, or None."""
+    optics = state.optics
+    if state.rival_s is not None:
+        return {"controller": STANDING_BY}
+    return {
+        "controller": None,
+        "switches": _joined(_switches(state, now_s)),
+        "links": _joined(_links(state)),
+        "rules": _joined(_rules(state, now_s)),
+        "ocs": None if optics.patch or not optics.fabric.uplinks else optics.fault or STARTING,
+        "circuits": _joined(_circuits(state)),
+    }
+
+
+def _joined(faults: Iterable[str]) -> str | None:
+    faults = list(faults)
+    return "; ".join(faults[:_SHOWN] + [f"and {len(faults) - _SHOWN} more"] * (len(faults) > _SHOWN)) or None
+
+
+def _switches(state: State, now_s: float) -> Iterator[str]:
+    switches = state.forwarding.switches
+    if absent := switches.absent():
+        yield "waiting for them" if state.started_s is None else f"not connected: {listed(absent, 20)}"
+    if silent := switches.silent(now_s):
+        yield f"not answering: {listed(silent, 20)}"
+
+
+def _links(state: State) -> Iterator[str]:
+    discovery = state.forwarding.discovery
+    topology = discovery.topology
+    if state.started_s is not None and not topology.connected and not state.rewiring.rewire:
+        yield f"the fabric is in {len(topology.islands)} pieces"
+    if unverified := discovery.unverified:
+        yield f"probes do not cross from {listed(unverified)}; those links stay in use, unchecked"
+    yield from (f"{port} is cabled to {far}, not as the fabric says" for port, far in discovery.miscabled.items())
+    yield from (f"{port} has carrier, but drops all packets" for port in sorted(discovery.dropping))
+    yield from (f"{port} is down" for port in sorted(topology.down - discovery.dropping))
+
+
+def _rules(state: State, now_s: float) -> Iterator[str]:
+    for name, switch in sorted(state.forwarding.switches.connected.items()):
+        if switch.refused or now_s < switch.refused_s + _REFUSAL_SHOWN_S:
+            yield f"{name} refused a message: {switch.refusal}"
+        if not switch.groups:
+            yield f"{name} refuses groups, so it has single paths"
+        yield from (f"{name} has someone else's rule that takes our traffic: {rule}" for rule in switch.foreign)
+
+
+def _circuits(state: State) -> Iterator[str]:
+    optics = state.optics
+    unusable = optics.patch.unusable if optics.patch else frozenset()
+    yield from (f"{circuit} has no light" for circuit in sorted(optics.failed))
+    yield from (f"the OCS port of {port} is failed, disabled or taken" for port in sorted(unusable))
+    if optics.held_back:
+        yield "not as desired, since restoring them now would split the fabric"
+    elif optics.patch and not (optics.in_sync or state.rewiring.rewire or optics.failed or unusable):
+        yield STARTING if state.started_s is None else "not as desired"

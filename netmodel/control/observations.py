@@ -1,0 +1,170 @@
+"""All that the core can be told. An answer to an action repeats that action's `request`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from netmodel.control.automation.proposal import Proposal
+from netmodel.control.automation.routing import RoutingState
+from netmodel.control.optics.patch import Patch
+from netmodel.fabric.model import Pair, Port
+from netmodel.routing.rules import Match, Outputs
+from netmodel.traffic.tracker import Traffic
+
+Availability = Literal["starting", "ready", "lost"]
+
+
+class Seniority(NamedTuple):
+    """Of two controllers on the same switches, the one with the lower value stays in charge."""
+
+    starting: bool
+    started_ms: int
+    run: int
+
+
+@dataclass(frozen=True)
+class Connected:
+    switch: str
+    ports_up: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Disconnected:
+    switch: str
+
+
+@dataclass(frozen=True)
+class PortChanged:
+    port: Port
+    up: bool
+
+
+@dataclass(frozen=True)
+class ProbeHeard:
+    sender: Port
+    request: int
+    receiver: Port
+
+
+@dataclass(frozen=True)
+class RivalHeard:
+    """A switch passed on another controller's probe."""
+
+    seniority: Seniority
+
+
+@dataclass(frozen=True)
+class TablesRead:
+    switch: str
+    request: int
+    rules: Mapping[Match, Outputs]
+    groups: bool = True
+    """Whether the switch can divide traffic between ports."""
+    prepared: bool = True
+    """Whether it has the fixed rules, which pass probes to us and all other packets to our table."""
+    foreign: tuple[str, ...] = ()
+    """Other people's rules that take traffic away from ours."""
+
+
+@dataclass(frozen=True)
+class PacketsCounted:
+    switch: str
+    request: int
+    packets: Mapping[Port, int]
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    """The switch passed a barrier behind the request, with no error for any of its messages."""
+
+    switch: str
+    request: int
+
+
+@dataclass(frozen=True)
+class Refused:
+    switch: str
+    request: int
+    reason: str
+    group: bool = False
+    """Whether it was a group that the switch would not take."""
+
+
+@dataclass(frozen=True)
+class RuleRemoved:
+    """One of our rules has left a switch. With no match, any of them may have changed."""
+
+    switch: str
+    match: Match | None = None
+
+
+@dataclass(frozen=True)
+class OcsRead:
+    """Drivers report the OCS at every turn, and after each change that the core asked for."""
+
+    patch: Patch | None
+    fault: str | None = None
+    request: int | None = None
+
+
+@dataclass(frozen=True)
+class TrafficMeasured:
+    """Drivers measure every `interval_s`, and each measurement is a turn of the loop."""
+
+    traffic: Traffic | None
+    """None if the collector cannot be trusted."""
+    begun_s: float
+
+
+@dataclass(frozen=True)
+class RouterSeen:
+    availability: Availability
+
+
+@dataclass(frozen=True)
+class RoutesFound:
+    request: int
+    routing: RoutingState | None
+    """None if the work failed."""
+
+
+@dataclass(frozen=True)
+class ProposalMade:
+    request: int
+    proposal: Proposal | None
+    error: str = ""
+    unsafe: bool = False
+    """Whether there was a plan, which failed the controller's check."""
+
+
+@dataclass(frozen=True)
+class PauseRequested:
+    ticket: int
+    paused: bool
+
+
+@dataclass(frozen=True)
+class RewireRequested:
+    ticket: int
+    pairs: tuple[Pair, ...] | None
+    """None asks to undo the last rewire."""
+
+
+SwitchAnswer = TablesRead | PacketsCounted | Confirmed | Refused
+
+Observation = (
+    Connected
+    | Disconnected
+    | PortChanged
+    | ProbeHeard
+    | RivalHeard
+    | SwitchAnswer
+    | RuleRemoved
+    | OcsRead
+    | TrafficMeasured
+    | RouterSeen
+    | RoutesFound
+    | ProposalMade
+    | PauseRequested
+    | RewireRequested
+)

@@ -1,0 +1,1 @@
+"""Keeping the circuits as desired, and changing them stage by stage."""
