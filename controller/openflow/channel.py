@@ -81,7 +81,7 @@ class Channel:
             self._finish(xid, "disconnected")
 
     def _send(self, messages: Iterable[bytes], until_barrier: bool) -> Answer:
-        """All get one transaction id, which their errors repeat, but for barriers among them, whose replies are noise."""
+        """All get one transaction id, which their errors repeat. Only the last barrier gets it, and ends the answer."""
         xid, answer = next(self._xids) % 2**31 + 1, Answer(self, until_barrier)
         stamp = xid.to_bytes(4)
         stamped = [message if message == BARRIER else message[:4] + stamp + message[8:] for message in messages]

@@ -200,7 +200,7 @@ def _action_of(flow: Any) -> _Action:
 
 
 def _intercepts(slot: _Slot, action: _Action) -> bool:
-    """In our table, any rule that may win over ours. In table 0, one that ends all the IP or ARP of a switch or port."""
+    """In our table, any rule that may beat ours. In table 0, one that takes all IP or ARP of a switch or port."""
     table, priority, fields = slot
     if table == TABLE:
         return priority >= _HOST_PRIORITY

@@ -1,32 +1,30 @@
 """`bench loop`: the controller's own work in one turn, from measured rates to encoded OpenFlow messages.
 
-The switches, the OCS and the collector are left out, and so is the planner. Rates come from the simulator.
+The decision core runs on simulated switches that confirm at once, without the planner. Rates come from the simulator.
 """
 
+import math
 import random
 import resource
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
-from controller.agent.advisor import Advisor
-from controller.agent.client import AgentClient
-from controller.desired import Desired
 from controller.openflow.pipeline import Pipeline
-from controller.patching import Patch, attainable
-from controller.status import Status
-from controller.steering import Course, steer
-from controller.telemetry.sflow_client import Measured
-from controller.traffic import Tracker
+from mirrorplane.simulation.advisor import LocalAdvisor
+from mirrorplane.simulation.controller import SimulatedController
+from netmodel.control.actions import Action, WriteRules
+from netmodel.control.answers import answer
+from netmodel.control.core import Setup
 from netmodel.fabric.builtin import optical
-from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.topology import Topology
-from netmodel.routing.rules import Rules, rounds
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.simulator import simulate
-from runtime.settings import Address, Settings
+from netmodel.traffic.tracker import Measured, Tracker
+from runtime.settings import Settings
 
 CASES = ("steady", "flows change", "link fails")
 
@@ -48,16 +46,13 @@ class LoopLoad:
 
 class _Loop:
     def __init__(self, topology: Topology, rng: random.Random) -> None:
-        self.topology, self._rng, fabric = topology, rng, topology.fabric
-        self.flows = [self._flow(host) for host in fabric.host]
-        self.installed: Rules = {}
-        self._tracker, self._desired = Tracker(fabric), Desired(topology)
-        self._pipelines = {name: Pipeline(fabric, name) for name in fabric.index}
-        unused_agent = AgentClient(Address("127.0.0.1", 0))
-        self._advisor = Advisor(fabric, Settings(), unused_agent, Status(), print)
-        self._connections = cross_connects(fabric, topology.circuits)
-        self._course: Course | None = None
-        self._now_s = 0.0
+        self._rng, self._fabric, self._settings = rng, topology.fabric, Settings(planner="static")
+        self.flows = [self._flow(host) for host in self._fabric.host]
+        self._tracker = Tracker(self._fabric)
+        self._pipelines = {name: Pipeline(self._fabric, name) for name in self._fabric.index}
+        setup = Setup(self._fabric, self._settings, periodic_checks=False)
+        self.controller = SimulatedController(setup, topology, partial(answer, LocalAdvisor(self._settings)))
+        self.controller.before_action = self._encode
 
     def replace_flows(self) -> None:
         for i in self._rng.sample(range(len(self.flows)), max(1, len(self.flows) // 10)):
@@ -65,37 +60,31 @@ class _Loop:
 
     def fail_link(self) -> None:
         """The one that failed before is mended."""
-        whole = Topology.initial(self.topology.fabric)
-        self.topology = whole.without([self._rng.choice(sorted(whole.circuits)).a])
+        self.controller.equipment.set_down([self._rng.choice(sorted(self._fabric.circuits)).a])
 
     def turn_ms(self) -> float:
-        measured, desired, fabric = self._measured(), self._desired, self.topology.fabric
-        self._now_s += Settings().interval_s
-        started_s = time.perf_counter()
-        traffic = self._tracker.update(self._now_s, measured, desired.topology, desired.routes)
-        patch = Patch.of(fabric, self._connections, ())
-        attainable(self.topology, patch.circuits, (), patch.unusable)
-        last = self._course
-        self._course = steer(self._advisor, self.topology, traffic, last, desired.routes, True)
-        self._course.contention(traffic, frozenset())
-        if self._course is not last:
-            desired.update(self.topology, frozenset(), self._course.routes)
-            for batch in rounds(self.topology, self.installed, desired.rules):
-                changes = defaultdict(list)
-                for change in batch:
-                    changes[change.switch].append(change)
-                for switch, own in changes.items():
-                    self._pipelines[switch].messages(own)
-            self.installed = desired.rules
+        """The work of one interval. It is measured halfway, so that a failure has been routed round before that."""
+        controller, measured, half_s = self.controller, self._measured(), self._settings.interval_s / 2
+        timeline, started_s = controller.timeline, time.perf_counter()
+        timeline.run_until(timeline.now_s + half_s)
+        desired = controller.state.forwarding.desired
+        controller.turn(self._tracker.update(timeline.now_s, measured, desired.topology, desired.routes))
+        timeline.run_until(timeline.now_s + half_s)
+        timeline.run_until(math.inf, lambda: controller.state.ready)
         return (time.perf_counter() - started_s) * 1000
 
+    def _encode(self, action: Action) -> None:
+        if isinstance(action, WriteRules):
+            self._pipelines[action.switch].messages(action.rules)
+
     def _flow(self, src: str) -> Flow:
-        hosts = self.topology.fabric.host
+        hosts = self._fabric.host
         dst = self._rng.choice([name for name in hosts if hosts[name].switch != hosts[src].switch])
         return Flow(src, dst, 10, "udp") if self._rng.random() < _UDP_SHARE else Flow(src, dst, 20)
 
     def _measured(self) -> list[Measured]:
-        hosts, rates = self.topology.fabric.host, simulate(self.topology, self._desired.routes, self.flows).rates_mbps
+        desired = self.controller.state.forwarding.desired
+        hosts, rates = self._fabric.host, simulate(desired.topology, desired.routes, self.flows).rates_mbps
         # A flow with no route yet, or a starved one, still sends a little.
         sent = {flow: max(rates[flow.key], 1.0) if flow.elastic else flow.mbps for flow in self.flows}
         return [
@@ -118,7 +107,7 @@ def measure(tors: int, uplinks: int, repeats: int, seed: int) -> LoopLoad:
     return LoopLoad(
         tors,
         len(loop.flows),
-        sum(map(len, loop.installed.values())),
+        sum(len(switch.rules) for switch in loop.controller.equipment.switch.values()),
         start_ms,
         {case: median(times) for case, times in times_ms.items()},
         {case: max(times) for case, times in times_ms.items()},

@@ -7,6 +7,9 @@ import typer
 
 from mirrorplane.cli.options import Config, Json, print_json
 
+FORMAT = 1
+"""Of the JSON output."""
+
 
 def command(
     file: Annotated[Path | None, typer.Argument(help="The journal. Unset: the controller's.")] = None,
@@ -21,7 +24,7 @@ def command(
     from dataclasses import asdict
     from datetime import datetime
 
-    from controller.journal import FORMAT, KINDS, default_path, read_entries
+    from controller.journal import KINDS, default_path, read_entries
     from mirrorplane.spreadsheet import write_csv
     from netmodel.errors import InputError, unknown
     from runtime.settings import load_settings

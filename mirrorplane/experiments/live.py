@@ -13,7 +13,7 @@ from pathlib import Path
 import requests
 
 from mirrorplane.experiments.disruptions import Disruption
-from mirrorplane.experiments.record import Event, Record
+from mirrorplane.experiments.record import CHANGES, Event, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
 from mirrorplane.experiments.workload_runners import JobRunner, ProbeRunner, TrafficRunner, WorkloadRunner
@@ -22,6 +22,7 @@ from netmodel.errors import InputError
 
 MAX_PROGRAMS = 1024
 
+_CHANGE_LIMIT_S = 60.0
 _POLL_S = 0.02
 _PREPARE_S = 300.0
 _PORTS = range(20000, 32000, 2)  # Below those that the kernel hands out.
@@ -241,8 +242,14 @@ class LiveRun:
             self.lab.controller.start()
         with contextlib.suppress(TestbedError):  # With a switch still down it never is ready, but it answers.
             self.lab.wait_ready(10, healthy=False)
+        deadline = time.monotonic() + _CHANGE_LIMIT_S
+        while self.lab.api("GET", "/api/status")["rewiring"] and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
         for entry in self.lab.journal():
-            if 0 <= (time_s := entry["time"] - self._origin) <= self.record.seconds:
-                self.record.events.append(Event(time_s, entry["kind"], entry["summary"]))
+            # A change is entered when it ends. One that began during the run counts, even if it outlasted the run.
+            time_s = entry["time"] - self._origin
+            lasted_s = entry["details"].get("took_ms", 0) / 1000 if entry["kind"] in CHANGES else 0
+            if time_s >= 0 and time_s - lasted_s <= self.record.seconds:
+                self.record.events.append(Event(min(time_s, self.record.seconds), entry["kind"], entry["summary"]))
         self.record.events.sort()
         self.count("fallbacks", max(0, self._counters().get("fallbacks", 0) - before.get("fallbacks", 0)))

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 BIN_S = 0.5
 
+CHANGES = ("rewire", "rollback", "repair", "failure")
+"""The kinds of event in which circuits change."""
+
 
 class Event(NamedTuple):
     time_s: float

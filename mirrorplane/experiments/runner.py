@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from mirrorplane.cluster import run_all
 from mirrorplane.experiments.live import check_live, run_live
-from mirrorplane.experiments.record import Record
+from mirrorplane.experiments.record import CHANGES, Record
 from mirrorplane.experiments.report import write_report
 from mirrorplane.experiments.results import Results
 from mirrorplane.experiments.scenario import Scenario
@@ -27,7 +27,6 @@ from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000
 _LISTED_CHANGES = 2
-_CIRCUIT_CHANGES = ("rewire", "rollback", "repair", "failure")
 
 
 def run_experiment(
@@ -145,7 +144,7 @@ def _measure(trials: Sequence[Trial], results: Results, progress: Progress, _: s
         if trial.scenario.predict:
             record.predicted = run_simulated(trial).jobs
         progress.remove_task(task)
-        changes = [event for event in record.events if event.kind in _CIRCUIT_CHANGES]
+        changes = [event for event in record.events if event.kind in CHANGES]
         counts = Counter({"rewire": 0})
         counts.update(event.kind for event in changes)
         summary = ", ".join(f"{count} {kind}(s)" for kind, count in counts.items())

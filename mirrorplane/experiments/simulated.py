@@ -1,4 +1,7 @@
-"""One trial in the flow-level simulator. Time jumps from event to event, and rates are steady in between."""
+"""One trial in the flow-level simulator. Time jumps from event to event, and rates are steady in between.
+
+The controller is the real decision core. Traffic follows the rules that it has put on simulated switches.
+"""
 
 import math
 from collections import defaultdict
@@ -7,17 +10,23 @@ from dataclasses import dataclass
 from functools import partial
 
 from mirrorplane.experiments.disruptions import Disruption
-from mirrorplane.experiments.record import Gap, JobRecord, Record
+from mirrorplane.experiments.record import CHANGES, Event, Gap, JobRecord, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
-from mirrorplane.experiments.simulated_control import SimulatedControl
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
+from mirrorplane.simulation.advisor import LocalAdvisor
+from mirrorplane.simulation.controller import SimulatedController
+from netmodel.control.answers import answer
+from netmodel.control.automation.policy import OUTAGE_S
+from netmodel.control.core import Setup
+from netmodel.control.observations import RewireRequested, RouterSeen
 from netmodel.errors import InputError
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.proposal import prepare
-from netmodel.routing.routes import delivers, walk
+from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow, FlowKey
 from netmodel.traffic.simulator import share
+from netmodel.traffic.tracker import Traffic
 from topo.workloads.collective import receivers, rounds
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
 
@@ -25,7 +34,7 @@ SEEN_AFTER_S = 0.6
 FORGOTTEN_AFTER_S = 2.0
 """How long telemetry takes to show a new flow, and to let go of one that has ended."""
 
-FAILOVER_S = 0.03
+_START_UP_S = 1.0
 DML_BYTES = 4 * 108_048  # The gradients of the CNN in `topo.workloads.dml`.
 DML_COMPUTE_S = 0.015
 _PAYLOAD = {"tcp": 1448 / 1514, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
@@ -40,6 +49,8 @@ class _Sender:
     wanted_mbps: float
     rate_mbps: float = 0.0
     """Of each connection, headers included."""
+    timed_out: bool = False
+    """Whether TCP has lost its path, and waits to retransmit."""
     placed: PlacedJob | None = None
     left_megabits: float = math.inf
     sending_from_s: float = 0.0
@@ -64,18 +75,21 @@ class _Simulation:
         topology = Topology.initial(trial.fabric)
         if trial.circuits:
             topology = topology.rewired(prepare(topology, trial.circuits)[0])
-        self._control = SimulatedControl(trial.settings, topology, self._record.events)
+        self._advisor = LocalAdvisor(trial.settings)
+        if trial.fabric.uplinks:
+            self._advisor.planner(trial.settings.planner)  # A wrong name stops the run before it starts.
+        setup = Setup(trial.fabric, trial.settings)
+        self._controller = SimulatedController(setup, topology, partial(answer, self._advisor), -_START_UP_S)
+        self._timeline, self._equipment = self._controller.timeline, self._controller.equipment
+        self._orders = 0
+        self._demand: tuple[list[Flow], tuple[Flow, ...]] = [], ()
         self._schedule: Schedule[Callable[[], object]] = Schedule(self._record.jobs)
-        self._asides: Schedule[Callable[[], object]] = Schedule({})
-        """Events that a run does not wait for."""
         self._senders: list[_Sender] = []
         self._seen: list[_Sender] = []
         self._probes: dict[Stream, float] = {}
         self._silent: dict[tuple[Stream, FlowKey], float] = {}
         self._faults: list[Disruption] = []
         self._disturbed_s = -SETTLE_S
-        self._unwarned_s = 0.0
-        self._stale_routes = self._control.routes
         self._shared_for: object = None
 
     def carry_out(self) -> Record:
@@ -86,47 +100,66 @@ class _Simulation:
             self._schedule.add(stream.start, partial(self._begin_stream, stream))
         for disruption in trial.disruptions:
             self._schedule.add(disruption.start, partial(self._disrupt, disruption))
-        self._turn()
+        self._controller.keep_turning(self._measure)
         while True:
-            for action in (*self._schedule.take(self._now_s), *self._asides.take(self._now_s)):
+            self._timeline.run_until(self._now_s)
+            for action in self._schedule.take(self._now_s):
                 action()
-            self._control.advance(self._now_s)
+            self._timeline.run_until(self._now_s)
             self._share()
             end_s = max(trial.least_s, self._disturbed_s + SETTLE_S)
-            if not (self._schedule or any(sender.placed for sender in self._senders)) and self._now_s >= end_s:
+            ordered = self._controller.running and len(self._controller.responses) < self._orders
+            if not (self._schedule or ordered or any(s.placed for s in self._senders)) and self._now_s >= end_s:
                 break
             if self._now_s > trial.scenario.limit_s:
                 raise InputError(
                     f"the arm {trial.arm} is still running after its limit_s of {trial.scenario.limit_s:g} s"
                 )
-            self._run_until(min(self._schedule.next_s(), self._asides.next_s(), self._control.next_s()))
+            self._run_until(min(self._schedule.next_s(), self._timeline.next_s()))
         for stream in list(self._probes):
             self._end_stream(stream, [])
         record.seconds = self._now_s
-        record.count("fallbacks", self._control.fallbacks)
+        self._read_controller()
         return record
 
-    def _in(self, seconds: float, action: Callable[[], object]) -> None:
-        self._asides.add(Start(self._now_s + seconds), action)
+    def _read_controller(self) -> None:
+        """A change that outlasts the run has changed its circuits all the same. It is finished, so that it counts."""
+        record, controller = self._record, self._controller
+        record.count("fallbacks", controller.state.counters["fallbacks"] * controller.running)
+        noted = len(controller.notes)
+        if controller.running and controller.state.optics.change:
+            self._timeline.run_until(math.inf, lambda: not controller.state.optics.change)
+        late = [(time_s, note) for time_s, note in controller.notes[noted:] if note.kind in CHANGES]
+        for time_s, note in (*controller.notes[:noted], *late):
+            record.events.append(Event(min(max(time_s, 0.0), record.seconds), note.kind, note.summary))
+        record.events.sort(key=lambda event: event.time_s)
+        refused = (response.error for response in controller.responses.values() if response.error)
+        record.failures += [f"a rewire that the scenario ordered failed: {error}" for error in refused]
 
-    def _turn(self) -> None:
-        self._in(self._trial.settings.interval_s, self._turn)
-        if any(fault.kind in ("controller", "agent", "collector", "ocs") for fault in self._faults):
-            return
+    def _measure(self) -> Traffic | None:
+        if any(fault.kind == "collector" for fault in self._faults):
+            return None
+        wanted: dict[FlowKey, float] = defaultdict(float)
         carried: dict[FlowKey, float] = defaultdict(float)
         for sender in self._seen:
             for key in sender.keys:
-                carried[key] += sender.wanted_mbps
-        self._control.turn(self._now_s, [Flow(k.src, k.dst, mbps, k.protocol) for k, mbps in sorted(carried.items())])
+                wanted[key] += sender.wanted_mbps
+                carried[key] += sender.rate_mbps
+        flows = [Flow(key.src, key.dst, mbps, key.protocol) for key, mbps in sorted(wanted.items())]
+        if flows != self._demand[0]:
+            self._demand = flows, tuple(estimate_demand(self._trial.fabric, flows))
+        sent = {key: carried[key] if key.protocol == "tcp" else mbps for key, mbps in wanted.items()}
+        # A job's rate is that of its slowest connection, which says too little of how busy the others' links get.
+        return Traffic(self._demand[1], dict(carried), sent, dict(wanted))
 
     def _add(self, sender: _Sender) -> _Sender:
         self._senders.append(sender)
-        self._in(SEEN_AFTER_S, partial(self._seen.append, sender))
+        self._timeline.after(SEEN_AFTER_S, partial(self._seen.append, sender))
         return sender
 
     def _remove(self, sender: _Sender) -> None:
         self._senders.remove(sender)
-        self._in(FORGOTTEN_AFTER_S, partial(self._seen.remove, sender))
+        self._timeline.after(FORGOTTEN_AFTER_S, partial(self._seen.remove, sender))
 
     def _begin_job(self, placed: PlacedJob) -> None:
         hosts, pattern = placed.hosts, _pattern(placed)
@@ -181,19 +214,23 @@ class _Simulation:
         (self._faults.remove if mend else self._faults.append)(disruption)
         if disruption.seconds and not mend:
             self._schedule.add(Start(self._now_s + disruption.seconds), partial(self._disrupt, disruption, True))
-        if not any(fault.kind == "controller" for fault in self._faults):
-            self._in(FAILOVER_S, lambda: self._control.failures(self._down()))
+        failed = {fault.kind for fault in self._faults}
+        self._equipment.set_down(self._down())
+        self._equipment.ocs_up, self._advisor.agent_up = "ocs" not in failed, "agent" not in failed
+        if "controller" in failed and self._controller.running:
+            self._record.count("fallbacks", self._controller.state.counters["fallbacks"])
+            self._controller.stop()
+            self._orders = len(self._controller.responses)
+        elif "controller" not in failed and not self._controller.running:
+            self._controller.start()
+        self._controller.tell(RouterSeen("ready" if self._advisor.routing else "lost"))
 
     def _order(self, disruption: Disruption) -> None:
-        control = self._control
-        if control.rewiring:
-            self._schedule.add(Start(control.next_s() + 1e-9), partial(self._disrupt, disruption))
-            return
-        circuits, staging = prepare(control.topology, disruption.circuits)
-        if not self._trial.settings.staged:
-            self._unwarned_s, self._stale_routes = self._now_s + FAILOVER_S, control.routes
-            self._in(FAILOVER_S, lambda: None)
-        control.rewire(self._now_s, circuits, staging, "ordered by the scenario")
+        if self._controller.running:
+            self._orders += 1
+            self._controller.tell(RewireRequested(self._orders, disruption.circuits))
+        else:
+            self._record.failures.append("a rewire that the scenario ordered failed: the controller is down")
 
     def _down(self) -> frozenset[Port]:
         switches = {fault.switch for fault in self._faults if fault.switch}
@@ -202,15 +239,12 @@ class _Simulation:
 
     def _share(self) -> None:
         """Work out every sender's rate, if anything that it depends on has changed."""
-        routes = self._stale_routes if self._now_s < self._unwarned_s else self._control.routes
-        state = (id(routes), self._control.topology.circuits, self._down(), *self._senders, *self._probes)
+        state = (self._equipment.changes, *self._senders, *self._probes)
         if state == self._shared_for:
             return
-        self._shared_for, self._routes = state, routes
-        known = self._control.topology
-        self._topology = Topology(known.fabric, known.circuits, self._down())
+        self._shared_for = state
         flows = [Flow(*sender.keys[0][:2], sender.wanted_mbps, sender.keys[0].protocol) for sender in self._senders]
-        rates = share(flows, [self._way(sender.keys) for sender in self._senders], known.fabric.rate_mbps)
+        rates = share(flows, [self._way(sender) for sender in self._senders], self._trial.fabric.rate_mbps)
         for sender, rate_mbps in zip(self._senders, rates, strict=True):
             sender.rate_mbps = rate_mbps
         for stream in self._probes:
@@ -220,24 +254,26 @@ class _Simulation:
                 else:
                     self._silent.setdefault((stream, key), self._now_s)
 
-    def _way(self, keys: list[FlowKey]) -> dict[Port, float]:
-        """How often these connections cross each link. Empty if one of them is cut."""
+    def _way(self, sender: _Sender) -> dict[Port, float]:
+        """How often its connections cross each link. Empty if one is cut, or TCP is waiting to retransmit."""
         way: dict[Port, float] = defaultdict(float)
-        for key in keys:
+        for key in sender.keys:
             back = [(FlowKey(key.dst, key.src), _ACKS)] if key.protocol == "tcp" else []
             for direction, part in [(key, 1.0), *back]:
                 if not (path := self._path(direction)):
+                    if not sender.timed_out and key.protocol == "tcp":
+                        sender.timed_out = True
+                        self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
                     return {}
                 for port in path:
                     way[port] += part
-        return way
+        return {} if sender.timed_out else way
+
+    def _retransmit(self, sender: _Sender) -> None:
+        sender.timed_out, self._shared_for = False, None
 
     def _path(self, key: FlowKey) -> tuple[Port, ...]:
-        """A connection keeps to one path, as a switch that splits traffic hashes it."""
-        host, table = self._trial.fabric.host[key.src], self._routes.tables.get(key.dst, {})
-        path = self._routes.pins.get(key) or walk(self._topology, table, host.switch, f"{self._trial.seed} {key}")
-        works = host.nic in self._topology.peer and delivers(self._topology, path, host.switch, key.dst)
-        return (host.nic, *path) if works else ()
+        return self._equipment.path(key, f"{self._trial.seed} {key}")
 
     def _run_until(self, next_s: float) -> None:
         def sent_s(sender: _Sender) -> float:

@@ -3,6 +3,7 @@
 import struct
 import threading
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 from controller.openflow.channel import Channel
@@ -19,22 +20,47 @@ def split(data):
         data = data[length:]
 
 
+def table_full(message):
+    return (ofp.OFPET_FLOW_MOD_FAILED, ofp.OFPFMFC_TABLE_FULL) if message[1] == ofp.OFPT_FLOW_MOD else None
+
+
+def no_groups(message):
+    if message[1] == ofp.OFPT_MULTIPART_REQUEST and int.from_bytes(message[8:10]) == ofp.OFPMP_GROUP_DESC:
+        return ofp.OFPET_BAD_REQUEST, ofp.OFPBRC_BAD_MULTIPART
+    return (ofp.OFPET_BAD_REQUEST, ofp.OFPBRC_BAD_TYPE) if message[1] == ofp.OFPT_GROUP_MOD else None
+
+
+def out_of_groups(message):
+    """A flow that points to a group that was refused is refused too."""
+    if message[1] == ofp.OFPT_GROUP_MOD:
+        return ofp.OFPET_GROUP_MOD_FAILED, ofp.OFPGMFC_OUT_OF_GROUPS
+    if message[1] == ofp.OFPT_FLOW_MOD and FakeSwitch.groups_of(flow_of(message)):
+        return ofp.OFPET_BAD_ACTION, ofp.OFPBAC_BAD_OUT_GROUP
+    return None
+
+
+def flow_of(message):
+    return parser.OFPFlowMod.parser(ANY_SWITCH, *struct.unpack_from("!BBHI", message), message)
+
+
 class FakeSwitch:
     def __init__(self):
         self.flows = {}
         self.groups = {}
         self.modifications = 0
+        self.refuses = lambda message: None
+        """Gives the type and the code of the error with which it answers a message, if it does."""
 
     def modify(self, data):
-        version, kind, length, xid = struct.unpack_from("!BBHI", data)
+        kind = data[1]
         self.modifications += 1
         if kind == ofp.OFPT_GROUP_MOD:
             return self._modify_group(data)
         assert kind == ofp.OFPT_FLOW_MOD
-        flow = parser.OFPFlowMod.parser(ANY_SWITCH, version, kind, length, xid, data)
+        flow = flow_of(data)
         place = flow.table_id, flow.priority, tuple(sorted(flow.match.items()))
         if flow.command == ofp.OFPFC_ADD:
-            assert self._groups_of(flow) <= self.groups.keys(), "a flow arrived before its group"
+            assert self.groups_of(flow) <= self.groups.keys(), "a flow arrived before its group"
             self.flows[place] = flow
         else:
             assert flow.command == ofp.OFPFC_DELETE_STRICT
@@ -45,7 +71,7 @@ class FakeSwitch:
     def _modify_group(self, data):
         command, kind, number = struct.unpack_from("!HBxI", data, 8)
         if command == ofp.OFPGC_DELETE:
-            assert not any(number in self._groups_of(flow) for flow in self.flows.values()), "a group in use went"
+            assert not any(number in self.groups_of(flow) for flow in self.flows.values()), "a group in use went"
             del self.groups[number]
             return
         assert command == ofp.OFPGC_ADD and number not in self.groups, "group exists"
@@ -56,7 +82,7 @@ class FakeSwitch:
         self.groups[number] = SimpleNamespace(group_id=number, type=kind, buckets=buckets)
 
     @staticmethod
-    def _groups_of(flow):
+    def groups_of(flow):
         actions = [action for step in flow.instructions for action in getattr(step, "actions", ())]
         return {action.group_id for action in actions if isinstance(action, parser.OFPActionGroup)}
 
@@ -133,16 +159,20 @@ class FakeNetwork:
         self.controller = controller
         for switch in self.fabric.switches:
             if names is None or switch.name in names:
-                channel = Channel(switch.dpid, lambda data, name=switch.name: self._receive(name, data), lambda: None)
+                channel = Channel(
+                    switch.dpid, partial(self._receive, switch.name), partial(self.disconnect, switch.name)
+                )
                 with self.lock:
                     channel.ports_up = {p.number: self._lit(p) for p in self.fabric.rate_mbps if p.node == switch.name}
                     self.channels[switch.name] = channel
-                    controller.switches.connect(channel)
+                    controller.connections.connect(channel)
 
     def disconnect(self, name):
-        channel = self.channels.pop(name)
-        channel.close()
-        self.controller.switches.disconnect(channel)
+        """The switch hangs up, or is hung up on."""
+        with self.lock:
+            if channel := self.channels.pop(name, None):
+                channel.close()
+                self.controller.connections.disconnect(channel)
 
     @contextmanager
     def stalled(self, name):
@@ -185,16 +215,22 @@ class FakeNetwork:
         for port in ports:
             if channel := self.channels.get(port.node):
                 channel.ports_up[port.number] = self._lit(port)
-                self.controller.switches.port_changed(channel, port.number)
+                self.controller.connections.port_changed(channel, port.number)
 
     def _receive(self, name, data):
         with self.lock:
             if name in self._backlog:
                 self._backlog[name].append(lambda: self._receive(name, data))
                 return
-            for message in split(data) if name in self.channels else ():
+            for message in split(data):
                 _, kind, _, xid = struct.unpack_from("!BBHI", message)
-                if kind == ofp.OFPT_PACKET_OUT:
+                if name not in self.channels:
+                    return
+                if refusal := self.switch[name].refuses(message):
+                    error = parser.OFPErrorMsg(ANY_SWITCH, *refusal, message[:64])
+                    error.xid = xid
+                    self.channels[name].receive(error)
+                elif kind == ofp.OFPT_PACKET_OUT:
                     self._probe(Port(name, struct.unpack_from("!I", message, 28)[0]), message[40:])
                 elif kind in (ofp.OFPT_BARRIER_REQUEST, ofp.OFPT_MULTIPART_REQUEST):
                     body = self._statistics(self.switch[name], message[8:10])
@@ -217,4 +253,4 @@ class FakeNetwork:
         elif far and far.node in self.channels:
             packet = {"eth_type": PROBE_ETHERTYPE, "in_port": far.number}
             if self.switch[far.node].outputs(packet) == [ofp.OFPP_CONTROLLER]:
-                self.controller.switches.packet_in(self.channels[far.node], far.number, frame)
+                self.controller.connections.packet_in(self.channels[far.node], far.number, frame)

@@ -7,15 +7,15 @@ import zmq
 
 from agents.server import reply
 from controller.agent.client import AgentClient
+from controller.driver import Controller
 from controller.journal import Journal
-from controller.loop import Controller
-from controller.status import Status
-from controller.telemetry.sflow_client import Measured, Reading
+from controller.telemetry.sflow_client import Reading
 from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
 from netmodel.traffic.simulator import simulate
+from netmodel.traffic.tracker import Measured
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address, Settings
@@ -52,6 +52,10 @@ class Rig:
         self._agent = Address("127.0.0.1", socket.bind_to_random_port("tcp://127.0.0.1"))
         threading.Thread(target=self._serve, args=(socket,), daemon=True).start()
 
+    @property
+    def state(self):
+        return self.controller.state
+
     def start(self, healthy=True, switches=None):
         self.launch(switches)
         until(lambda: self.controller.ready and not (healthy and self.controller.degraded()))
@@ -60,7 +64,7 @@ class Rig:
     def launch(self, switches=None):
         self.journal = Journal(self.folder / "journal.sqlite")
         agent = AgentClient(self._agent)
-        self.controller = Controller(self.fabric, self.settings, self.journal, Status(), agent, print)
+        self.controller = Controller(self.fabric, self.settings, self.journal, agent, print)
         self.controller.telemetry.client = self
         self.network.connect(self.controller, switches)
         self.controller.start()
@@ -68,8 +72,7 @@ class Rig:
     def kill(self):
         """As abrupt as a thread allows: from here on nothing that it does reaches anything."""
         self.controller.stop()
-        self.controller.forwarding.request = lambda *args, **kwargs: False
-        self.controller.optics.ocs.change = self.journal.intend = self.journal.record = lambda *args, **kwargs: None
+        self.controller.ocs.client.change = self.journal.store = self.journal.record = lambda *args, **kwargs: None
         for channel in self.network.channels.values():
             channel.send = lambda data: None
             channel.close()
@@ -82,18 +85,18 @@ class Rig:
 
     def turns(self, count=8):
         for _ in range(count):
-            last = self.controller.turn_s
-            until(lambda last=last: self.controller.turn_s != last)
+            last = self.controller.turns
+            until(lambda last=last: self.controller.turns != last)
 
     def kinds(self):
         return [entry.kind for entry in self.journal.entries()]
 
     def pairs(self):
-        return sorted(circuit.pair for circuit in self.controller.switches.topology().circuits)
+        return sorted(circuit.pair for circuit in self.state.forwarding.discovery.topology.circuits)
 
     def rates(self):
         """What the flows get from the rules that the switches really hold."""
-        topology = Topology(self.fabric, self.controller.switches.topology().circuits)
+        topology = Topology(self.fabric, self.state.forwarding.discovery.topology.circuits)
         routes = Routes(pins={flow.key: self.network.path(*flow.key) for flow in self.flows})
         return simulate(topology, routes, self.flows).rates_mbps
 

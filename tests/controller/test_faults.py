@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from controller.loop import NotNow
 from controller.worker import Worker
+from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError
 from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.model import Port
@@ -18,7 +18,7 @@ SWAP = {"s1": "s3", "s3": "s1", "s4": "s7", "s7": "s4"}
 
 
 def settled(lab):
-    return lab.controller.optics.in_step and lab.controller.forwarding.in_step and not lab.network.broken()
+    return lab.state.optics.in_sync and lab.state.forwarding.in_sync and not lab.network.broken()
 
 
 @pytest.mark.parametrize("router", ["ksp", "ecmp"])
@@ -163,33 +163,33 @@ def test_a_switch_that_is_slow_to_answer_loses_no_circuit(rig):
 def test_a_restart_finishes_a_rewire_that_was_cut_short(rig):
     lab = rig("optical:8x3").start()
     target = sorted(tuple(sorted((SWAP.get(a, a), SWAP.get(b, b)))) for a, b in lab.pairs())
-    change, killed = lab.controller.optics.ocs.change, threading.Event()
+    change, killed = lab.controller.ocs.client.change, threading.Event()
 
     def half_a_change(remove, add):
         change(remove, {})
         lab.kill()
         killed.set()
 
-    lab.controller.optics.ocs.change = half_a_change
+    lab.controller.ocs.client.change = half_a_change
     with pytest.raises(NotNow):
         lab.controller.apply(target)
     assert killed.is_set()
     lab.start()
     until(lambda: lab.pairs() == target and settled(lab))
-    until(lambda: lab.journal.intent(lab.fabric) is None)
+    until(lambda: not lab.journal.intent(lab.fabric).unfinished)
 
 
 def test_an_ocs_that_goes_away_in_a_rewire_is_put_back_when_it_returns(rig):
     lab = rig().start()
-    change = lab.controller.optics.ocs.change
+    change = lab.controller.ocs.client.change
 
     def half_a_change(remove, add):
-        lab.controller.optics.ocs.change = change
+        lab.controller.ocs.client.change = change
         change(remove, {})
         lab.server.stop()
         change({}, add)
 
-    lab.controller.optics.ocs.change = half_a_change
+    lab.controller.ocs.client.change = half_a_change
     with pytest.raises(NotNow):
         lab.controller.apply(BEST_RING)
     lab.server.start()
@@ -225,15 +225,15 @@ def test_heavy_work_in_the_loop_does_not_hold_up_the_switches(rig):
         until(working.is_set)
         lab.network.cut(Port("e1", 3))
         until(lambda: not lab.network.broken())
-        assert not lab.controller.switches.absent()
+        assert not lab.state.forwarding.switches.absent()
     finally:
         done.set()
 
 
 def test_a_link_that_comes_back_is_used_again(rig):
     lab = rig("fattree:4", router="ecmp").start()
-    whole = lab.controller.forwarding.desired.rules
+    whole = lab.state.forwarding.desired.rules
     lab.network.cut(Port("e1", 3))
-    until(lambda: lab.controller.forwarding.desired.rules != whole and not lab.network.broken())
+    until(lambda: lab.state.forwarding.desired.rules != whole and not lab.network.broken())
     lab.network.mend(Port("e1", 3))
-    until(lambda: lab.controller.forwarding.desired.rules == whole)
+    until(lambda: lab.state.forwarding.desired.rules == whole)

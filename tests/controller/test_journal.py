@@ -73,7 +73,7 @@ def test_a_journal_of_format_1_opens_whole(tmp_path):
     journal.fabric_name = "paper"
     [entry] = journal.entries()
     assert (entry.id, entry.time, entry.kind, entry.details) == (7, 1798200000.5, "rewire", {"stages": 2})
-    assert [str(circuit) for circuit in journal.intent(load_fabric("paper"))] == ["s1:1-s2:1"]
+    assert [str(circuit) for circuit in journal.intent(load_fabric("paper")).circuits] == ["s1:1-s2:1"]
 
 
 @pytest.mark.parametrize("opener", [Journal, read_entries])
@@ -81,7 +81,7 @@ def test_a_journal_of_format_1_opens_whole(tmp_path):
     ("script", "reason"),
     [
         ("CREATE TABLE theirs (x)", "other program's"),
-        (f"CREATE TABLE entries (x); PRAGMA application_id = {0x4D504C4E}; PRAGMA user_version = 2", "upgrade"),
+        (f"CREATE TABLE entries (x); PRAGMA application_id = {0x4D504C4E}; PRAGMA user_version = 3", "upgrade"),
     ],
 )
 def test_another_database_is_refused_and_left_as_it_was(tmp_path, opener, script, reason):

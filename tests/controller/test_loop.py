@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from agents.server import reply
-from controller.loop import NotNow
 from controller.telemetry.sflow_client import Reading
+from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError
 from netmodel.traffic.flows import Flow
 from tests.controller.rig import until
@@ -94,7 +94,7 @@ def test_pause_preview_apply_and_undo(rig):
     lab.flows = [*JOB, BACKGROUND]
     lab.turns()
     proposal = lab.controller.preview()
-    assert (lab.pairs(), proposal.speed_after) == (FIRST_RING, pytest.approx(1))
+    assert (lab.pairs(), proposal.after.speed) == (FIRST_RING, pytest.approx(1))
     lab.controller.apply(circuit.pair for circuit in proposal.circuits)
     assert lab.pairs() == BEST_RING
     lab.controller.undo()
@@ -141,7 +141,7 @@ def test_routes_that_loop_or_use_missing_links_fall_back_and_are_counted(rig):
     lab.answer, lab.flows = wild, [Flow("h1", "h4", 20)]
     lab.start().turns()
     assert lab.network.broken() == []
-    assert lab.controller.status.counters["fallbacks"] > 50
+    assert lab.controller.counters()["fallbacks"] > 50
 
 
 @pytest.mark.parametrize("router", ["ksp", "ecmp", "lcp", "wcmp"])
@@ -170,7 +170,7 @@ def test_a_measurement_begun_before_start_up_ended_moves_no_flow(rig):
     def slow_read():
         lab.read = read
         lab.network.connect(lab.controller)
-        until(lambda: lab.controller.forwarding.settled)
+        until(lambda: lab.state.started_s)
         return Reading([], 0.0, warm=True, truncated=False)
 
     lab.read = slow_read
@@ -185,7 +185,7 @@ def test_staged_rewires_lose_no_packet_at_any_point(rig, router, seed):
     lab.start().turns(3)
     trips = [(f"h{a}", f"h{b}") for a in range(1, 7) for b in range(1, 7) if a != b] + [("h7", "h9")]
     lab.network.watch = lambda: faults.extend(trip for trip in trips if lab.network.fates(*trip) != {trip[1]})
-    while lab.controller.status.counters["rewires"] < 4:
+    while lab.controller.counters()["rewires"] < 4:
         names = dict(zip(lab.fabric.index, rng.sample(list(lab.fabric.index), 6), strict=True))
         pairs = [(names[a], names[b]) for a, b in lab.pairs()]
         if lab.controller.preview(pairs=pairs).staging.hitless:

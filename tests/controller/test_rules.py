@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 
 from controller.openflow.framework import ofp
 from controller.openflow.pipeline import Pipeline
+from netmodel.control.forwarding.ordering import HostUpdate
+from netmodel.control.forwarding.switches import SwitchState
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
-from netmodel.routing.rules import SLOTS, outputs_of, rounds, routes_of, rules_of
+from netmodel.routing.rules import SLOTS, destination, outputs_of, routes_of, rules_of
 from netmodel.routing.shortest import Ecmp, shortest_paths
 from netmodel.traffic.flows import FlowKey
-from tests.controller.fake_switch import FakeNetwork, split
+from tests.controller.fake_switch import FakeNetwork
 
 
 class Tables:
@@ -26,27 +28,42 @@ class Tables:
 
     def restart(self):
         self.pipelines = {name: Pipeline(self.topology.fabric, name) for name in self.network.switch}
-        self.installed = {}
+        self.states = {}
         for name, switch in self.network.switch.items():
-            rules, messages = self.pipelines[name].load(list(switch.flows.values()), list(switch.groups.values()))
-            self.send(name, b"".join(messages))
-            for match, outputs in rules.items():
-                self.installed.setdefault(match, {})[name] = outputs
+            found = self.pipelines[name].load(list(switch.flows.values()), list(switch.groups.values()))
+            self.send(name, self.pipelines[name].messages({}, prepare=True))
+            self.states[name] = SwitchState(found.rules)
 
-    def send(self, name, data, check=lambda: None):
-        for message in split(data):
+    @property
+    def installed(self):
+        matches = {match for state in self.states.values() for match in state.confirmed}
+        return {m: {n: s.confirmed[m] for n, s in self.states.items() if m in s.confirmed} for m in matches}
+
+    def send(self, name, messages, check=lambda: None):
+        for message in messages:
             if message[1] != ofp.OFPT_BARRIER_REQUEST:
                 self.network.switch[name].modify(message)
                 check()
 
     def install(self, routes, rng, check=lambda: None):
-        wanted = rules_of(routes)
-        for batch in rounds(self.topology, self.installed, wanted):
-            for change in rng.sample(batch, len(batch)):
-                self.send(change.switch, self.pipelines[change.switch].messages([change])[0], check)
-        self.installed = wanted
-        for name, pipeline in self.pipelines.items():
-            self.send(name, b"".join(pipeline.sweep(e[name] for e in wanted.values() if name in e)), check)
+        """Changes are made one at a time, in any order, and more are sent as soon as they are safe."""
+        rules, topology = rules_of(routes), self.topology
+        for host in routes.tables:
+            wanted = {match: rules.get(match, {}) for match in self.installed | rules if destination(match) == host}
+            while (
+                update := HostUpdate(topology.fabric.host[host], wanted, self.states, topology, topology.peer)
+            ).differing:
+                changes = update.changes(lambda name, match: match not in self.states[name].sent, {}, topology)
+                for (name, match), outputs in changes.items():
+                    self.states[name] = self.states[name]._replace(sent={**self.states[name].sent, match: outputs})
+                self.carry_out(*rng.choice([(n, match) for n, s in self.states.items() for match in s.sent]), check)
+
+    def carry_out(self, name, match, check):
+        confirmed, sent = dict(self.states[name].confirmed), dict(self.states[name].sent)
+        confirmed[match] = sent.pop(match)
+        self.send(name, self.pipelines[name].messages({match: confirmed[match]}), check)
+        self.send(name, self.pipelines[name].sweep(), check)
+        self.states[name] = SwitchState({match: outputs for match, outputs in confirmed.items() if outputs}, sent)
 
     def behaviour(self):
         packets = [self.network.packet(src, "h1", kind) for src in ("h2", "h3") for kind in ("tcp", "udp", "arp")]

@@ -10,8 +10,8 @@ import pytest
 from collector.api import Api
 from collector.server import Collector
 from collector.synthetic import counter_sample, datagram, flow_sample, frame
-from controller.telemetry.monitor import STALE_S
-from controller.telemetry.sflow_client import SMOOTHING_S, WARM_S, Measured, SflowClient, SflowError
+from controller.telemetry.sflow_client import SMOOTHING_S, STALE_S, WARM_S, SflowClient, SflowError
+from netmodel.traffic.tracker import Measured
 from runtime.settings import Address
 
 ANY = Address("127.0.0.1", 0)

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from controller.telemetry.sflow_client import SMOOTHING_S, Measured
-from controller.traffic import Tracker
+from controller.telemetry.sflow_client import SMOOTHING_S
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import Flow
+from netmodel.traffic.tracker import Measured, Tracker
 
 PAPER = Topology.initial(load_fabric("paper"))
 ROUTES = Routes(Ksp().tables(PAPER, {}, list(PAPER.fabric.host)))

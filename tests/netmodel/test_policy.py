@@ -2,7 +2,7 @@
 
 import pytest
 
-from netmodel.planning.policy import RewirePolicy
+from netmodel.control.automation.policy import RewirePolicy
 from runtime.settings import Settings
 
 

@@ -147,7 +147,9 @@ export class Graph {
     const state = mark ?? (link.up ? "" : "down");
     const plain = scene.crowded || kind === "host";
     const title = `${kind === "circuit" ? "Circuit" : "Link"} of ${rate_mbps} Mbit/s`;
-    const loads = directions.map(([from, to, sent]) => `${from} → ${to}  ${rate(sent)} Mbit/s`);
+    const loads = directions.map(
+      ([from, to, sent], way) => `${from} → ${to}  ${link.measured?.[way] ? `${rate(sent)} Mbit/s` : "not measured"}`,
+    );
     const tip = state ? `${a} – ${b}: ${state}` : [title, ...loads].join("\n");
     return directions.slice(0, state ? 1 : 2).map(([from, to, sent]) => {
       const id = `${from}>${to}`;

@@ -229,12 +229,14 @@ class Rewiring(Part):
 
     def _fail(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal, stopped: ChangeStopped) -> None:
         forwarding, optics, rerouting = network
+        assert optics.change
+        details = {"took_ms": step.ms_since(optics.change.started_s)} | proposal.details()
         self.rewire, optics.desired = None, rewire.desired_before
         optics.end(step, forwarding, stopped)
         rerouting.adopt(forwarding, proposal.before)
         self._policy.judged(step.now_s, good=False)
         step.count("failed_rewires")
-        step.do(Note("failure", f"could not replace {proposal}: {stopped}; going back", proposal.details()))
+        step.do(Note("failure", f"could not replace {proposal}: {stopped}; going back", details))
         if rewire.ticket is not None:
             self._going_back = Respond(rewire.ticket, error=str(stopped))
 

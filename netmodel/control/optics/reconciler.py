@@ -191,6 +191,7 @@ class Optics(Part):
     def _go_on_repairing(self, step: Step, forwarding: Forwarding) -> None:
         assert self.change and self.repairing
         change, (removed, added) = self.change, self.repairing
+        took = {"took_ms": step.ms_since(change.started_s)}
         ends_at = {port.node for port in change.ports}
         lost = sorted(ends_at & forwarding.switches.unread())
         refusing = [name for name in forwarding.switches.refusing() if name in ends_at]
@@ -205,13 +206,13 @@ class Optics(Part):
             self._retry_s = step.now_s + (0.0 if stopped.unlit else _RETRY_S)
             step.count("failed_rewires")
             if str(stopped) != self._last_failure:
-                step.do(Note("failure", f"could not restore the circuits: {stopped}"))
+                step.do(Note("failure", f"could not restore the circuits: {stopped}", took))
             self._last_failure = str(stopped)
             return
         self.end(step, forwarding, None)
         step.count("repairs")
         summary = (
             f"removed [{', '.join(removed)}] and added [{', '.join(added)}] to restore the desired circuits as far "
-            f"as they can work, in {step.ms_since(change.started_s):.0f} ms"
+            f"as they can work, in {took['took_ms']:.0f} ms"
         )
-        step.do(Note("repair", summary, {"removed": removed, "added": added}))
+        step.do(Note("repair", summary, {"removed": removed, "added": added} | took))

@@ -81,6 +81,7 @@ def test_a_fat_tree_has_tiers_split_routes_and_links_that_fail(site):
     rule = {"switch": "e1", "dst": "h16", "src": None, "protocol": None, "slots": {"3": 8, "4": 8}}
     assert rule in web.get("/api/rules")
     web.rig.network.cut(Port("e1", 3))
+    web.rig.controller.catch_up()
     assert [link["a"] for link in web.get("/api/network")["links"] if not link["up"]] == ["e1:3"]
     assert refused(web.request("POST", "/api/rewire", json={"circuits": []})) == (409, "the fabric has no OCS")
 
