@@ -56,6 +56,8 @@ class Controller:
         seniority = Seniority(True, int(time.time() * 1000), secrets.randbits(64))
         self.state = State(Setup(fabric, settings, journal.intent(fabric), seniority))
         """The core's latest state, which is replaced and never changed."""
+        self._news: deque[News] = deque()
+        self._core = Worker("decisions", self._step)
         self.connections = Connections(fabric, self.status, self.tell, lambda: self.state.seniority)
         self.ocs = OcsDriver(fabric, Address.parse(settings.ocs), self.tell)
         self.telemetry = Telemetry(fabric, settings, self.status)
@@ -65,11 +67,9 @@ class Controller:
         """What the last turn took to measure and reroute."""
         self.status.report("journal", journal.notice)
         self._recorder = Recorder(settings.record, self.state.setup) if settings.record else None
-        self._news: deque[News] = deque()
         self._tickets = itertools.count(1)
         self._waiting: dict[int, Future[actions.Respond]] = {}
         self._stepped = threading.Condition()
-        self._core = Worker("decisions", self._step)
         self._routing, self._planning = JobQueue("routing"), JobQueue("planning")
         self._switching, self._storing = JobQueue("switching"), JobQueue("storing")
         self._workers = [self._core, self._routing, self._planning, self._switching, self._storing]

@@ -1,0 +1,128 @@
+"""The decision core on simulated equipment, with the checks that must hold whatever happens."""
+
+import itertools
+from functools import partial
+
+from mirrorplane.simulation.advisor import LocalAdvisor
+from mirrorplane.simulation.controller import SimulatedController
+from netmodel.control.actions import MoveMirrors
+from netmodel.control.answers import answer
+from netmodel.control.core import Setup
+from netmodel.control.health import health
+from netmodel.control.observations import PauseRequested, RewireRequested
+from netmodel.control.settings import ControlSettings
+from netmodel.fabric.model import Port
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.rules import destination
+from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.tracker import Traffic
+
+JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]
+BACKGROUND = Flow("h5", "h6", 18, "udp")
+FIRST_RING = [("s1", "s3"), ("s1", "s4"), ("s2", "s3"), ("s2", "s4")]
+BEST_RING = [("s1", "s2"), ("s1", "s4"), ("s2", "s3"), ("s3", "s4")]
+
+
+class World:
+    def __init__(self, fabric="paper", start_s=0.5, **settings):
+        self.fabric = load_fabric(fabric)
+        self.settings = ControlSettings(**{"planner": "search"} | settings)
+        self.advisor = LocalAdvisor(self.settings)
+        setup, topology = Setup(self.fabric, self.settings), Topology.initial(self.fabric)
+        self.controller = SimulatedController(setup, topology, partial(answer, self.advisor))
+        self.timeline, self.equipment = self.controller.timeline, self.controller.equipment
+        self.switch = self.equipment.switch
+        self.flows, self.slowdown, self.silent = [], 1.0, ()
+        self.actions = []
+        self.on_action = lambda action: None
+        self._tickets = itertools.count(1)
+        self.controller.before_action = self._check_action
+        self.equipment.watch = self._check_no_loop
+        self.controller.keep_turning(self._measure)
+        self.run(start_s)
+
+    @property
+    def state(self):
+        return self.controller.state
+
+    def run(self, seconds):
+        self.timeline.run_until(self.timeline.now_s + seconds)
+
+    def until(self, condition, limit_s=30):
+        """Returns how long it took."""
+        start_s = self.timeline.now_s
+        self.timeline.run_until(start_s + limit_s, condition)
+        assert condition(), f"not within {limit_s} s: {self.degraded()}"
+        return self.timeline.now_s - start_s
+
+    def order(self, pairs):
+        self.controller.tell(RewireRequested(ticket := next(self._tickets), pairs and tuple(pairs)))
+        return ticket
+
+    def pause(self, paused=True):
+        self.controller.tell(PauseRequested(ticket := next(self._tickets), paused))
+        return ticket
+
+    def response(self, ticket):
+        self.until(lambda: ticket in self.controller.responses)
+        return self.controller.responses[ticket]
+
+    def degraded(self):
+        return {part: fault for part, fault in health(self.state, self.timeline.now_s).items() if fault}
+
+    def kinds(self):
+        return [note.kind for _, note in self.controller.notes]
+
+    def moves(self):
+        return [action for action in self.actions if isinstance(action, MoveMirrors)]
+
+    def pairs(self):
+        return sorted(circuit.pair for circuit in self.equipment.topology.circuits)
+
+    def broken(self):
+        """The pairs of hosts between which a packet is lost."""
+        keys = (FlowKey(a, b) for a, b in itertools.permutations(self.fabric.host, 2))
+        return [key for key in keys if not self.equipment.path(key, "")]
+
+    def _measure(self):
+        sent = {flow.key: flow.mbps for flow in self.flows}
+        carried = {key: mbps * self.slowdown for key, mbps in sent.items()}
+        return Traffic(tuple(self.flows), carried, sent, sent, silent=self.silent)
+
+    def _check_action(self, action):
+        self.actions.append(action)
+        if isinstance(action, MoveMirrors) and self.settings.staged:
+            for port in action.ports & self.equipment.topology.peer.keys():
+                used = (match for match, rule in self.switch[port.node].rules.items() if port.number in dict(rule))
+                assert not any(used), f"the mirror of {port} moves under its traffic"
+        self.on_action(action)
+
+    def _check_no_loop(self, changed):
+        hosts = None if changed is None else {destination(match) for match in changed}
+        held = {match for switch in self.switch.values() for match in switch.rules}
+        for match in held if self.settings.staged else ():
+            if hosts is None or destination(match) in hosts:
+                assert not self._loops(match), f"traffic for {match} goes round in a loop"
+
+    def _loops(self, match):
+        """Peels off the switches that lead to no other. What is left has a cycle."""
+        peer, host, ahead = self.equipment.topology.peer, destination(match), {}
+        for name, switch in self.switch.items():
+            ports = (Port(name, number) for number, _ in switch.rules.get(match) or switch.rules.get(host, ()))
+            ahead[name] = {peer[port].node for port in ports if port in peer}
+        while ends := [name for name, following in ahead.items() if following.isdisjoint(ahead)]:
+            for name in ends:
+                del ahead[name]
+        return bool(ahead)
+
+
+def swapped(pairs, rng):
+    """The same degrees, with the ends of two circuits exchanged."""
+    pairs = list(pairs)
+    for _ in range(rng.randint(1, 3) if pairs[1:] else 0):
+        i, j = rng.sample(range(len(pairs)), 2)
+        (a, b), (c, d) = pairs[i], rng.sample(pairs[j], 2)
+        if len({a, b, c, d}) == 4:
+            pairs[i], pairs[j] = (a, c), (b, d)
+    return pairs
