@@ -1,11 +1,11 @@
 """The veth pairs of a fabric, their shapers, and the hosts' addresses."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from netmodel.errors import InputError
-from netmodel.fabric.model import Fabric, Host
+from netmodel.fabric.model import Fabric, Host, Port
 from topo.devices import HOST_NIC, Devices
 from topo.errors import TestbedError
 from topo.programs import batch, run
@@ -18,7 +18,7 @@ _ARP_ENTRIES = 512  # Half of what Linux holds by default.
 
 
 def silence_ipv6() -> None:
-    """In this namespace, so that interfaces send nothing of their own accord."""
+    """In this namespace, so that interfaces send no packets of their own."""
     for setting in Path("/proc/sys/net/ipv6/conf").glob("*/disable_ipv6"):
         setting.write_text("1")
 
@@ -36,6 +36,18 @@ def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int]) -
     ]
     batch("ip", commands + [f"link set dev {device} up" for device in name.values()])
     batch("tc", (_shaper(device, fabric.rate_mbps[port]) for port, device in name.items()))
+
+
+def set_dropping(fabric: Fabric, devices: Devices, ends: Iterable[Port], dropping: bool) -> None:
+    """Make these switch ports drop all that they send, and an uplink also all that it is sent. Carrier stays."""
+    commands = []
+    for port in ends:
+        rate_mbps = fabric.rate_mbps[port]
+        commands.append(_shaper(devices.port[port], rate_mbps, dropping))
+        if fibre := devices.fibre.get(port):
+            commands.append(_shaper(fibre, rate_mbps, dropping))
+            commands += [] if dropping else [f"qdisc del dev {fibre} root"]  # A working fibre has no shaper.
+    batch("tc", commands)
 
 
 def configure_host(host: Host, congestion_control: str | None) -> None:
@@ -59,7 +71,7 @@ def configure_host(host: Host, congestion_control: str | None) -> None:
         raise InputError(f"this kernel has no TCP congestion control {congestion_control!r}") from None
 
 
-def introduce_neighbours(host: Host, fabric: Fabric) -> None:
+def add_static_neighbours(host: Host, fabric: Fabric) -> None:
     """From inside the host's namespace: on a large fabric, tell it every other host's MAC address.
 
     All namespaces share one ARP table, whose size is the machine's to set. Permanent entries do not count.
@@ -78,8 +90,9 @@ def mac_address(host: Host) -> str:
     return "02:00:" + socket.inet_aton(host.ip).hex(":")
 
 
-def _shaper(device: str, rate_mbps: float) -> str:
+def _shaper(device: str, rate_mbps: float, dropping: bool = False) -> str:
+    """A `dropping` shaper has a queue of one byte, which no frame fits."""
     bytes_per_s = rate_mbps * 1e6 / 8
     burst = max(_MIN_BURST_BYTES, round(bytes_per_s * _BURST_S))
-    queue = max(MIN_QUEUE_BYTES, round(bytes_per_s * QUEUE_S))
-    return f"qdisc add dev {device} root tbf rate {rate_mbps * 1e6:.0f}bit burst {burst} limit {queue}"
+    queue = 1 if dropping else max(MIN_QUEUE_BYTES, round(bytes_per_s * QUEUE_S))
+    return f"qdisc replace dev {device} root tbf rate {rate_mbps * 1e6:.0f}bit burst {burst} limit {queue}"

@@ -102,7 +102,7 @@ def _for_program(path: str) -> int:
 
 
 def _checked(settings: Settings, options: Options) -> Fabric:
-    """The fabric, once everything that can be refused without building it has been."""
+    """The fabric, after every check that can be made without building it."""
     fabric = load_fabric(settings.fabric or "paper")
     Devices.of(fabric)
     tls = [options.switch_key, options.switch_cert, settings.tls_ca]

@@ -42,7 +42,7 @@ def unreachable(
         first_sent: dict[HostPair, float] = {}
         last_sent: dict[HostPair, float] = {}
         in_flight: set[HostPair] = set()
-        slowest_s = 0.0  # Of late. Trying again sooner than a busy network answers would swamp it.
+        slowest_s = 0.0  # The longest recent round trip. Retrying sooner would overload a busy network.
         while silent and (waiting or in_flight):
             now = time.monotonic()
             patience_s = min(_RETRY_S + 2 * slowest_s, timeout_s)

@@ -29,7 +29,7 @@ class VethFibres:
     def darken(self, egresses: Iterable[int]) -> None:
         dark = {self._receiver.get(egress) for egress in egresses}
         with self._lock, self._home.entered():
-            self._become({sender: to for sender, to in self._beams.items() if to not in dark})
+            self._apply({sender: to for sender, to in self._beams.items() if to not in dark})
 
     def light(self, connections: Mapping[int, int]) -> None:
         """An OCS port that is not cabled to the fabric neither gives light nor takes it."""
@@ -39,16 +39,16 @@ class VethFibres:
             if ingress in self._sender and egress in self._receiver
         }
         with self._lock, self._home.entered():
-            self._become(self._beams | new)
+            self._apply(self._beams | new)
 
     def set_unplugged(self, uplinks: Iterable[Port]) -> None:
         """These uplinks send no light and see none, so the other end of their circuit is dark too."""
         with self._lock, self._home.entered():
             self._unplugged = frozenset(uplinks)
-            self._become(self._beams)
+            self._apply(self._beams)
 
-    def _become(self, beams: dict[Port, Port]) -> None:
-        """Carrier goes before a beam does and comes after it, so no port is up with nothing behind it."""
+    def _apply(self, beams: dict[Port, Port]) -> None:
+        """A port goes down before its filter is removed and up after one is added, so carrier implies a path."""
         lit = {to for sender, to in beams.items() if not {sender, to} & self._unplugged}
         end = self._end
         batch("ip", (f"link set dev {end[port]} down" for port in self._lit - lit))

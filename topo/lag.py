@@ -1,4 +1,4 @@
-"""How long a packet waits for ovs-vswitchd to get round to it.
+"""How long a packet waits before ovs-vswitchd processes it.
 
 The daemon's processor time does not tell. Its userspace datapath visits every port on each round, so one slow
 flow keeps it busy, and more traffic only makes its batches larger. What overload does change is the length of a

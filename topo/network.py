@@ -32,6 +32,7 @@ class Testbed:
         self._down_ports: set[Port] = set()
         self._down_switches: set[str] = set()
         self._cut_switches: set[str] = set()
+        self._extra_controllers: dict[Address, dict[str, str]] = {}
         self._cable: dict[Port, tuple[Port, ...]] = {}
         self._cable |= {end: (link.a, link.b) for link in fabric.links for end in (link.a, link.b)}
         self._cable |= {end: (host.port,) for host in fabric.hosts for end in (host.port, host.nic)}
@@ -50,7 +51,7 @@ class Testbed:
         for host in fabric.hosts:
             with self._namespaces[host.name].entered():
                 cabling.configure_host(host, options.congestion_control)
-                cabling.introduce_neighbours(host, fabric)
+                cabling.add_static_neighbours(host, fabric)
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
         self._optics = None
         if fabric.uplinks:
@@ -58,7 +59,8 @@ class Testbed:
                 fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine
             )
 
-        self.relay = Relay(fabric.index, Address.parse(settings.openflow), Address.parse(settings.sflow), machine)
+        openflow, sflow = Address.parse(settings.openflow), Address.parse(settings.sflow)
+        self.relay = Relay(fabric.index, openflow, sflow, machine, tls=options.switch_key is not None)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
         self._describe_to_mininet()
         self.openvswitch.connect(self.relay, settings.tls_ca)
@@ -95,6 +97,20 @@ class Testbed:
     def set_control(self, name: str, up: bool) -> None:
         (self._cut_switches.discard if up else self._cut_switches.add)(self.switch(name))
         self.relay.set_control(name, up and name not in self._down_switches)
+
+    def set_dropping(self, port: Port, dropping: bool) -> None:
+        """Make the link in a port drop every frame in both directions, while it keeps carrier."""
+        if port not in self.fabric.trunks:
+            raise unknown("port between switches", str(port), map(str, self.fabric.trunks))
+        cabling.set_dropping(self.fabric, self.devices, self._cable[port], dropping)
+
+    def add_controller(self, address: Address) -> None:
+        """Connect every switch to this controller too."""
+        self._extra_controllers[address] = self.openvswitch.add_controller(self.relay.listen_for(address))
+
+    def remove_controller(self, address: Address) -> None:
+        self.openvswitch.remove_controller(self._extra_controllers.pop(address))
+        self.relay.stop_listening_for(address)
 
     def unreachable(self, pairs: Iterable[echo.HostPair] | None, timeout_s: float) -> list[echo.HostPair]:
         """Of these pairs of hosts, or of all, those whose echoes go unanswered."""

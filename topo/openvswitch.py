@@ -24,20 +24,23 @@ FOLDER = Path("/var/log/openvswitch")
 
 _START_TIMEOUT_S = 120
 _NICENESS = -10
+_TABLES = 254
+_DISCARD = Address("127.0.0.1", 9)  # In the testbed's own namespace, where nothing listens on it.
 _PIDFD_GETFD = 438  # The same number on every architecture.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _EXPERIMENTAL_FRAME = "02000000000002000000000088b5" + "00" * 46  # No host takes any notice of it.
 
 
 def use_private_daemons() -> None:
-    """Turn Open vSwitch's tools away from the system's daemons, in every child of this process from now on."""
+    """Point Open vSwitch's tools at our daemons, in every child of this process from now on."""
     os.environ.update({f"OVS_{kind}DIR": str(FOLDER) for kind in ("RUN", "DB", "LOG", "SYSCONF")})
 
 
 class OpenVSwitch:
     def __init__(self, fabric: Fabric, devices: Devices, options: Options, sflow: Address) -> None:
         """Start the daemons, with a bridge for every switch and as yet no controller."""
-        self._fabric, self._devices, self._options = fabric, devices, options
+        self._fabric, self._devices, self._options, self._sflow = fabric, devices, options, sflow
+        self._scheme = "tcp"
         run("mount", "-t", "tmpfs", "-o", "mode=0700", "tmpfs", str(FOLDER))
         self.datapath = options.datapath or ("kernel" if _kernel_has_datapath() else "userspace")
         run("ovsdb-tool", "create", str(FOLDER / "conf.db"))
@@ -51,7 +54,7 @@ class OpenVSwitch:
             _vsctl("--no-wait", *self._bridge(switch, sflow))
         # Started last, it sets everything up in one pass; each further change would cost a pass over all ports.
         self.pid = _daemon("ovs-vswitchd").pid
-        _favour(self.pid)
+        _raise_priority(self.pid)
         _reconfigure()
         faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
         if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
@@ -64,24 +67,45 @@ class OpenVSwitch:
         key, certificate = self._options.switch_key, self._options.switch_cert
         if key and certificate and authority:
             _vsctl("set-ssl", *(str(path.resolve()) for path in (key, certificate, authority)))
-            self._set_controllers("ssl", relay.controllers)
+            self._scheme = "ssl"
+            self.add_controller(relay.controllers)
             return
         # Open vSwitch 3.1.0 takes up `max_backoff` only if it is reconfigured while connected. Until then, it
         # leaves up to 8 s between tries.
         with relay.greeting() as greeted:
-            self._set_controllers("tcp", relay.controllers)
+            self.add_controller(relay.controllers)
             while len(greeted) < len(relay.controllers):
                 _reconfigure()
             _reconfigure()  # The round in which the last handshake is completed.
             _reconfigure()
 
-    def _set_controllers(self, scheme: str, controllers: Mapping[str, Address]) -> None:
+    def add_controller(self, addresses: Mapping[str, Address]) -> dict[str, str]:
+        """Give each switch a further controller, at its address. Returns the ids of the new database records."""
         commands = []
-        for i, (switch, address) in enumerate(controllers.items()):
-            commands += ["--", f"--id=@c{i}", "create", "controller", f'target="{scheme}:{address}"']
+        for i, (switch, address) in enumerate(addresses.items()):
+            commands += ["--", f"--id=@c{i}", "create", "controller", f'target="{self._scheme}:{address}"']
             commands += ["connection_mode=out-of-band", "max_backoff=1000"]
-            commands += ["--", "set", "bridge", self._devices.bridge[switch], f"controller=@c{i}"]
+            commands += ["--", "add", "bridge", self._devices.bridge[switch], "controller", f"@c{i}"]
+        return dict(zip(addresses, _vsctl(*commands).split(), strict=True))
+
+    def remove_controller(self, records: Mapping[str, str]) -> None:
+        commands = []
+        for switch, record in records.items():
+            commands += ["--", "remove", "bridge", self._devices.bridge[switch], "controller", record]
         _vsctl(*commands)
+
+    def set_flow_limit(self, switch: str, limit: int | None) -> None:
+        bridge = self._devices.bridge[switch]
+        if limit is None:
+            _vsctl("clear", "bridge", bridge, "flow_tables")
+            return
+        tables = ",".join(f"{number}=@table" for number in range(_TABLES))
+        record = ["--id=@table", "create", "flow_table", f"flow_limit={limit}", "overflow_policy=refuse"]
+        _vsctl("--", *record, "--", "set", "bridge", bridge, f"flow_tables={tables}")
+
+    def set_sflow(self, switch: str, up: bool) -> None:
+        """Only the target changes. Removing a bridge's sFlow would renumber and restart the others' sub-agents."""
+        _vsctl("set", "sflow", self._devices.bridge[switch], f'targets="{self._sflow if up else _DISCARD}"')
 
     def ofctl(self, switch: str, command: str, *arguments: str) -> str:
         return run("ovs-ofctl", "-O", "OpenFlow13", command, self._devices.bridge[switch], *arguments)
@@ -166,8 +190,8 @@ def _daemon(*argv: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
 
-def _favour(pid: int) -> None:
-    """As Open vSwitch's own start-up script does. Where the kernel schedules by session, the session's value counts."""
+def _raise_priority(pid: int) -> None:
+    """As Open vSwitch's start-up script does. Where the kernel schedules by session, the session's value counts."""
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
         Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))

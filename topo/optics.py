@@ -1,4 +1,4 @@
-"""The OCS emulator, set to work on the testbed's fibres, with its SCPI socket on the machine's network."""
+"""The OCS emulator, connected to the testbed's fibres, with its SCPI socket on the machine's network."""
 
 from collections.abc import Iterable, Mapping
 

@@ -29,7 +29,7 @@ def say(text: str) -> None:
 
 
 class Prompt(CLI):
-    """Making one runs it. Ctrl-C interrupts a command, and at the idle prompt it ends the testbed."""
+    """The constructor runs the prompt. Ctrl-C interrupts a command, and at the idle prompt it ends the testbed."""
 
     identchars = CLI.identchars + "-."
     idle = False
@@ -154,7 +154,7 @@ class Prompt(CLI):
         processes = [network.popen(server, ["timeout", "30", *iperf, "-s", "-P", "1", *flags[:1]], **piped)]
         try:
             assert processes[0].stdout
-            processes[0].stdout.readline()  # Its banner follows its listening.
+            processes[0].stdout.readline()  # It prints its banner once it is listening.
             processes.append(
                 network.popen(client, [*iperf, "-t", _IPERF_S, "-c", network.fabric.host[server].ip, *flags], **piped)
             )

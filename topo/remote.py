@@ -1,4 +1,4 @@
-"""The testbed as a program's servant: JSON lines on a socket, for as long as the socket is open.
+"""The testbed's remote-call server: JSON lines on a socket, for as long as the socket is open.
 
 A request is `{"id", "call", "arguments"}`, where `call` names a method of `Calls`. Its reply is `{"id",
 "result"}` or `{"id", "error", "input"}`. A job's output comes as `{"job", "line"}`, and its end as `{"job",
@@ -16,9 +16,11 @@ from typing import Any, NoReturn, get_args
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Port
 from ocs_emulator.faults import Fault
+from runtime.settings import Address
 from topo.network import Testbed
 from topo.programs import as_user
 from topo.prompt import Prompt, say
+from topo.switch_faults import SwitchFault
 from topo.wire import Wire
 
 
@@ -76,6 +78,25 @@ class Calls:
     def set_control(self, name: str, up: bool) -> None:
         with self._one_change:
             self._network.set_control(name, up)
+
+    def set_switch_fault(self, name: str, fault: SwitchFault, present: bool) -> None:
+        self._network.relay.set_fault(self._network.switch(name), fault, present)
+
+    def set_flow_limit(self, name: str, limit: int | None) -> None:
+        self._network.openvswitch.set_flow_limit(self._network.switch(name), limit)
+
+    def set_sflow(self, name: str, up: bool) -> None:
+        self._network.openvswitch.set_sflow(self._network.switch(name), up)
+
+    def set_dropping(self, port: tuple[str, int], dropping: bool) -> None:
+        with self._one_change:
+            self._network.set_dropping(Port(*port), dropping)
+
+    def add_controller(self, address: str) -> None:
+        self._network.add_controller(Address.parse(address))
+
+    def remove_controller(self, address: str) -> None:
+        self._network.remove_controller(Address.parse(address))
 
     def restore_controls(self) -> None:
         for name in self._network.fabric.index:

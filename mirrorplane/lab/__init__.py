@@ -5,9 +5,19 @@
 
 from mirrorplane.lab.cpu import CpuMark, CpuUse
 from mirrorplane.lab.driver import Job
-from mirrorplane.lab.lab import OUR_CONTROLLER, Lab
+from mirrorplane.lab.lab import OUR_CONTROLLER, Lab, SecondController
 from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import Service
 from topo.errors import TestbedError
 
-__all__ = ["OUR_CONTROLLER", "CpuMark", "CpuUse", "Job", "Lab", "Service", "TestbedError", "scratch_folder"]
+__all__ = [
+    "OUR_CONTROLLER",
+    "CpuMark",
+    "CpuUse",
+    "Job",
+    "Lab",
+    "SecondController",
+    "Service",
+    "TestbedError",
+    "scratch_folder",
+]

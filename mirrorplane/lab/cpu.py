@@ -15,7 +15,7 @@ class CpuUse:
     machine: float
     """The busy share of all cores, 0..1."""
     lag_ms: float = 0.0
-    """How long ovs-vswitchd took, on average, to get round to a packet."""
+    """How long ovs-vswitchd took, on average, to begin on a packet."""
 
     @property
     def limited(self) -> bool:

@@ -1,4 +1,4 @@
-"""The near side of the testbed's socket: the child process, calls to it, and the jobs on its hosts."""
+"""The client side of the testbed's socket: the child process, calls to it, and the jobs on its hosts."""
 
 import itertools
 import os
@@ -153,10 +153,10 @@ class Driver:
             job._receive({"status": -signal.SIGKILL})
 
     def _ended(self) -> TestbedError:
-        words = ""
+        output = ""
         with suppress(OSError):  # The lab's folder has gone too.
-            words = tail(self._log)
-        return TestbedError(f"the testbed has ended\n{words}".strip())
+            output = tail(self._log)
+        return TestbedError(f"the testbed has ended\n{output}".strip())
 
 
 def _as_root() -> list[str]:

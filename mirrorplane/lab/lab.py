@@ -3,8 +3,9 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +27,19 @@ from topo.options import Options
 
 _PYTHON = (sys.executable, "-P")  # -P, so that a user's own `agents.py` is not taken for ours.
 OUR_CONTROLLER = (*_PYTHON, "-m", "controller.launcher", str(files("controller") / "app.py"))
+
+
+@dataclass(frozen=True)
+class SecondController:
+    """Another controller process on a lab's switches and OCS, with its own ports and journal."""
+
+    settings: Settings
+    service: Service
+    _http: requests.Session
+
+    def api(self, method: str, path: str, body: Any = None, timeout_s: float = 30) -> Any:
+        """As `Lab.api`."""
+        return _request(self._http, self.settings, method, path, body, timeout_s)
 
 
 class Lab:
@@ -59,7 +73,7 @@ class Lab:
             raise InputError(explain(error)) from None
         self._command, self._services, self._folder, self._interactive = controller, services, folder, interactive
         self._http = requests.Session()
-        self._http.trust_env = False  # A proxy has no way to our loopback.
+        self._http.trust_env = False  # A proxy cannot reach our loopback.
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -67,11 +81,9 @@ class Lab:
             self.folder = (self._folder or stack.enter_context(scratch_folder())).resolve()
             self.folder.mkdir(parents=True, exist_ok=True)
             self.settings = self._with_addresses(stack)
-            port = str(Address.parse(self.settings.openflow).port)
-            command = [word.replace("{openflow_port}", port) for word in self._command or OUR_CONTROLLER]
-            self.collector = self._service(stack, "collector", [*_PYTHON, "-m", "collector"])
-            self.agent = self._service(stack, "agent", [*_PYTHON, "-m", "agents"])
-            self.controller = self._service(stack, "controller", command)
+            self.collector = self._service(stack, "collector", [*_PYTHON, "-m", "collector"], self.settings)
+            self.agent = self._service(stack, "agent", [*_PYTHON, "-m", "agents"], self.settings)
+            self.controller = self._controller(stack, "controller", self.settings)
             self._driver = Driver(stack, self.folder / "testbed.log", self._interactive)
             self.ocs = Ocs(self._driver, self.fabric)
             if self._services:
@@ -99,13 +111,7 @@ class Lab:
 
     def api(self, method: str, path: str, body: Any = None, timeout_s: float = 30) -> Any:
         """The JSON answer of the controller's HTTP API. A refusal raises `requests.HTTPError`."""
-        headers = {"Authorization": f"Bearer {self.settings.token}"} if self.settings.token else {}
-        reply = self._http.request(
-            method, f"http://{self.settings.http}{path}", json=body, headers=headers, timeout=timeout_s
-        )
-        if not reply.ok:
-            raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
-        return reply.json() if reply.content else None
+        return _request(self._http, self.settings, method, path, body, timeout_s)
 
     def journal(self) -> Any:
         return self.api("GET", "/api/journal")
@@ -127,9 +133,9 @@ class Lab:
             time.sleep(0.05)
 
     def cold_start(self, warm_up_s: float = 4.0) -> float:
-        """In a lab made with no controller: start one, give it time to load, and then let all switches at it.
+        """In a lab made with no controller: start one, give it time to load, and then let all switches connect.
 
-        Returns the monotonic time at which the first connected. Switches try once a second, each on its own beat.
+        Returns the monotonic time at which the first connected. Each switch tries once a second.
         """
         for name in self.fabric.index:
             self.set_control(name, False)
@@ -175,6 +181,71 @@ class Lab:
         """Cut or restore only a switch's connection to the controller."""
         self._driver.call("set_control", name=name, up=up)
 
+    def set_flow_limit(self, name: str, limit: int | None) -> None:
+        """Let each of a switch's tables hold this many rules, or with None any number.
+
+        A full table keeps its rules and lets them be replaced. It refuses a new one with TABLE_FULL.
+        """
+        if limit is not None and not 0 <= limit < 2**31:
+            raise InputError(f"a flow limit is 0 to {2**31 - 1} rules, or None for no limit, not {limit}")
+        self._driver.call("set_flow_limit", name=name, limit=limit)
+
+    def set_refusing_flows(self, name: str, refusing: bool) -> None:
+        """Make a switch answer every flow change from a controller with TABLE_FULL. Its rules stay as they are."""
+        self._driver.call("set_switch_fault", name=name, fault="refuses_flows", present=refusing)
+
+    def set_refusing_groups(self, name: str, refusing: bool) -> None:
+        """Make a switch answer group changes and requests for group statistics with errors. Its groups stay."""
+        self._driver.call("set_switch_fault", name=name, fault="refuses_groups", present=refusing)
+
+    def set_stalled(self, name: str, stalled: bool) -> None:
+        """Make a switch stop answering, while it keeps forwarding and its connection stays open.
+
+        Messages wait until the stall ends. If either side hangs up, the switch reconnects only after the stall.
+        """
+        self._driver.call("set_switch_fault", name=name, fault="stalled", present=stalled)
+
+    def set_swallowing_probes(self, name: str | None, swallowing: bool) -> None:
+        """Make a switch, or with None every switch, discard the controller's probes that arrive on its ports."""
+        for each in self.fabric.index if name is None else [name]:
+            self._driver.call("set_switch_fault", name=each, fault="swallows_probes", present=swallowing)
+
+    def set_dropping(self, port: Port, dropping: bool) -> None:
+        """Make the fixed link or the fibres in a port drop every frame both ways. Both ends keep carrier."""
+        self._driver.call("set_dropping", port=port, dropping=dropping)
+
+    def set_sflow(self, name: str, up: bool) -> None:
+        """Stop or restore a switch's sFlow: both samples and counters."""
+        self._driver.call("set_sflow", name=name, up=up)
+
+    def set_foreign_drop(self, name: str, present: bool, priority: int = 0) -> None:
+        """Add or delete another program's rule in table 0 that drops every packet.
+
+        At priority 0 it replaces the table-miss rule. Deleting it does not put that rule back.
+        """
+        if not 0 <= priority <= 0xFFFF:
+            raise InputError(f"a rule's priority is 0 to 65535, not {priority}")
+        if present:
+            self.ofctl(name, "add-flow", f"table=0,priority={priority},actions=drop")
+        else:  # The cookie spares a rule that the controller has since put in the same place.
+            self.ofctl(name, "del-flows", "--strict", f"table=0,priority={priority},cookie=0/-1")
+
+    @contextmanager
+    def second_controller(self) -> Iterator[SecondController]:
+        """Run another controller on the same switches, OCS, collector and agent, until the block ends."""
+        with ExitStack() as stack:
+            own: dict[str, Any] = {name: str(reserve_port(stack)) for name in ("openflow", "http")}
+            settings = self.settings.model_copy(update=own | {"journal": self.folder / "second-journal.sqlite"})
+            service = self._controller(stack, "second-controller", settings)
+            service.start()
+            # Switches that find no listener at first wait up to 8 s between tries.
+            service.wait_listening(Address.parse(settings.openflow))
+            if self._command in (None, OUR_CONTROLLER):
+                service.wait_listening(Address.parse(settings.http))
+            self._driver.call("add_controller", address=settings.openflow)
+            stack.callback(self._driver.call, "remove_controller", address=settings.openflow)
+            yield SecondController(settings, service, self._http)
+
     def connected(self) -> list[str]:
         """The switches that have a connection to the controller's port."""
         return list(self._driver.call("connected"))
@@ -211,8 +282,21 @@ class Lab:
             own["journal"] = self.folder / "journal.sqlite"
         return Settings.model_validate(own | self.settings.model_dump(exclude_defaults=True))
 
-    def _service(self, stack: ExitStack, name: str, argv: Sequence[str]) -> Service:
+    def _controller(self, stack: ExitStack, name: str, settings: Settings) -> Service:
+        port = str(Address.parse(settings.openflow).port)
+        command = [word.replace("{openflow_port}", port) for word in self._command or OUR_CONTROLLER]
+        return self._service(stack, name, command, settings)
+
+    def _service(self, stack: ExitStack, name: str, argv: Sequence[str], settings: Settings) -> Service:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
-        service = Service(name, argv, inherited | self.settings.environment(), self.folder / f"{name}.log")
+        service = Service(name, argv, inherited | settings.environment(), self.folder / f"{name}.log")
         stack.callback(service.stop)
         return service
+
+
+def _request(http: requests.Session, settings: Settings, method: str, path: str, body: Any, timeout_s: float) -> Any:
+    headers = {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
+    reply = http.request(method, f"http://{settings.http}{path}", json=body, headers=headers, timeout=timeout_s)
+    if not reply.ok:
+        raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
+    return reply.json() if reply.content else None

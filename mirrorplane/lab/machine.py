@@ -1,4 +1,4 @@
-"""What this machine has of all that a lab needs. Nothing here asks for a password or changes anything."""
+"""Checks that this machine has what a lab needs. Nothing here asks for a password or changes anything."""
 
 import os
 import platform
@@ -50,7 +50,7 @@ def _programs() -> Finding:
 
 
 def _root() -> tuple[Finding, list[str] | None]:
-    """With what to put before a command to run it as root, if that needs no password."""
+    """Also returns the prefix that runs a command as root, if that needs no password."""
     if os.geteuid() == 0:
         return Finding("root", True, "this is root"), []
     if not shutil.which("sudo"):
@@ -76,7 +76,7 @@ def _datapath() -> Finding:
 
 
 def _ports(settings: Settings) -> Finding:
-    """`up` and experiments move to free ports, so only the two separate commands mind."""
+    """A busy port matters only to the two separate commands: `up` and experiments move to free ones."""
     taken = [f"{getattr(settings, name)} ({name})" for name in _LISTENERS if not _free(settings, name)]
     if taken:
         return Finding("ports", True, f"in use, so topo/testbed.py and ryu-manager need others: {', '.join(taken)}")

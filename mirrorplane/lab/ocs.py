@@ -22,7 +22,7 @@ class Ocs:
         return circuits_in(self._fabric, self.cross_connects())
 
     def set_circuits(self, circuits: Iterable[Circuit]) -> None:
-        """Replace the circuits behind the controller's back. Returns when they are lit."""
+        """Replace the circuits without telling the controller. Returns when they are lit."""
         self._driver.call("ocs_set_circuits", circuits=list(circuits))
 
     def inject(self, fault: Fault) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -86,16 +87,26 @@ class Service:
         self.start()
 
     def pause(self) -> None:
-        """It hangs: its sockets stay open, and it answers nothing."""
+        """Freeze it with SIGSTOP: its sockets stay open, and it answers nothing."""
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
 
     def check(self) -> None:
-        """Raise, with its last words, if it has ended of its own accord."""
+        """Raise, with the end of its log, if it has exited by itself."""
         if self._process is not None and not self.running:
             raise TestbedError(f"the {self.name} ended with status {self._process.returncode}:\n{tail(self.log)}")
+
+    def wait_listening(self, address: Address, timeout_s: float = 120) -> None:
+        """Wait until it accepts TCP connections at this address."""
+        deadline = time.monotonic() + timeout_s
+        while time.monotonic() < deadline:
+            self.check()
+            with suppress(OSError), socket.create_connection(address.dialled, timeout_s):
+                return
+            time.sleep(0.02)
+        raise TestbedError(f"the {self.name} does not listen on {address} after {timeout_s:g} s")
 
     def _signal(self, number: int) -> None:
         if self.running:

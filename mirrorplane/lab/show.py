@@ -1,4 +1,4 @@
-"""What `mirrorplane up` does beside the prompt: it reads out the journal, and plays the paper's story in small."""
+"""What `mirrorplane up` does beside the prompt: it prints the journal, and runs a short form of the paper's experiment."""
 
 import json
 import statistics

@@ -19,7 +19,7 @@ from typing import Any
 
 
 class Gate:
-    """The side of a gate that decides. Workloads are given `--gate FOLDER`."""
+    """The controlling side of a gate. Workloads are given `--gate FOLDER`."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)
