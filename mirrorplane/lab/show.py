@@ -1,4 +1,4 @@
-"""What `mirrorplane up` does beside the prompt: it prints the journal, and runs a short form of the paper's experiment."""
+"""What `mirrorplane up` does beside the prompt: it prints the journal, and runs the paper's experiment in brief."""
 
 import json
 import statistics
