@@ -1,5 +1,6 @@
 """One fault after another, each followed by the checks that the controller must pass."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,9 +16,9 @@ from netmodel.errors import InputError
 
 RECOVERY_S = 2.0
 
-_PATIENCE_S = 20.0
+_TIMEOUT_S = 20.0
 _REST_S = 0.1  # Longer than the time between probes, so that a gap closes in the phase that it belongs to.
-_REPORTED_S = 0.8
+_REPORTED_S = 0.8  # Until the probes have reported their last gap.
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,16 @@ def drive(run: LiveRun) -> None:
         raise InputError("chaos needs traffic of kind probes")
     injector, windows = FaultInjector(run), []
     harmless = injector.harmless()
-    faults = harmless | injector.harmful()
+    lossless = harmless | injector.lossless()
+    faults = lossless | injector.harmful()
     for number, name in enumerate(islice(_shuffled(run, list(faults)), run.steps), 1):
         run.note("chaos", label := f"fault {number}, {name}")
         run.count("faults")
-        watch = _unharmed if name in harmless else _survived
-        windows.append((name in harmless, watch(run, injector, label, faults[name])))
+        watch = _check_unchanged if name in harmless else _check_recovery
+        windows.append((name in lossless, watch(run, injector, label, faults[name])))
         run.progress(number, run.steps)
     run.sleep(_REPORTED_S)
-    slowest_s = [_judge(run, phases, lossless) for lossless, phases in windows]
+    slowest_s = [_judge(run, phases, no_loss) for no_loss, phases in windows]
     for seconds in slowest_s:
         run.measure("Median recovery (s)", seconds)
     run.measure("Slowest recovery (s)", max(slowest_s))
@@ -55,19 +57,19 @@ def _shuffled(run: LiveRun, names: list[str]) -> Iterator[str]:
         yield from run.rng.sample(names, len(names))
 
 
-def _survived(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+def _check_recovery(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
     windows, from_s = [], run.now_s
     for due_from in fault():
         due_from_s = run.now_s - (time.time() - due_from)
-        _wait(run, label, lambda: _trouble(run, injector, mended=False))
+        _wait(run, label, lambda: _problem(run, injector, repaired=False))
         windows.append(_Window(label, from_s, due_from_s, from_s := run.now_s))
-    _wait(run, label, lambda: _trouble(run, injector, mended=True))
+    _wait(run, label, lambda: _problem(run, injector, repaired=True))
     return [*windows, _Window(label, from_s, windows[-1].due_from_s, run.now_s)]
 
 
-def _unharmed(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
+def _check_unchanged(run: LiveRun, injector: FaultInjector, label: str, fault: Callable[[], Phases]) -> list[_Window]:
     started, before = _changes_at_rest(run, label)
-    windows = _survived(run, injector, label, fault)
+    windows = _check_recovery(run, injector, label, fault)
     restarted, after = _changes_at_rest(run, label)
     sent = after if restarted != started else after - before
     run.check(not sent, f"{label}: {sent} flow changes were sent to an unchanged network")
@@ -95,12 +97,15 @@ def _changes_at_rest(run: LiveRun, label: str) -> tuple[float, int]:
     return status["started"], status["counters"]["flow_changes"]
 
 
-def _trouble(run: LiveRun, injector: FaultInjector, mended: bool) -> str | None:
-    """What is wrong now, if anything is: a table, a circuit, or a connected pair that does not talk."""
+def _problem(run: LiveRun, injector: FaultInjector, repaired: bool) -> str | None:
+    """What is wrong now, if anything is: a table, a circuit, the status, or a connected pair that does not talk."""
     run.sleep(_REST_S)
     since, truth = time.time(), injector.topology()
-    if wrong := difference(run.lab, truth, injector.absent, mended):
+    if wrong := difference(run.lab, truth, injector.absent, repaired):
         return wrong
+    for part, pattern in injector.expected.items():
+        if not re.search(pattern, reason := run.lab.api("GET", "/api/status")["degraded"].get(part, "")):
+            return f"the status of {part} does not report the fault: {reason or 'it is healthy'}"
     run.sleep(max(0.0, since + 2 * _REST_S - time.time()))
     host = truth.fabric.host
     plugged = {name for name in host if host[name].port in truth.peer}
@@ -110,15 +115,15 @@ def _trouble(run: LiveRun, injector: FaultInjector, mended: bool) -> str | None:
     return None
 
 
-def _wait(run: LiveRun, label: str, trouble: Callable[[], str | None]) -> None:
-    deadline_s = run.now_s + _PATIENCE_S
+def _wait(run: LiveRun, label: str, problem: Callable[[], str | None]) -> None:
+    deadline_s = run.now_s + _TIMEOUT_S
     while True:
         try:
-            wrong = trouble()
+            wrong = problem()
         except requests.RequestException as error:
             wrong = f"the controller does not answer: {error}"
         if wrong is None or run.now_s > deadline_s:
-            run.check(wrong is None, f"{label}: after {_PATIENCE_S:g} s, {wrong}")
+            run.check(wrong is None, f"{label}: after {_TIMEOUT_S:g} s, {wrong}")
             return
         run.sleep(0.02)
 

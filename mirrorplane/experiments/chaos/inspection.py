@@ -1,4 +1,4 @@
-"""Whether the switches and the OCS hold what the controller wants. Their side is read behind its back."""
+"""Whether the switches and the OCS hold what the controller wants. They are read directly, not through it."""
 
 import re
 from collections import Counter
@@ -19,17 +19,19 @@ Slots = dict[int, int]
 _FLOW = re.compile(r"(ip|tcp|udp),(?:nw_src=([\d.]+),)?nw_dst=([\d.]+) actions=(output|group):(\d+)$")
 
 
-def difference(lab: Lab, truth: Topology, absent: Collection[str], mended: bool) -> str | None:
-    """What is not yet as it should be. Until all is `mended`, some desired circuits may be out of reach."""
+def difference(lab: Lab, truth: Topology, absent: Collection[str], repaired: bool) -> str | None:
+    """What is not yet as it should be. Until all is `repaired`, some desired circuits may be out of reach."""
     status = lab.api("GET", "/api/status")
     if not status["in_step"] or status["rewiring"]:
         return f"the controller is not in step: {status['degraded']}"
     working = named(circuit for circuit in truth.circuits if circuit.a in truth.peer)
     if status["circuit_ports"] != working:
         return f"the controller routes over {status['circuit_ports']}, but light passes {working}"
-    if mended and (status["desired_ports"] != working or not status["ready"]):
+    if repaired and (status["desired_ports"] != working or not status["ready"]):
         return f"the circuits are {working}, not the desired {status['desired_ports']}: {status['degraded']}"
-    wanted = {_rule(entry): _slots(entry) for entry in lab.api("GET", "/api/rules") if entry["switch"] not in absent}
+    # Only rules that forward are compared. Those of an unreachable host drop.
+    forwarding = [entry for entry in lab.api("GET", "/api/rules") if entry["slots"]]
+    wanted = {_rule(entry): _slots(entry) for entry in forwarding if entry["switch"] not in absent}
     held: dict[Rule, Slots] = {}
     for switch in lab.fabric.index.keys() - absent:
         held |= _installed(lab, switch)

@@ -1,12 +1,13 @@
 format: 1
 description: >-
   Faults drawn from the seed hit links, switches, the optics and every service, also in the middle of rewires.
-  After each, all connected racks must talk again within 2 s, and tables and circuits must be as desired. A
-  restart outside a rewire must cost no packet and no flow change.
+  Switches also refuse rules, stall and hold foreign rules. After each fault, all connected racks must talk again
+  within 2 s, and tables and circuits must be as desired. A restart outside a rewire must cost no packet and no
+  flow change. Lost probes and lost sFlow must cost no packet, and must show in the status.
 fabric: optical:6x3
-steps: 105  # Faults: five of each kind.
+steps: 145  # Faults: five of each kind.
 driver: mirrorplane.experiments.chaos.drive:drive
-# The agent computes lcp's routes, so its faults matter. Faults are mended at once, so a port is soon tried again.
+# The agent computes lcp's routes, so its faults matter. Faults are short, so the quarantine is too.
 settings: {router: lcp, planner: search, quarantine_s: 0.5}
 traffic:
   - {kind: probes, pairs: racks, interval_ms: 20}

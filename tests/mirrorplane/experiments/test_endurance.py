@@ -17,11 +17,11 @@ def bench(*arguments):
 
 @pytest.mark.mininet
 def test_the_network_recovers_from_each_kind_of_fault(tmp_path):
-    results = run_experiment("chaos", tmp_path, steps=21)
+    results = run_experiment("chaos", tmp_path, steps=29)
     (record,) = results.records
-    assert len({event.text.split(", ")[1] for event in record.events if event.kind == "chaos"}) == 21
+    assert len({event.text.split(", ")[1] for event in record.events if event.kind == "chaos"}) == 29
     assert record.counts["packets_lost"] > 0
-    # How soon it recovers is the experiment's business, on a machine with nothing else to do.
+    # How soon it recovers is measured by the full experiment, on an idle machine.
     assert [failure for failure in results.failures if not failure.endswith("to talk again")] == []
 
 
