@@ -62,23 +62,29 @@ def paper(shared_paper):
 
 def reset(lab):
     """Bring back the first circuits, and start the controller afresh if the last test left it degraded."""
-    now = lab.controller.running and status(lab)
-    if not now or now["paused"] or not now["in_step"] or now["degraded"].keys() - {"agent", "collector"}:
+    now, first = lab.controller.running and status(lab), pairs(lab.fabric.circuits)
+    well = now and now["in_step"] and not now["paused"] and now["degraded"].keys() <= {"agent", "collector"}
+    if not (well and (pairs(lab.ocs.circuits()) == first or rewire(lab, first) == 200)):
         lab.controller.kill()
         for file in lab.folder.glob("journal.sqlite*"):
             file.unlink()
         if lab.fabric.uplinks:
             lab.ocs.set_circuits(lab.fabric.circuits)
-        start(lab)
-    elif pairs(lab.ocs.circuits()) != pairs(lab.fabric.circuits):
-        assert rewire(lab, pairs(lab.fabric.circuits)) == 200
-    eventually(lambda: status(lab)["in_step"], SOON_S)
+    start(lab)
     return lab
 
 
 def start(lab):
     lab.controller.start()
     lab.wait_ready(LIMIT_S, healthy=False)
+    eventually(lambda: status(lab)["in_step"], SOON_S)
+
+
+def throughout(condition, seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        assert condition()
+        time.sleep(0.02)
 
 
 def status(lab):
@@ -185,7 +191,7 @@ def test_a_full_table_is_reported_and_filled_once_it_has_room(tree):
         tree.ofctl("e2", "del-flows", "table=1")
         eventually(lambda: reports(tree, "rules", "e2"), SOON_S)
         assert len(tree.flows("e2")) < count
-        assert not status(tree)["ready"]
+        throughout(lambda: not status(tree)["ready"], 1)
     assert tree.unreachable(timeout_s=SOON_S) == []
 
 
@@ -232,16 +238,11 @@ def test_a_circuit_that_is_lost_while_the_controller_is_away_is_restored(optical
 
 def test_circuits_stay_when_switches_swallow_probes(optical):
     before = optical.ocs.circuits()
-
-    def intact():
-        assert uses(optical, before)
-        return True
-
     with fault(optical.set_swallowing_probes, None):
-        eventually(lambda: intact() and reports(optical, "links", "probes do not cross"), SOON_S)
+        eventually(lambda: reports(optical, "links", "probes do not cross") or not uses(optical, before), SOON_S)
+        assert uses(optical, before)
         assert rewire(optical, SWAPPED) == 409
-        until = time.monotonic() + LIGHT_TIMEOUT_S + 0.5  # By then a circuit would have been given up.
-        eventually(lambda: intact() and time.monotonic() > until)
+        throughout(lambda: uses(optical, before), LIGHT_TIMEOUT_S + 0.5)  # Longer than a dark circuit is given.
         assert optical.unreachable(timeout_s=SOON_S) == []
     eventually(lambda: "links" not in status(optical)["degraded"], SOON_S)
 

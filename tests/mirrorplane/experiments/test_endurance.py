@@ -16,6 +16,7 @@ def bench(*arguments):
 
 
 @pytest.mark.mininet
+@pytest.mark.timeout(600)
 def test_the_network_recovers_from_each_kind_of_fault(tmp_path):
     results = run_experiment("chaos", tmp_path, steps=29)
     (record,) = results.records
