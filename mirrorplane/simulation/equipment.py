@@ -1,5 +1,6 @@
 """Switches, links and an OCS that carry out the core's actions, and fail in the ways that real ones do."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,6 +61,7 @@ class Equipment:
         self.watch: Callable[[Iterable[Match] | None], object] = lambda matches: None
         """Called after each change of a rule with its match, and after each change of links with None."""
         self._timeline = timeline
+        self._unreported: Counter[Port] = Counter()
         self._made: dict[Circuit, object] = {}
 
     def path(self, key: FlowKey, salt: str) -> Path:
@@ -132,12 +134,13 @@ class Equipment:
             case actions.SendProbes(request=request):
                 for port in (Port(name, number) for number in action.ports):
                     far = self.topology.peer.get(port)
-                    if far and port not in self.dropping and self._reports_probes(far.node):
+                    if far and port not in self.dropping and self._reports_probes(far):
                         self._say(far.node, observations.ProbeHeard(port, request, far))
                 self._say(name, observations.Confirmed(name, request))
 
-    def _reports_probes(self, name: str) -> bool:
-        return self.switch[name].prepared and not self.switch[name].swallows_probes
+    def _reports_probes(self, port: Port) -> bool:
+        switch = self.switch[port.node]
+        return switch.prepared and not switch.swallows_probes and not self._unreported[port]
 
     def _write(self, switch: SimulatedSwitch, write: actions.WriteRules) -> Observation:
         answer: Observation = observations.Confirmed(write.switch, write.request)
@@ -168,9 +171,11 @@ class Equipment:
         for port in sorted(before.keys() ^ topology.peer.keys()):
             if port.node in self.switch:
                 news = observations.PortChanged(port, port in topology.peer)
+                self._unreported[port] += 1
                 self._timeline.after(CARRIER_S, partial(self._report_carrier, news, self.switch[port.node].connection))
 
     def _report_carrier(self, news: observations.PortChanged, connection: object) -> None:
+        self._unreported[news.port] -= 1
         if self.switch[news.port.node].connection is connection:
             self._say(news.port.node, news)
 

@@ -4,17 +4,21 @@ import json
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 
+from agents import server
 from agents.server import reply, serve
 from controller.agent.client import AgentClient, AgentError, AgentRefusal
 from controller.agent.process import AgentProcess
 from netmodel.errors import InputError
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from runtime.messages import Offer, Prepare, TopologyMessage
+from runtime.messages import AskPlan, AskTables, Offer, PlanMessage, Prepare, RoutesMessage, TopologyMessage
 from runtime.settings import Address, Settings
 from tests.controller.rig import until
 
@@ -39,6 +43,22 @@ def test_with_curve_only_the_controller_that_holds_the_keys_is_answered(tmp_path
                 stranger.ask(PREPARE, Offer, 0.3)
         with pytest.raises(AgentRefusal, match="unknown router 'ospf'"):
             client.ask(PREPARE.model_copy(update={"router": "ospf"}), Offer, 60)
+
+
+def test_a_slow_plan_holds_up_no_other_answer(monkeypatch):
+    asked, done = threading.Event(), threading.Event()
+    slow = SimpleNamespace(plan=lambda problem: asked.set() or done.wait(60) * [])
+    monkeypatch.setattr(server, "_planner", lambda name: slow)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        client = AgentClient(Address(*free.getsockname()))
+    threading.Thread(target=serve, args=(client.address,), daemon=True).start()
+    with ThreadPoolExecutor() as pool:
+        question = AskPlan(network=PAPER, planner="slow", flows=[], protected=frozenset())
+        plan = pool.submit(client.another().ask, question, PlanMessage, 60)
+        assert asked.wait(60)
+        assert client.ask(AskTables(network=PAPER, router="ksp"), RoutesMessage, 30).tables and not plan.done()
+        done.set()
+        assert plan.result().circuits == []
 
 
 def test_the_controllers_own_agent_is_started_again_when_it_dies():

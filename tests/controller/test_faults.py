@@ -12,7 +12,7 @@ from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.model import Port
 from ocs_emulator.faults import FailedPort, SlowSettling, StuckMirror, WrongCrossConnect
 from tests.controller.rig import Rig, until
-from tests.controller.test_loop import BEST_RING, FIRST_RING
+from tests.netmodel.control.world import BEST_RING, FIRST_RING
 
 SWAP = {"s1": "s3", "s3": "s1", "s4": "s7", "s7": "s4"}
 

@@ -12,6 +12,7 @@ import pytest
 
 from controller import journal as module
 from controller.journal import Journal, read_entries
+from netmodel.control.actions import Intent
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 
@@ -91,6 +92,47 @@ def test_another_database_is_refused_and_left_as_it_was(tmp_path, opener, script
     with pytest.raises(InputError, match=reason):
         opener(path)
     assert path.read_bytes() == before
+
+
+def test_an_intent_comes_back_and_an_old_unfinished_rewire_gives_way_to_the_circuits_before_it(path, monkeypatch):
+    paper, journal = load_fabric("paper"), Journal(path)
+    settled, heading_for = frozenset(paper.circuits), frozenset(paper.circuits[:2])
+    assert journal.intent(paper) == Intent()
+    for intent in (Intent(False, settled), Intent(True, heading_for, unfinished=True)):
+        journal.store(paper, intent)
+        assert Journal(path).intent(paper) == intent
+    assert journal.intent(load_fabric("optical:6x3")) == Intent()
+    monkeypatch.setattr(module, "INTENT_LIFE_S", -1)
+    assert journal.intent(paper) == Intent(True, settled)
+
+
+def zeroed(page):
+    return lambda data: data[: page * 4096] + bytes(4096) + data[(page + 1) * 4096 :]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [*(lambda data, size=size: data[:size] for size in (7, 100, 4096, 30_000, -1000)), *map(zeroed, range(12))],
+)
+def test_a_damaged_journal_is_set_aside_intact_and_a_new_one_works(path, damage):
+    with closing(Journal(path)) as journal:
+        for number in range(12):
+            journal.record("rewire", "x" * 500, added=["s1:1-s2:1"] * 100 * number)
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    faults = []
+    journal = Journal(path, faults.append)
+    journal.record("pause", "kept")
+    [aside] = path.parent.glob("journal.sqlite.damaged-*[0-9a-f]")
+    assert aside.read_bytes() == damaged
+    assert faults == [journal.notice] and aside.name in journal.notice
+    assert [entry.summary for entry in journal.entries()] == ["kept"]
+
+
+def test_a_file_that_never_was_a_database_is_refused_and_left_as_it_was(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("my notes")
+    with pytest.raises(InputError, match="not a database"):
+        Journal(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["my notes"]
 
 
 def test_a_failed_write_is_reported_and_stops_nothing(path):

@@ -1,5 +1,6 @@
 """The controller on real Open vSwitch: what a fake switch cannot show."""
 
+import json
 import re
 import subprocess
 import sys
@@ -56,6 +57,23 @@ def test_a_restart_under_pinned_tcp_changes_no_rule():
         eventually(lambda: len(lab.api("GET", "/api/network")["flows"]) == 2)
         assert before[0] and (pins(), [lab.flows(switch) for switch in lab.fabric.index]) == before
         assert status()["counters"]["flow_changes"] == 0
+
+
+def test_a_live_run_replays_through_the_core(tmp_path):
+    with Lab(Settings(planner="search", record=tmp_path / "run.jsonl")) as lab:
+        lab.wait_ready(LIMIT_S)
+        for source, target in (("h1", "h2"), ("h5", "h6"), ("h3", "h4")):
+            lab.start(source, ["iperf", "-u", "-b", "18M", "-c", lab.fabric.host[target].ip, "-t", LIMIT_S])
+        eventually(lambda: "rewire" in [entry["kind"] for entry in lab.journal()])
+        lab.set_link(Port("s1", 1), False)
+        eventually(lambda: len(lab.api("GET", "/api/status")["circuits"]) == 3)
+        lab.controller.restart()
+        lab.wait_ready(LIMIT_S, healthy=False)
+        lab.api("POST", "/api/pause")
+    command = [sys.executable, "-m", "mirrorplane", "replay", tmp_path / "run.jsonl", "--json"]
+    replayed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert replayed["differs_at_line"] is None
+    assert replayed["actions"].keys() >= {"WriteRules", "SendProbes", "AskRoutes", "AskProposal", "MoveMirrors", "Note"}
 
 
 def certify(folder, name, authority=None):

@@ -8,15 +8,11 @@ import pytest
 
 from agents.server import reply
 from controller.telemetry.sflow_client import Reading
-from netmodel.control.automation.advisor import NotNow
+from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.errors import InputError
 from netmodel.traffic.flows import Flow
 from tests.controller.rig import until
-
-JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]
-BACKGROUND = Flow("h5", "h6", 18, "udp")
-FIRST_RING = [("s1", "s3"), ("s1", "s4"), ("s2", "s3"), ("s2", "s4")]
-BEST_RING = [("s1", "s2"), ("s1", "s4"), ("s2", "s3"), ("s3", "s4")]
+from tests.netmodel.control.world import BACKGROUND, BEST_RING, FIRST_RING, JOB
 
 
 def slowest(lab):
@@ -101,6 +97,50 @@ def test_pause_preview_apply_and_undo(rig):
     assert lab.pairs() == FIRST_RING
     with pytest.raises(InputError, match="partitions"):
         lab.controller.apply([("s1", "s2"), ("s1", "s2"), ("s3", "s4"), ("s3", "s4")])
+
+
+def test_a_preview_changes_nothing(rig):
+    lab = rig(planner="static").start()
+    lab.controller.advisor.place = lambda topology, traffic, routes: Advice(routes)
+    lab.flows = [*JOB, BACKGROUND]
+    until(lambda: lab.state.rerouting.contention)
+    del lab.controller.advisor.place  # The flows could now be moved, but no turn sees a reason to ask again.
+    before = lab.network.modifications(), lab.controller.counters()
+    assert lab.controller.preview("search").staging.stages and lab.controller.preview(pairs=BEST_RING).staging.stages
+    lab.controller.catch_up()
+    assert (lab.network.modifications(), lab.controller.counters(), lab.kinds()) == (*before, [])
+
+
+def test_a_pause_outlasts_a_restart_and_a_lost_circuit_is_restored(rig):
+    lab = rig().start()
+    lab.controller.apply(BEST_RING)
+    lab.controller.pause(True)
+    lab.kill()
+    lab.ocs.change(remove=[1, 2])
+    lab.start()
+    assert lab.state.rerouting.paused
+    until(lambda: lab.pairs() == BEST_RING and not lab.network.broken())
+
+
+def test_a_slow_planner_holds_up_no_turn_no_reroute_and_no_pause(rig):
+    lab, asked, answer = rig(agent_timeout_s=60).start(), threading.Event(), threading.Event()
+
+    def slowly(question):
+        if json.loads(question)["ask"] == "plan":
+            asked.set()
+            answer.wait(60)
+        return reply(question)
+
+    lab.answer, lab.flows = slowly, [*JOB, BACKGROUND]
+    assert asked.wait(60)
+    lab.flows = [Flow("h2", "h1", 18, "udp"), Flow("h6", "h5", 18, "udp")]  # The tables give them one path.
+    assert sum(lab.rates().values()) == pytest.approx(20)
+    until(lambda: sum(lab.rates().values()) == pytest.approx(36))
+    lab.flows = [*JOB, BACKGROUND]
+    lab.controller.pause(True)
+    answer.set()
+    lab.turns(15)
+    assert lab.pairs() == FIRST_RING
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,14 @@ import pytest
 from collector.api import Api
 from collector.server import Collector
 from collector.synthetic import counter_sample, datagram, flow_sample, frame
+from controller.status import Status
+from controller.telemetry.monitor import Telemetry
 from controller.telemetry.sflow_client import SMOOTHING_S, STALE_S, WARM_S, SflowClient, SflowError
+from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.routes import Routes
 from netmodel.traffic.tracker import Measured
-from runtime.settings import Address
+from runtime.settings import Address, Settings
 
 ANY = Address("127.0.0.1", 0)
 
@@ -214,3 +219,26 @@ def test_a_silent_collector_times_out():
         client = SflowClient(Address(*silent.getsockname()), timeout_s=0.05)
         with closing(client), pytest.raises(SflowError, match="no answer"):
             client.read()
+
+
+def test_a_switch_that_stops_sending_is_named_and_its_flows_are_taken_from_other_hops(rig):
+    fabric, status = load_fabric("paper"), Status()
+    telemetry, topology = Telemetry(fabric, Settings(), status), Topology.initial(fabric)
+    telemetry.client = rig.client(host_ports={h.ip: (int(h.switch[1:]), h.port.number) for h in fabric.hosts})
+
+    def measure(*dpids):
+        """h1 sends 15 Mbit/s of UDP to h3, of which 4 reach s3. An ifIndex is the datapath id and the port."""
+        ports = [counter_sample(10 * dpid + port, dpid, port, "") for dpid in dpids for port in (1, 2, 3, 4)]
+        hops = samples(15 * (1 in dpids), 13, "10.0.0.3") + samples(4 * (3 in dpids), 31, "10.0.0.3")
+        telemetry.measure(rig.now_s, topology, Routes())
+        for _ in range(10):
+            rig.now_s, rig.sequence = rig.now_s + 1, rig.sequence + 1
+            with rig.collector.store.lock:
+                rig.collector.store.receive(datagram([*hops, *ports], rig.sequence), "", rig.now_s)
+        traffic = telemetry.measure(rig.now_s, topology, Routes())
+        rates = [round(mbps) for rates in (traffic.sent_mbps, traffic.carried_mbps) for mbps in rates.values()]
+        return rates, traffic.silent, status.health["collector"]
+
+    assert measure(1, 2, 3, 4) == ([15, 4], (), None)
+    assert measure(2, 3, 4) == ([4, 4], ("s1",), "no sFlow from s1, whose traffic is not known")
+    assert measure(1, 2, 4)[:2] == ([15, 15], ("s3",))

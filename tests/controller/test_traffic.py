@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -55,3 +56,16 @@ def test_a_silent_flow_makes_way_for_the_next_job_but_not_for_what_starves_it(su
     fading = [[tcp(20 * math.exp(-turn / 5 / SMOOTHING_S)), successor] for turn in range(1, 12)]
     after = pictures([[tcp(20)]] * 20 + fading)[20:]
     assert sum(any(flow.src == "h1" for flow in flows) for flows in after) == turns
+
+
+@pytest.mark.parametrize(("last_hop_mbps", "arriving_mbps"), [(4.1, 4.1), (0, 0), (15.6, 15.1), (None, 15.1)])
+def test_udp_carries_what_arrives_and_wants_what_it_sends(last_hop_mbps, arriving_mbps):
+    traffic = Tracker(PAPER.fabric).update(0, [replace(udp(15.1), last_hop_mbps=last_hop_mbps)], PAPER, ROUTES)
+    [flow] = traffic.flows
+    assert (traffic.carried_mbps[flow.key], traffic.sent_mbps[flow.key], flow.mbps) == (arriving_mbps, 15.1, 15.1)
+
+
+def test_udp_flows_lose_what_their_hosts_link_cannot_take():
+    limit_mbps = PAPER.fabric.host["h6"].rate_mbps
+    flows = [udp(limit_mbps), replace(udp(limit_mbps), src_ip="10.0.0.1")]
+    assert list(Tracker(PAPER.fabric).update(0, flows, PAPER, ROUTES).carried_mbps.values()) == [limit_mbps / 2] * 2

@@ -22,7 +22,7 @@ MEMORY_S = 10
 
 
 class Storm:
-    """Each fault is a context manager that lasts for a random time. A run has only some kinds, so none hides another."""
+    """Each fault lasts from before its `yield` until after it. A run has only some kinds, so none hides another."""
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)

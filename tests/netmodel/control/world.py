@@ -24,6 +24,15 @@ FIRST_RING = [("s1", "s3"), ("s1", "s4"), ("s2", "s3"), ("s2", "s4")]
 BEST_RING = [("s1", "s2"), ("s1", "s4"), ("s2", "s3"), ("s3", "s4")]
 
 
+def pairs_of(text):
+    return [tuple(pair.split("-")) for pair in text.split()]
+
+
+# One and two stages away from `optical:6x3`.
+SWAPPED = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6")
+TWO_STAGES = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s6 s3-s4 s3-s5 s5-s6")
+
+
 class World:
     def __init__(self, fabric="paper", start_s=0.5, **settings):
         self.fabric = load_fabric(fabric)
@@ -55,6 +64,10 @@ class World:
         self.timeline.run_until(start_s + limit_s, condition)
         assert condition(), f"not within {limit_s} s: {self.degraded()}"
         return self.timeline.now_s - start_s
+
+    def contend(self):
+        """The traffic of the paper's experiment, which only `BEST_RING` serves in full."""
+        self.flows = [*JOB, BACKGROUND]
 
     def order(self, pairs):
         self.controller.tell(RewireRequested(ticket := next(self._tickets), pairs and tuple(pairs)))
@@ -93,7 +106,8 @@ class World:
     def _check_action(self, action):
         self.actions.append(action)
         if isinstance(action, MoveMirrors) and self.settings.staged:
-            for port in action.ports & self.equipment.topology.peer.keys():
+            peer, dropping = self.equipment.topology.peer, self.equipment.dropping
+            for port in (port for port in action.ports & peer.keys() if dropping.isdisjoint((port, peer[port]))):
                 used = (match for match, rule in self.switch[port.node].rules.items() if port.number in dict(rule))
                 assert not any(used), f"the mirror of {port} moves under its traffic"
         self.on_action(action)

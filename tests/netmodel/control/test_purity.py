@@ -1,0 +1,80 @@
+"""The core is a function of its arguments alone, so a recording of them gives the same actions again."""
+
+import pytest
+
+from mirrorplane.simulation import controller
+from netmodel.control import recording
+from netmodel.control.core import step
+from netmodel.control.part import Part
+from netmodel.errors import InputError
+from tests.netmodel.control.test_random_faults import Storm
+from tests.netmodel.control.world import World
+
+
+def contents(value):
+    """All that a step could change, however deep it lies."""
+    if isinstance(value, Part):
+        return {name: contents(part) for name, part in vars(value).items() if name != "_topology"}
+    if isinstance(value, dict):
+        return {key: contents(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [contents(part) for part in value]
+    return set(value) if isinstance(value, set) else value
+
+
+@pytest.fixture
+def lines(monkeypatch):
+    """Records all that the simulated controllers do."""
+    written = []
+
+    def recorded(state, news, now_s):
+        if not state.last_id and state.wake_s == -state.now_s == float("inf"):
+            written.append(recording.first_line(state.setup))
+        state, actions = step(state, news, now_s)
+        written.append(recording.step_line(state.setup.fabric, now_s, news, actions))
+        return state, actions
+
+    monkeypatch.setattr(controller, "step", recorded)
+    return written
+
+
+@pytest.mark.parametrize("seed", range(1000, 1003))
+def test_a_step_leaves_its_state_as_it_was_and_decides_the_same_again(seed, monkeypatch):
+    def twice(state, news, now_s):
+        before, (after, actions) = contents(state), step(state, news, now_s)
+        assert contents(state) == before
+        assert step(state, news, now_s)[1] == actions
+        return after, actions
+
+    monkeypatch.setattr(controller, "step", twice)
+    Storm(seed).run()
+
+
+@pytest.mark.parametrize("seed", range(1003, 1006))
+def test_a_recording_of_faults_and_restarts_replays(seed, lines):
+    Storm(seed).run()
+    steps = list(recording.replay(lines))
+    assert len(steps) > 100 and all(step.as_recorded for step in steps)
+
+
+def test_a_changed_observation_shows_and_a_line_that_was_cut_short_is_left_out(lines):
+    World().run(1)
+    assert len(list(recording.replay([*lines, lines[-1][:20], "", *lines]))) == 2 * (len(lines) - 1)
+    changed = [line.replace('"Connected":["s1"', '"Connected":["s2"') for line in lines]
+    assert not all(step.as_recorded for step in recording.replay(changed))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "no recording"),
+        ("time,kind\n1,rewire", "line 1 is not part"),
+        ('{"format": 2}', "upgrade"),
+        ('{"format": 1, "setup": {"eval": ["1"]}}', "line 1 is not part"),
+        ('{"time_s": 1}', "line 1 is not part"),
+        ("7", "line 1 is not part"),
+    ],
+)
+def test_what_is_not_a_recording_is_refused(text, reason):
+    with pytest.raises(InputError, match=reason):
+        list(recording.replay(text.splitlines()))
