@@ -21,11 +21,13 @@ from netmodel.traffic.flows import Flow, demand_matrix
 from netmodel.traffic.workloads import PATTERNS, draw_demand, paper_flows
 
 PLANNERS = ["matching", "search", "milp", "drl", "radrl"]
+ENOUGH_S = 60
 
 
 @cache
-def planner(name):
-    return Milp(0.2) if name == "milp" else load_planner(name)
+def planner(name, limit_s=0.2):
+    """The solver's limit is in wall time, so a test that needs it to find something gives it `ENOUGH_S`."""
+    return Milp(limit_s) if name == "milp" else load_planner(name)
 
 
 def ring(order):
@@ -90,7 +92,7 @@ def test_demand_in_two_halves_does_not_split_the_fabric(name):
 def test_the_papers_congestion_is_cured_with_flows_or_from_demand_alone(name, udp_share):
     problem = live(ring("1324"), paper_flows(20, ("h5", "h6"), udp_share), JOB)
     for asked in (problem, Problem(problem.topology, problem.demand_mbps)):
-        assert propose(planner(name), asked)[0] == ring("1234").circuits
+        assert propose(planner(name, ENOUGH_S), asked)[0] == ring("1234").circuits
 
 
 @pytest.mark.parametrize("background", [None, *permutations(["h5", "h6", "h3", "h4"], 2)], ids=str)
@@ -126,7 +128,7 @@ def test_search_and_radrl_come_near_the_proven_optimum(kind):
 def test_a_cost_for_each_circuit_leaves_small_gains_alone(name):
     topology = initial("optical:6x3")
     demand = draw_demand(topology.fabric, "pipelines", np.random.default_rng(0))
-    assert propose(planner(name), Problem(topology, demand))[0] != topology.circuits
+    assert propose(planner(name, ENOUGH_S), Problem(topology, demand))[0] != topology.circuits
     assert propose(planner(name), Problem(topology, demand, circuit_cost=1.0))[0] == topology.circuits
 
 
