@@ -88,6 +88,16 @@ class Rig:
             last = self.controller.turns
             until(lambda last=last: self.controller.turns != last)
 
+    def settle(self):
+        """Until rerouting has nothing more to do for the present flows, and the switches have confirmed it."""
+
+        def at_rest(state):
+            routing = state.rerouting.routing
+            known = {flow.key for flow in routing.traffic.flows} == {flow.key for flow in self.flows}
+            return known and routing.by_router and routing.placed and not routing.rounds_left and state.ready
+
+        until(lambda: at_rest(self.state))
+
     def kinds(self):
         return [entry.kind for entry in self.journal.entries()]
 

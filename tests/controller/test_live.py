@@ -60,10 +60,10 @@ def test_a_restart_under_pinned_tcp_changes_no_rule():
 
 
 def test_a_live_run_replays_through_the_core(tmp_path):
-    with Lab(Settings(planner="search", record=tmp_path / "run.jsonl")) as lab:
+    with Lab(Settings(fabric="paper@4", planner="search", record=tmp_path / "run.jsonl")) as lab:
         lab.wait_ready(LIMIT_S)
         for source, target in (("h1", "h2"), ("h5", "h6"), ("h3", "h4")):
-            lab.start(source, ["iperf", "-u", "-b", "18M", "-c", lab.fabric.host[target].ip, "-t", LIMIT_S])
+            lab.start(source, ["iperf", "-u", "-b", "3.6M", "-c", lab.fabric.host[target].ip, "-t", LIMIT_S])
         eventually(lambda: "rewire" in [entry["kind"] for entry in lab.journal()])
         lab.set_link(Port("s1", 1), False)
         eventually(lambda: len(lab.api("GET", "/api/status")["circuits"]) == 3)

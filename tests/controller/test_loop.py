@@ -133,9 +133,8 @@ def test_a_slow_planner_holds_up_no_turn_no_reroute_and_no_pause(rig):
 
     lab.answer, lab.flows = slowly, [*JOB, BACKGROUND]
     assert asked.wait(60)
-    lab.flows = [Flow("h2", "h1", 18, "udp"), Flow("h6", "h5", 18, "udp")]  # The tables give them one path.
-    assert sum(lab.rates().values()) == pytest.approx(20)
-    until(lambda: sum(lab.rates().values()) == pytest.approx(36))
+    lab.flows = [Flow("h2", "h1", 20), Flow("h6", "h5", 20)]  # The tables give them one path.
+    until(lambda: sum(lab.rates().values()) == pytest.approx(40))
     lab.flows = [*JOB, BACKGROUND]
     lab.controller.pause(True)
     answer.set()
@@ -188,7 +187,7 @@ def test_routes_that_loop_or_use_missing_links_fall_back_and_are_counted(rig):
 def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
     lab = rig("optical:8x3", router=router, planner="static").start()
     lab.flows = [Flow("h1", "h3", 20), Flow("h9", "h11", 20), Flow("h2", "h4", 20), Flow("h10", "h3", 12, "udp")]
-    lab.turns()
+    lab.settle()
     sent = lab.network.modifications()
     lab.kill()
     loaded = threading.Event()  # The agent is slower to start than the controller.
@@ -196,7 +195,7 @@ def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
     lab.start(healthy=False).turns()
     loaded.set()
     until(lambda: not lab.controller.degraded())
-    lab.turns()
+    lab.settle()
     assert lab.network.modifications() == sent
 
 

@@ -189,7 +189,9 @@ class Discovery(Part):
             self._due_s[port] = self._next_round_s(step)
         else:
             seeking = port in self.fabric.uplink and port not in self.reaches and lost < _CALL_WITNESSES
-            self._due_s[port] = step.now_s + (_SEEKING_S if seeking else _DOUBTING_S)
+            # A busy switch is slow to pass probes on, and more of them would only make it slower.
+            busy_s = 0.0 if seeking else 2 * switches.connected[port.node].round_trip_s
+            self._due_s[port] = step.now_s + max(_SEEKING_S if seeking else _DOUBTING_S, busy_s)
 
     def _call_witnesses(self, step: Step, port: Port, far: Port) -> None:
         """Probe the sender's other links, and the other links into the receiver."""

@@ -18,7 +18,7 @@ def bench(*arguments):
 @pytest.mark.mininet
 @pytest.mark.timeout(600)
 def test_the_network_recovers_from_each_kind_of_fault(tmp_path):
-    results = run_experiment("chaos", tmp_path, steps=29)
+    results = run_experiment("chaos", tmp_path, steps=29, fabric="optical:6x3@4")
     (record,) = results.records
     assert len({event.text.split(", ")[1] for event in record.events if event.kind == "chaos"}) == 29
     assert record.counts["packets_lost"] > 0
