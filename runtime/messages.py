@@ -8,7 +8,7 @@ from netmodel.fabric.model import Circuit, Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.documents import Strict
 from netmodel.routing.routes import Path, Routes
-from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.flows import Flow, FlowKey, Key
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 
@@ -32,15 +32,17 @@ class RoutesMessage(Strict):
     """Routes, in a form that JSON can hold."""
 
     tables: dict[str, dict[str, dict[int, _Share]]]
-    pins: list[tuple[FlowKey, Path]]
+    pins: list[tuple[Key, Path]]
+    splits: list[tuple[FlowKey, dict[str, dict[int, _Share]]]] = Field(default_factory=list)
     fallbacks: int = Field(default=0, ge=0)
 
     @classmethod
     def of(cls, routes: Routes, fallbacks: int = 0) -> "RoutesMessage":
-        return cls.model_validate({"tables": routes.tables, "pins": routes.pins.items(), "fallbacks": fallbacks})
+        own = {"pins": routes.pins.items(), "splits": routes.splits.items()}
+        return cls.model_validate({"tables": routes.tables, "fallbacks": fallbacks} | own)
 
     def routes(self) -> Routes:
-        return Routes(self.tables, dict(self.pins))
+        return Routes(self.tables, dict(self.pins), dict(self.splits))
 
 
 class Prepare(Strict):

@@ -69,6 +69,10 @@ class AgentAdvisor:
         """Whether the router moves traffic by changing tables, not by pinning flows. Assumed until it has said."""
         return self._local is None and (self.offer is None or self.offer.splits)
 
+    @property
+    def pins_flows(self) -> bool:
+        return self._local.adapts if self._local else not self.reshapes_tables
+
     def tables(self, topology: Topology) -> Advice:
         hosts = list(topology.fabric.host)
         if self._local:
@@ -90,7 +94,7 @@ class AgentAdvisor:
             router=self._settings.router,
             utilization=list(traffic.light.items()),
             flows=list(traffic.flows),
-            current=RoutesMessage.of(Routes({host: routes.tables[host] for host in hosts}, routes.pins)),
+            current=RoutesMessage.of(Routes({host: routes.tables[host] for host in hosts}, routes.pins, routes.splits)),
         )
         try:
             answer = self._ask(question, RoutesMessage)
@@ -102,7 +106,7 @@ class AgentAdvisor:
         mended = {host: repair_table(topology, answer.tables.get(host, {}), host) for host in hosts}
         tables = {**routes.tables, **{host: table for host, (table, _) in mended.items()}}
         unsound = len(answer.pins) - len(pins) + sum(count for _, count in mended.values())
-        return Advice(Routes(tables, pins), answer.fallbacks + unsound)
+        return Advice(Routes(tables, pins, routes.splits), answer.fallbacks + unsound)
 
     def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
         """The planner's circuits, unchecked."""

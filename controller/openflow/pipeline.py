@@ -2,7 +2,8 @@
 
 Table 0 belongs to users, but for its two extremes: the highest priority hands each trunk's probes to the
 controller, and the lowest leads on to table 1. Table 1 has a rule for IP and one for ARP towards each host, so ARP
-travels like any other packet and nothing is flooded, and a rule for each pinned flow. All else is dropped.
+travels like any other packet and nothing is flooded, and a rule for each flow or connection with a route of its own.
+All else is dropped.
 """
 
 import random
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
 from netmodel.fabric.model import Fabric
 from netmodel.routing.rules import SLOTS, Match, Outputs
-from netmodel.traffic.flows import FlowKey, Protocol
+from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
 
 COOKIE = 0x4D50_0000_0000_0000
 """Marks our rules ("MP"). One with any other cookie is touched only if it has taken the place of one of ours."""
@@ -27,7 +28,7 @@ PROBE_ETHERTYPE = 0x88B5  # IEEE 802's local experimental type.
 
 _IP, _ARP = 0x0800, 0x0806
 _PROTOCOLS: dict[Protocol, int] = {"tcp": 6, "udp": 17}
-_HOST_PRIORITY, _PIN_PRIORITY, _PROBE_PRIORITY = 100, 200, 0xFFFF
+_HOST_PRIORITY, _PIN_PRIORITY, _CONNECTION_PRIORITY, _PROBE_PRIORITY = 100, 200, 300, 0xFFFF
 
 _Slot = tuple[int, int, tuple[tuple[str, Any], ...]]
 """A place for one flow entry: the table, the priority and the match's fields."""
@@ -88,7 +89,7 @@ class Pipeline:
         for slot, action in found.items():
             if match := self._match_at(slot):
                 whole = all(found.get(twin) == action for twin in self._slots(match))
-                if not whole or action != _DROP or isinstance(match, FlowKey):
+                if not whole or action != _DROP or not isinstance(match, str):
                     outputs = ((action[1], SLOTS),) if action[0] == "port" else named.get(action, ())
                     rules[match] = outputs if whole else ()
                 if action[0] == "group":
@@ -105,7 +106,7 @@ class Pipeline:
         """
         groups, flows = [], self._preparation * prepare
         for match, outputs in rules.items():
-            action = None if isinstance(match, FlowKey) else _DROP
+            action = _DROP if isinstance(match, str) else None
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
                     taken = {*self._groups.values(), *self._stray_groups}
@@ -146,9 +147,13 @@ class Pipeline:
 
     def _slots(self, match: Match) -> list[_Slot]:
         hosts = self._fabric.host
-        if isinstance(match, FlowKey):
+        if not isinstance(match, str):
             ends = ("ipv4_dst", hosts[match.dst].ip), ("ipv4_src", hosts[match.src].ip)
-            return [(TABLE, _PIN_PRIORITY, (("eth_type", _IP), ("ip_proto", _PROTOCOLS[match.protocol]), *ends))]
+            fields = ("eth_type", _IP), ("ip_proto", _PROTOCOLS[match.protocol]), *ends
+            if isinstance(match, FlowKey):
+                return [(TABLE, _PIN_PRIORITY, fields)]
+            ports = (f"{match.protocol}_dst", match.dst_port), (f"{match.protocol}_src", match.src_port)
+            return [(TABLE, _CONNECTION_PRIORITY, (*fields, *ports))]
         return [
             (TABLE, _HOST_PRIORITY, (("eth_type", _IP), ("ipv4_dst", hosts[match].ip))),
             (TABLE, _HOST_PRIORITY, (("arp_tpa", hosts[match].ip), ("eth_type", _ARP))),
@@ -160,7 +165,12 @@ class Pipeline:
         src = at_ip.get(fields.get("ipv4_src", ""))
         if dst is None:
             return None
-        candidates = [FlowKey(src.name, dst.name, protocol) for protocol in _PROTOCOLS] if src else [dst.name]
+        if src is None:
+            return dst.name if slot in self._slots(dst.name) else None
+        candidates: list[Match] = []
+        for protocol in _PROTOCOLS:
+            ports = fields.get(f"{protocol}_src", 0), fields.get(f"{protocol}_dst", 0)
+            candidates += [FlowKey(src.name, dst.name, protocol), ConnectionKey(src.name, dst.name, protocol, *ports)]
         return next((match for match in candidates if slot in self._slots(match)), None)
 
 

@@ -1,14 +1,18 @@
 """The traffic as the collector has it, or nothing at all when what it has cannot be trusted."""
 
+import math
+
 from controller.status import Status
 from controller.telemetry.sflow_client import STALE_S, SflowClient, SflowError
 from netmodel.control.health import STARTING
 from netmodel.control.part import listed
-from netmodel.fabric.model import Fabric
+from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
 from netmodel.traffic.tracker import Tracker, Traffic
 from runtime.settings import Address, Settings
+
+_COUNTERS_S = 0.35  # Between readings of the ports' counters.
 
 
 def sflow_client(fabric: Fabric, settings: Settings) -> SflowClient:
@@ -20,13 +24,15 @@ class Telemetry:
     def __init__(self, fabric: Fabric, settings: Settings, status: Status) -> None:
         self.client = sflow_client(fabric, settings)
         self._fabric = fabric
-        self._tracker = Tracker(fabric)
+        self._tracker = Tracker(fabric, settings.multipath)
+        self._counted: tuple[float, dict[Port, float]] = (-math.inf, {})
         self._status = status
         status.report("collector", STARTING)
 
     def measure(self, now_s: float, topology: Topology, routes: Routes) -> Traffic | None:
         try:
             reading = self.client.read()
+            counted_mbps = self._port_rates(now_s) if reading.flows else {}
         except SflowError as error:
             self._status.report("collector", str(error))
             return None
@@ -39,4 +45,11 @@ class Telemetry:
         faults = [f"no sFlow from {listed(unheard)}, whose traffic is not known"] * bool(unheard)
         faults += ["at its limit of flows, so small ones are missed"] * reading.truncated
         self._status.report("collector", "; ".join(faults) or None)
-        return self._tracker.update(now_s, reading.flows, topology, routes, unheard)
+        return self._tracker.update(now_s, reading.flows, topology, routes, unheard, counted_mbps)
+
+    def _port_rates(self, now_s: float) -> dict[Port, float]:
+        if now_s >= self._counted[0] + _COUNTERS_S:
+            names = {switch.dpid: switch.name for switch in self._fabric.switches}
+            rates = self.client.port_rates(STALE_S).items()
+            self._counted = now_s, {Port(names[dpid], port): mbps for (dpid, port), mbps in rates if dpid in names}
+        return self._counted[1]

@@ -14,10 +14,9 @@ from typing import Any
 
 import requests
 
-from netmodel.traffic.tracker import Measured
+from netmodel.traffic.heavy import SMOOTHING_S, Measured, Ports
 from runtime.settings import Address
 
-SMOOTHING_S = 0.7
 WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.
 STALE_S = 2.5  # Switches that poll their counters every second are never silent for this long.
 FLOWS_PER_PORT = 20
@@ -29,8 +28,13 @@ _STALE_COUNTERS_MS = 65_000  # Two of the longest polling intervals in common us
 # Every hop samples a flow again. With the port in the key, the hops can be told apart without `dataSource`.
 _KEYS = "ipsource,ipdestination,ipprotocol,inputifindex"
 _DEFINITIONS = {
-    f"mirrorplane_{value}": {"keys": _KEYS, "value": value, "t": SMOOTHING_S, "n": FLOWS_PER_PORT}
-    for value in ("bytes", "frames")
+    f"mirrorplane_{name}": {"keys": _KEYS + ports, "value": value, "t": SMOOTHING_S, "n": FLOWS_PER_PORT}
+    for name, value, ports in (
+        ("bytes", "bytes", ""),
+        ("frames", "frames", ""),
+        ("tcp", "bytes", ",tcpsourceport,tcpdestinationport"),
+        ("udp", "bytes", ",udpsourceport,udpdestinationport"),
+    )
 }
 
 SwitchPort = tuple[int, int]  # A datapath id and an OpenFlow port number.
@@ -101,13 +105,14 @@ class SflowClient:
             hops: dict[_Key, dict[str, float]] = {}
             for key, value in octets.items():
                 hops.setdefault(key[:3], {})[key[3]] = value
-            flows = []
+            flows, connections = [], self._connections({protocol for _, _, protocol in hops})
             for (src, dst, protocol), seen in hops.items():
                 port = entries[src] if entries.get(src) in seen else max(seen, key=seen.__getitem__)
                 count = frames.get((src, dst, protocol, port))
                 size = seen[port] / count if count else 0.0
                 last_hop_mbps = self._last_hop_mbps(dst, seen)
-                flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size, last_hop_mbps))
+                own = connections.get((src, dst, protocol, port), {})
+                flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size, last_hop_mbps, own))
             # A crowded port inside the fabric hides nothing if every flow is also seen where it enters.
             edge = set(entries.values()) if entries.keys() >= {flow.src_ip for flow in flows} else None
             crowds = Counter((agent_of[key], key[3]) for key in octets if edge is None or key[3] in edge)
@@ -115,10 +120,11 @@ class SflowClient:
             flows.sort(key=lambda flow: -flow.mbps)
             return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated, self._reporting)
 
-    def port_rates(self) -> dict[SwitchPort, float]:
-        """What each port sends, in Mbit/s, over its last polling interval."""
+    def port_rates(self, within_s: float = math.inf) -> dict[SwitchPort, float]:
+        """What each port sends, in Mbit/s, over its last polling interval, if that ended within so many seconds."""
         with self._understood():
-            return {port: _amount(value) * 8e-6 for port, value in self._by_port("ifoutoctets").items()}
+            cells = (item for item in self._cells("ifoutoctets").items() if item[1]["lastUpdate"] < 1000 * within_s)
+            return {port: _amount(cell["metricValue"]) * 8e-6 for port, cell in cells}
 
     def ports_up(self) -> dict[SwitchPort, bool]:
         """Whether each port that reports counters has carrier."""
@@ -141,12 +147,20 @@ class SflowClient:
             self._defined_s = self._clock()
         return self._clock() - self._defined_s
 
-    def _active(self, value: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
+    def _active(self, name: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
         """Each flow's rate, and the agent that measured it if the collector says. Agents reuse ifIndex numbers."""
-        query = {"maxFlows": MAX_FLOWS, "minValue": _FAINTEST[value], "aggMode": "max"}
-        listed = self._get(f"/activeflows/ALL/mirrorplane_{value}/json", params=query)
+        query = {"maxFlows": MAX_FLOWS, "minValue": _FAINTEST["frames" if name == "frames" else "bytes"], "aggMode": "max"}
+        listed = self._get(f"/activeflows/ALL/mirrorplane_{name}/json", params=query)
         flows = {tuple(flow["key"].split(",")): flow for flow in listed}
         return {k: _amount(flow["value"]) for k, flow in flows.items()}, {k: f.get("agent") for k, f in flows.items()}
+
+    def _connections(self, protocols: set[str]) -> dict[_Key, dict[Ports, float]]:
+        """For each flow at each port, the rates of its connections."""
+        found: dict[_Key, dict[Ports, float]] = {}
+        for name in (name for protocol, name in (("6", "tcp"), ("17", "udp")) if protocol in protocols):
+            for key, value in self._active(name)[0].items():
+                found.setdefault(key[:4], {})[int(key[4]), int(key[5])] = value * 8e-6
+        return found
 
     def _entry_ports(self) -> dict[str, str]:
         if self._host_ports and self._clock() >= self._entries_due_s:

@@ -37,6 +37,10 @@ class LocalAdvisor:
         return self._needs_agent and self._chosen.splits
 
     @property
+    def pins_flows(self) -> bool:
+        return self._chosen.adapts and not self._chosen.splits
+
+    @property
     def _router(self) -> Router:
         return self._chosen if self.routing else self._ksp
 

@@ -20,6 +20,7 @@ class ControlSettings(Strict):
     )
 
     reroute: bool = Field(default=True, description="Move heavy flows off contended links")
+    multipath: bool = Field(default=True, description="Let the connections between two hosts take different paths")
     advise_only: bool = Field(default=False, description="Log the rewires that would be made, and make none")
     staged: bool = Field(default=True, description="Drain circuits before they switch; off, they switch under traffic")
     interval_s: float = Field(default=0.2, ge=0.05, le=60, description="Time between turns of the control loop")

@@ -15,6 +15,7 @@ from netmodel.planning.wirings import Wirings
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
+from netmodel.routing.weights import weigh
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.simulator import Outcome, simulate
 
@@ -28,9 +29,9 @@ _TIE = 1e-6
 
 
 def ksp_routes(topology: Topology, flows: Sequence[Flow], hosts: Sequence[str]) -> Routes:
-    """Tables towards the hosts, and each of the flows placed on a path of its own."""
+    """Tables towards the hosts, and each of the flows on a path of its own, or split over several."""
     router = Ksp()
-    return place(router, topology, {}, flows, Routes(router.tables(topology, {}, hosts)))[0]
+    return place(router, topology, {}, flows, weigh(topology, {}, flows, Routes(router.tables(topology, {}, hosts))))[0]
 
 
 def routed(topology: Topology, problem: Problem) -> Outcome:
@@ -78,7 +79,7 @@ def first_allowed(space: Wirings, wirings: Iterable[np.ndarray]) -> list[Pair]:
 
 
 def _ranked(rows: list[int], score: Callable[[int], float], penalties: np.ndarray, perfect: float) -> list[int]:
-    """The rows by score plus toll, without those that even a perfect score could not put first."""
+    """The rows by score plus change penalty, without those that even a perfect score could not put first."""
     totals: dict[int, float] = {}
     for k in sorted(rows, key=lambda k: penalties[k]):
         if perfect + penalties[k] < min(totals.values(), default=math.inf):

@@ -15,7 +15,7 @@ from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes, spread
-from netmodel.traffic.flows import Flow
+from netmodel.traffic.flows import Flow, duties
 from netmodel.traffic.simulator import STARVED, simulate
 
 MARGIN = 0.1
@@ -28,35 +28,46 @@ _Parts = Mapping[Port, float]
 
 
 class _Load:
-    """The demand on each link."""
+    """The demand on each link. Elastic demand is counted in connections, each for the part of the time it sends."""
 
-    def __init__(self, topology: Topology, light: Utilization) -> None:
+    def __init__(self, topology: Topology, light: Utilization, flows: Sequence[Flow]) -> None:
         self.rate_mbps = topology.fabric.rate_mbps
         self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
         self.elastic: dict[Port, float] = defaultdict(float)
+        self._present = {flow.key: duty * flow.connections for flow, duty in zip(flows, duties(flows), strict=True)}
+        self._of_job: dict[tuple[str, Port], float] = defaultdict(float)
+        self._megabits: dict[tuple[str, int, Port], float] = defaultdict(float)
         self._met: dict[Port, float] = {}
         self._stale = set(light)
 
     def add(self, flow: Flow, parts: _Parts, sign: int = 1) -> None:
-        totals, amount = (self.elastic, sign) if flow.elastic else (self.fixed_mbps, sign * flow.mbps)
+        totals, amount = (self.elastic, self._present[flow.key]) if flow.elastic else (self.fixed_mbps, flow.mbps)
         for port, part in parts.items():
-            totals[port] += amount * part
+            totals[port] += sign * amount * part
+            if sending := flow.sending:
+                self._of_job[sending.job, port] += sign * amount * part
+                for phase, megabits in enumerate(sending.megabits):
+                    self._megabits[sending.job, phase, port] += sign * megabits * part
         self._stale.update(parts)
 
-    def left_mbps(self, port: Port, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
+    def left_mbps(self, port: Port, flow: Flow, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
         """What an elastic flow gets on the link or, with none there, its rate scaled by any overload."""
         rate, fixed = self.rate_mbps[port], self.fixed_mbps[port] + extra_mbps
         elastic = self.elastic[port] + extra_elastic
+        if sending := flow.sending:  # Of its own job, a flow meets what is sent in the same phases, byte for byte.
+            own = sum(self._megabits[sending.job, phase, port] for phase, size in enumerate(sending.megabits) if size)
+            elastic += own / sum(sending.megabits) - self._of_job[sending.job, port]
         if elastic < 1e-6:
             return rate * rate / max(fixed, rate)
         return min(rate, max(rate - fixed, STARVED * rate * rate / max(fixed, rate)) / elastic)
 
     def met_by(self, flow: Flow) -> Utilization:
-        """The utilization that the flow would meet on each link. It is the same for all elastic flows."""
-        if not flow.elastic:
-            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow.mbps)))
+        """The utilization that the flow would meet on each link. It is the same for all that send all the time."""
+        if flow.sending or not flow.elastic:
+            extra = (0.0, 1.0) if flow.elastic else (flow.mbps, 0.0)
+            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow, *extra)))
         for port in self._stale:
-            self._met[port] = self._used(port, self.left_mbps(port, extra_elastic=1))
+            self._met[port] = self._used(port, self.left_mbps(port, flow, extra_elastic=1))
         self._stale.clear()
         return self._met
 
@@ -100,10 +111,11 @@ def place(
 ) -> tuple[Routes, int]:
     """The routes once each flow has had its chance to move, and how many of the router's proposals had to fall back.
 
-    `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped.
+    `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped, and splits
+    stay as they are.
     """
     keys = {flow.key for flow in flows if router.adapts and not router.splits}
-    start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys})
+    start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys}, routes.splits)
     if not router.adapts:
         return start, 0
     order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
@@ -121,18 +133,19 @@ def _settle(
 ) -> tuple[Routes, int]:
     """Offer each flow a move, in this order, until none takes one."""
     tables, pins = dict(start.tables), dict(start.pins)
-    fabric, load = topology.fabric, _Load(topology, light)
-    parts = {flow: spread(topology, Routes(tables, pins), flow.key) for flow in flows}
+    fabric, load = topology.fabric, _Load(topology, light, flows)
+    parts = {flow: spread(topology, start, flow.key) for flow in flows}
     # A splitting router's flows to one host share a table, so they can only move together.
     groups: dict[object, list[Flow]] = defaultdict(list)
     for flow in flows:
         load.add(flow, parts[flow])
-        if parts[flow] and fabric.host[flow.src].switch != fabric.host[flow.dst].switch:
+        between_racks = fabric.host[flow.src].switch != fabric.host[flow.dst].switch
+        if parts[flow] and between_racks and flow.key not in start.splits:
             groups[flow.dst if router.splits else flow.key].append(flow)
 
     def merit(group: list[Flow], ways: Mapping[Flow, _Parts]) -> _Merit:
         ports = {port for flow in group for port in ways[flow] if port in fabric.trunks}
-        left = {port: load.left_mbps(port) for port in ports}
+        left = {port: load.left_mbps(port, group[0]) for port in ports}
         crowding = sum(fabric.rate_mbps[port] / mbps - 1 for port, mbps in left.items())
         return _Merit(min(left.values()), crowding, sum(sum(ways[flow].values()) for flow in group))
 
@@ -165,7 +178,7 @@ def _settle(
                 shift(group, parts, 1)
         if not moved:
             break
-    return Routes(tables, pins), len(fell_back)
+    return Routes(tables, pins, start.splits), len(fell_back)
 
 
 def _propose(router: Router, topology: Topology, load: Utilization, group: list[Flow]) -> tuple[Routes, bool]:

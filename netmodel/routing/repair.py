@@ -8,7 +8,7 @@ from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Routes, Shares, Table, delivers
 from netmodel.routing.shortest import Ksp
-from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.flows import FlowKey, Key
 
 
 def repair(topology: Topology, routes: Routes) -> tuple[Routes, int]:
@@ -19,7 +19,8 @@ def repair(topology: Topology, routes: Routes) -> tuple[Routes, int]:
     repaired = {host: repair_table(topology, routes.tables.get(host, {}), host) for host in topology.fabric.host}
     pins = valid_pins(topology, routes.pins)
     fallbacks = sum(count for _, count in repaired.values()) + len(routes.pins) - len(pins)
-    return Routes({host: table for host, (table, _) in repaired.items()}, pins), fallbacks
+    tables = {host: table for host, (table, _) in repaired.items()}
+    return Routes(tables, pins, valid_splits(topology, routes.splits)), fallbacks
 
 
 def repair_table(topology: Topology, table: Table, host: str) -> tuple[Table, int]:
@@ -35,9 +36,34 @@ def repair_table(topology: Topology, table: Table, host: str) -> tuple[Table, in
     return {**spare, **valid}, sum(tor in spare and tor not in valid for tor in topology.fabric.tors)
 
 
-def valid_pins(topology: Topology, pins: Mapping[FlowKey, Path]) -> dict[FlowKey, Path]:
+def valid_pins(topology: Topology, pins: Mapping[Key, Path]) -> dict[Key, Path]:
     hosts = topology.fabric.host
     return {key: path for key, path in pins.items() if delivers(topology, path, hosts[key.src].switch, key.dst)}
+
+
+def valid_splits(topology: Topology, splits: Mapping[FlowKey, Table]) -> dict[FlowKey, Table]:
+    """Each split with those of its paths that still deliver, if any do."""
+    hosts, valid = topology.fabric.host, {}
+    for key, table in splits.items():
+        if kept := _delivering(topology, table, hosts[key.src].switch, key.dst):
+            valid[key] = kept
+    return valid
+
+
+def _delivering(topology: Topology, table: Table, switch: str, host: str) -> Table:
+    """The part of a table that leads from a switch to the host, with the shares of dead ends given to the rest."""
+    kept: dict[str, Shares] = {}
+
+    def delivers_from(here: str) -> bool:
+        if here not in kept:
+            kept[here] = {}  # A way that comes back here is a loop.
+            ahead, shares = topology.ahead.get(here, {}), table.get(here, {})
+            live = {n: s for n, s in shares.items() if n in ahead and (ahead[n] == host or delivers_from(ahead[n]))}
+            kept[here] = shares if live == shares else {n: s / sum(live.values()) for n, s in live.items()}
+        return bool(kept[here])
+
+    delivers_from(switch)
+    return {here: shares for here, shares in kept.items() if shares}
 
 
 def checked_path(

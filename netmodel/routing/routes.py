@@ -1,4 +1,4 @@
-"""Routes: a forwarding table for each destination, and a path of its own for each heavy flow."""
+"""Routes: a forwarding table for each destination, and a path or a weighted set of paths for each heavy flow."""
 
 import random
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.flows import FlowKey, Key
 
 Shares = Mapping[int, float]
 """A switch's output ports for one destination, each with its part of the traffic. They sum to 1."""
@@ -23,8 +23,14 @@ Path = tuple[Port, ...]
 class Routes:
     tables: Mapping[str, Table] = field(default_factory=dict)
     """By destination host."""
-    pins: Mapping[FlowKey, Path] = field(default_factory=dict)
+    pins: Mapping[Key, Path] = field(default_factory=dict)
     """Flows that follow a path of their own instead of their destination's table."""
+    splits: Mapping[FlowKey, Table] = field(default_factory=dict)
+    """Flows of many connections, which switches hash over several paths.
+
+    Each has a table of its own, for the switches on those paths. So its packets are told from those that start at a
+    switch which relays them, and two racks can relay for each other without a loop.
+    """
 
 
 def walk(topology: Topology, table: Table, switch: str, salt: str | None = None) -> Path:
@@ -57,15 +63,14 @@ def delivers(topology: Topology, path: Path, switch: str, host: str) -> bool:
     return here == host and len({port.node for port in path}) == len(path)
 
 
-def spread(topology: Topology, routes: Routes, key: FlowKey) -> dict[Port, float]:
+def spread(topology: Topology, routes: Routes, key: Key) -> dict[Port, float]:
     """The part of a flow that each link carries, its sender's link included. Empty if any of it is lost."""
     source = topology.fabric.host[key.src]
     if source.nic not in topology.peer:
         return {}
-    if key in routes.pins:
-        path = routes.pins[key]
+    if (path := routes.pins.get(key, routes.pins.get(key.pair))) is not None:
         return dict.fromkeys((source.nic, *path), 1.0) if delivers(topology, path, source.switch, key.dst) else {}
-    table = routes.tables.get(key.dst, {})
+    table = routes.splits.get(key.pair) or routes.tables.get(key.dst, {})
     parts = defaultdict(float, {source.nic: 1.0})
     front = {source.switch: 1.0}
     for _ in topology.fabric.switches:

@@ -4,13 +4,13 @@ from functools import lru_cache
 
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes, Shares, Table, walk
-from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.flows import ConnectionKey, FlowKey, Key
 
 SLOTS = 16
 """Shares are rounded to sixteenths here, since Open vSwitch would otherwise do so unseen."""
 
-Match = str | FlowKey
-"""All traffic to a host, or one pinned flow."""
+Match = str | Key
+"""All traffic to a host, one flow, or one connection of a flow."""
 
 Outputs = tuple[tuple[int, int], ...]
 """Ports, each with its number of slots. Empty stands for a rule that is not as we would have written it."""
@@ -21,6 +21,13 @@ Rules = dict[Match, dict[str, Outputs]]
 
 def destination(match: Match) -> str:
     return match if isinstance(match, str) else match.dst
+
+
+def wider(match: Match) -> tuple[Match, ...]:
+    """The matches whose rules its packets follow at a switch with no rule for it, the first choice first."""
+    if isinstance(match, str):
+        return ()
+    return (match.pair, match.dst) if isinstance(match, ConnectionKey) else (match.dst,)
 
 
 @lru_cache(4096)
@@ -39,7 +46,8 @@ def outputs_of(shares: Shares) -> Outputs:
 
 def rules_of(routes: Routes) -> Rules:
     rules: Rules = {
-        host: {s: outputs_of(shares) for s, shares in table.items()} for host, table in routes.tables.items()
+        match: {switch: outputs_of(shares) for switch, shares in table.items()}
+        for match, table in (*routes.tables.items(), *routes.splits.items())
     }
     for key, path in routes.pins.items():
         rules[key] = {port.node: ((port.number, SLOTS),) for port in path}
@@ -53,7 +61,14 @@ def routes_of(topology: Topology, rules: Rules) -> Routes:
         for match, entries in rules.items()
     }
     hosts = topology.fabric.host
-    pins = {
-        key: walk(topology, table, hosts[key.src].switch) for key, table in tables.items() if isinstance(key, FlowKey)
+    splits = {
+        key: table
+        for key, table in tables.items()
+        if isinstance(key, FlowKey) and any(len(shares) > 1 for shares in table.values())
     }
-    return Routes({host: table for host, table in tables.items() if isinstance(host, str)}, pins)
+    pins = {
+        key: walk(topology, table, hosts[key.src].switch)
+        for key, table in tables.items()
+        if not isinstance(key, str) and key not in splits
+    }
+    return Routes({host: table for host, table in tables.items() if isinstance(host, str)}, pins, splits)

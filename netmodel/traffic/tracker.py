@@ -1,75 +1,64 @@
 """From the collector's noisy rates to a steady picture: which flows are heavy, and what they want."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.routes import Routes, spread
 from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import Flow, FlowKey, Protocol
+from netmodel.traffic.flows import Flow, FlowKey, Protocol, duties
+from netmodel.traffic.heavy import HOLD_S, NOISE, WINDOW_S, HeavyFlow, Measured, sends
+from netmodel.traffic.watched import WatchedJob, watch_jobs
 
 _PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
-_HEAVY = {"tcp": 0.02, "udp": 0.05}  # Of a link's rate. The bar is low for TCP, which may be starving.
+_HEAVY_ELASTIC, _HEAVY_FIXED = 0.02, 0.05  # Of a link's rate. The bar is low for elastic flows, which may be starving.
 _ACK_BYTES = 200
-_HOLD_S = 2.0  # Outlasts a retransmission timeout, and samples that come a second late.
 _SUCCEEDED_S = 0.5  # When new connections begin as others fall silent, one job has made way for the next.
-_FADING_S = 1.4  # A rate that falls faster than this time constant is only the collector forgetting.
-_NOISE = 0.15
-
-
-@dataclass(frozen=True)
-class Measured:
-    """One flow, as the collector has it."""
-
-    src_ip: str
-    dst_ip: str
-    ip_protocol: int
-    mbps: float
-    """Where it enters the fabric."""
-    mean_frame_bytes: float
-    """0 if it is not known."""
-    last_hop_mbps: float | None = None
-    """Where it enters its destination's switch. None if that is not known."""
+_FULL_COUNTED, _FULL_SAMPLED = 0.8, 0.92  # Of a link's rate. Counters are exact, but come late.
+_YOUNG_S = 2.5  # Until then no counter covers a new flow, and it is taken to be greedy.
+_HELD_S = 3.0  # For this long after crossing a full link, a flow is greedy.
+_WATCH_S = 0.5  # Between looks at the jobs' phases.
+_LIFETIMES = 64
+_LIFETIMES_KEPT_S = 120.0
 
 
 @dataclass(frozen=True)
 class Traffic:
     flows: tuple[Flow, ...] = ()
-    """The heavy flows, each with its estimated demand."""
+    """The heavy flows, each with its estimated demand. The mappings below are by pair, all connections together."""
     carried_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
-    """What arrives of each."""
+    """What arrives of each. In a job whose steps can be seen, it is the mean over a step."""
     sent_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
     """What each one's host sends, which for UDP may be much more."""
     peak_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
-    """The most that each heavy flow has sent lately."""
+    """What each has sent lately, while it was sending."""
     light: Utilization = field(default_factory=dict)
     """The load of all other traffic, where it is enough to matter."""
     silent: tuple[str, ...] = ()
     """Switches that send no sFlow. Traffic that passes no other switch is not known."""
-
-
-@dataclass
-class _Heavy:
-    steady_mbps: float
-    born_s: float
-    alive_s: float
-    history: list[tuple[float, float]]
-
-    def ended(self, now_s: float, newest_tcp_s: float) -> bool:
-        succeeded = newest_tcp_s > max(self.alive_s, self.born_s + _HOLD_S) - _SUCCEEDED_S
-        return now_s - self.alive_s >= (_SUCCEEDED_S if succeeded else _HOLD_S)
+    unproven: frozenset[FlowKey] = frozenset()
+    """Flows whose demand is still a guess: none of their links has been full, or no whole step has been seen."""
+    remaining_s: Mapping[FlowKey, float] = field(default_factory=dict)
+    """How long flows of that age have gone on lately. A flow that has outlived them all is left out."""
+    steps_s: Mapping[FlowKey, float] = field(default_factory=dict)
+    """The step of each flow's job, where it can be seen."""
 
 
 class Tracker:
-    def __init__(self, fabric: Fabric) -> None:
-        self._fabric = fabric
+    def __init__(self, fabric: Fabric, multipath: bool = True) -> None:
+        self._fabric, self._multipath = fabric, multipath
         self._link_mbps = min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf)
-        self._heavy: dict[FlowKey, _Heavy] = {}
+        self._heavy: dict[FlowKey, HeavyFlow] = {}
+        """Also those that ended a short while ago, since they may be a phase that comes again."""
         self._last: tuple[float, dict[FlowKey, float]] = (-math.inf, {})
-        self._steady: list[Flow] = []
+        self._lifetimes: deque[tuple[float, float]] = deque(maxlen=_LIFETIMES)
+        self._jobs: list[WatchedJob] = []
+        self._watched: tuple[float, set[FlowKey]] = (-math.inf, set())
+        self._estimated: object = None
         self._traffic = Traffic()
 
     def update(
@@ -79,43 +68,133 @@ class Tracker:
         topology: Topology,
         routes: Routes,
         silent: tuple[str, ...] = (),
+        counted_mbps: Mapping[Port, float] = {},
     ) -> Traffic:
+        """`counted_mbps` is what ports have sent in the last second or so, by their own counters."""
         data = self._data_flows(measured)
-        rates = {key: flow.mbps for key, flow in data.items()}
-        then_s, before = self._last
-        self._last = now_s, rates
-        faded = math.exp((then_s - now_s) / _FADING_S)
-        for key, mbps in rates.items():
-            if mbps >= _HEAVY[key.protocol] * self._link_mbps and mbps > before.get(key, 0.0) * faded:
-                self._heavy.setdefault(key, _Heavy(mbps, now_s, now_s, [])).alive_s = now_s
-        newest_s = max((flow.born_s for key, flow in self._heavy.items() if key.protocol == "tcp"), default=-math.inf)
-        self._heavy = {key: flow for key, flow in self._heavy.items() if not flow.ended(now_s, newest_s)}
-        for key, flow in self._heavy.items():
-            mbps = rates.get(key, 0.0)
-            flow.history = [(at_s, rate) for at_s, rate in flow.history if now_s - at_s < _HOLD_S] + [(now_s, mbps)]
-            if key.protocol == "udp" and abs(mbps - flow.steady_mbps) > _NOISE * max(flow.steady_mbps, self._link_mbps):
-                flow.steady_mbps = mbps
-        steady = [Flow(key.src, key.dst, self._heavy[key].steady_mbps, key.protocol) for key in sorted(self._heavy)]
-        flows = self._traffic.flows if steady == self._steady else tuple(estimate_demand(self._fabric, steady))
-        self._steady = steady
+        self._follow(now_s, data)
+        self._watch(now_s)
+        job_of = {key: job for job in self._jobs for key in job.flows}
+        steps_s = {key: job.step_s for key, job in job_of.items() if job.step_s}
+        current = {
+            key: flow
+            for key, flow in sorted(self._heavy.items())
+            if not flow.ended or now_s - flow.alive_s < steps_s.get(key, 0.0)
+        }
+        light = self._light({key: flow.mbps for key, flow in data.items() if key not in current}, topology, routes)
+        self._note_full_links(now_s, current, topology, routes, counted_mbps)
+        paced, unproven = self._paced(now_s)
+        flows = self._demand(current, job_of, paced)
+        sent = {key: flow.mean_mbps(steps_s[key]) if key in steps_s else flow.mbps for key, flow in current.items()}
+        peaks = {key: max(flow.mean_mbps(1.0), flow.mean_mbps(_HELD_S)) for key, flow in current.items()}
+        peaks |= {f.pair: max(peaks[f.pair], sent[f.pair] / d) for f, d in zip(flows, duties(flows), strict=True) if d < 1}
+        ages_s = {key: now_s - flow.born_s for key, flow in current.items() if key not in steps_s}
         self._traffic = Traffic(
             flows,
-            self._arriving({key: data.get(key) for key in self._heavy}),
-            {key: rates.get(key, 0.0) for key in self._heavy},
-            {key: max(rate for _, rate in flow.history) for key, flow in self._heavy.items()},
-            self._light({key: mbps for key, mbps in rates.items() if key not in self._heavy}, topology, routes),
+            self._arriving(sent, data),
+            sent,
+            peaks,
+            light,
             silent,
+            frozenset(unproven & current.keys()),
+            self._remaining(now_s, ages_s),
+            {key: steps_s[key] for key in current if key in steps_s},
         )
         return self._traffic
 
-    def _arriving(self, flows: Mapping[FlowKey, Measured | None]) -> dict[FlowKey, float]:
+    def _follow(self, now_s: float, data: Mapping[FlowKey, Measured]) -> None:
+        (then_s, before), heavy = self._last, self._heavy
+        self._last = now_s, {key: flow.mbps for key, flow in data.items()}
+        for key, found in data.items():
+            bar = _HEAVY_ELASTIC if key.protocol == "tcp" or found.roce else _HEAVY_FIXED
+            if found.mbps >= bar * self._link_mbps and sends(found.mbps, before.get(key, 0.0), now_s - then_s):
+                flow = heavy.get(key) or heavy.setdefault(key, HeavyFlow(key, now_s, found.mbps))
+                flow.born_s, flow.alive_s, flow.ended = now_s if flow.ended else flow.born_s, now_s, False
+        self._heavy = heavy = {key: flow for key, flow in heavy.items() if now_s - flow.alive_s < WINDOW_S / 2}
+        for key, flow in heavy.items():
+            flow.add(now_s, data.get(key), self._link_mbps)
+        newest_s = max((flow.born_s for flow in heavy.values() if flow.elastic and not flow.ended), default=-math.inf)
+        for flow in (flow for flow in heavy.values() if not flow.ended):
+            succeeded = newest_s > max(flow.alive_s, flow.born_s + HOLD_S) - _SUCCEEDED_S
+            if now_s - flow.alive_s >= (_SUCCEEDED_S if succeeded else HOLD_S):
+                flow.ended = True
+                self._lifetimes.append((now_s, flow.alive_s - flow.born_s))
+
+    def _watch(self, now_s: float) -> None:
+        """A flow that has ended still belongs to its job if it has come back before."""
+        flows = {key: flow for key, flow in self._heavy.items() if not flow.ended or flow.born_s > flow.first_s}
+        if now_s >= self._watched[0] + _WATCH_S or flows.keys() != self._watched[1]:
+            self._jobs, self._watched = watch_jobs(now_s, flows, self._jobs), (now_s, set(flows))
+
+    def _note_full_links(
+        self,
+        now_s: float,
+        current: Mapping[FlowKey, HeavyFlow],
+        topology: Topology,
+        routes: Routes,
+        counted_mbps: Mapping[Port, float],
+    ) -> None:
+        crossing: dict[Port, list[HeavyFlow]] = defaultdict(list)
+        sampled_mbps: dict[Port, float] = defaultdict(float)
+        for heavy in current.values():
+            flows, age_s = heavy.flows(self._multipath), now_s - heavy.born_s
+            # The collector's rate takes two seconds to rise to a new flow's.
+            mbps = max(heavy.mbps, heavy.mean_mbps(min(age_s, 1.0)) if 0.55 < age_s < _YOUNG_S else 0.0)
+            for flow in flows:
+                for port, part in spread(topology, routes, flow.key).items():
+                    crossing[port].append(heavy)
+                    sampled_mbps[port] += part * mbps / len(flows)
+        for port, flows_there in crossing.items():
+            rate_mbps = self._fabric.rate_mbps[port]
+            uncounted = port not in counted_mbps or any(now_s - flow.born_s < _YOUNG_S for flow in flows_there)
+            full = uncounted and sampled_mbps[port] >= _FULL_SAMPLED * rate_mbps
+            for heavy in flows_there if full or counted_mbps.get(port, 0.0) >= _FULL_COUNTED * rate_mbps else ():
+                heavy.held_s = now_s
+
+    def _paced(self, now_s: float) -> tuple[set[FlowKey], set[FlowKey]]:
+        """The flows that get all that they want, and those of which it is too early to say.
+
+        A job waits for its slowest flow, so one that is held back holds back all. A job that sends in bursts is greedy.
+        """
+        paced: set[FlowKey] = set()
+        unproven: set[FlowKey] = set()
+        for job in (job for job in self._jobs if not job.step_s):
+            flows = [self._heavy[key] for key in job.flows]
+            if job.phases and now_s - max(flow.first_s for flow in flows) < WINDOW_S / 2:
+                unproven |= job.flows
+            elif not job.phases and now_s - max(flow.held_s for flow in flows) >= _HELD_S:
+                (unproven if now_s - max(flow.born_s for flow in flows) < _YOUNG_S else paced).update(job.flows)
+        return paced, unproven
+
+    def _demand(
+        self, current: Mapping[FlowKey, HeavyFlow], job_of: Mapping[FlowKey, WatchedJob], paced: set[FlowKey]
+    ) -> tuple[Flow, ...]:
+        flows = []
+        for key, heavy in current.items():
+            parts, sending = heavy.flows(self._multipath), job_of[key].sendings.get(key) if key in job_of else None
+            for flow in parts:
+                mbps = max(flow.mbps, _HEAVY_ELASTIC * self._link_mbps / len(parts)) if key in paced else 0.0
+                elastic = replace(flow, mbps=mbps, sending=sending.divided(len(parts)) if sending else None)
+                flows.append(elastic if flow.elastic else flow)
+        if flows == self._estimated:
+            return self._traffic.flows
+        self._estimated = flows
+        return tuple(estimate_demand(self._fabric, flows, {flow.key for flow in flows if flow.pair in paced}))
+
+    def _remaining(self, now_s: float, ages_s: Mapping[FlowKey, float]) -> dict[FlowKey, float]:
+        lifetimes_s = [seconds for ended_s, seconds in self._lifetimes if now_s - ended_s < _LIFETIMES_KEPT_S]
+        # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
+        longer = {age_s: [life_s for life_s in lifetimes_s if life_s > age_s - 1] for age_s in set(ages_s.values())}
+        return {key: max(0.0, fmean(longer[age_s]) - age_s) for key, age_s in ages_s.items() if longer[age_s]}
+
+    def _arriving(self, sent_mbps: Mapping[FlowKey, float], data: Mapping[FlowKey, Measured]) -> dict[FlowKey, float]:
         """TCP sends about what arrives. UDP is counted at its last switch, and loses its part of any excess there."""
-        rates = {key: flow.mbps if flow else 0.0 for key, flow in flows.items()}
+        rates = dict(sent_mbps)
         offered_mbps: dict[str, float] = defaultdict(float)
-        for key, flow in flows.items():
-            if flow and key.protocol == "udp":
-                rates[key] = flow.mbps if flow.last_hop_mbps is None else min(flow.mbps, flow.last_hop_mbps)
-                offered_mbps[key.dst] += rates[key]
+        for key in (key for key in rates if key.protocol == "udp" and key in data):
+            if (last_hop_mbps := data[key].last_hop_mbps) is not None and last_hop_mbps < data[key].mbps:
+                rates[key] = last_hop_mbps * (rates[key] / data[key].mbps)
+            offered_mbps[key.dst] += rates[key]
         for key in rates:
             if key.protocol == "udp" and offered_mbps[key.dst] > (limit_mbps := self._fabric.host[key.dst].rate_mbps):
                 rates[key] *= limit_mbps / offered_mbps[key.dst]
@@ -126,17 +205,18 @@ class Tracker:
         at_ip, flows = self._fabric.host_at, {}
         for flow in measured:
             src, dst, protocol = at_ip.get(flow.src_ip), at_ip.get(flow.dst_ip), _PROTOCOLS.get(flow.ip_protocol)
-            if src and dst and src != dst and protocol and (protocol == "udp" or flow.mean_frame_bytes > _ACK_BYTES):
+            data = flow.mean_frame_bytes > _ACK_BYTES or (protocol == "udp" and not flow.roce)
+            if src and dst and src != dst and protocol and data:
                 flows[FlowKey(src.name, dst.name, protocol)] = flow
         return flows
 
     def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
         used, old = utilization(topology, routes, rates), self._traffic.light
         steady = {
-            port: min(1.0, u) if abs(u - old.get(port, 0.0)) > _NOISE else old.get(port, 0.0)
+            port: min(1.0, u) if abs(u - old.get(port, 0.0)) > NOISE else old.get(port, 0.0)
             for port, u in used.items()
         }
-        return {port: u for port, u in steady.items() if u > _NOISE}
+        return {port: u for port, u in steady.items() if u > NOISE}
 
 
 def utilization(topology: Topology, routes: Routes, rates_mbps: Mapping[FlowKey, float]) -> dict[Port, float]:

@@ -30,6 +30,10 @@ class Advisor(Protocol):
     def reshapes_tables(self) -> bool:
         """Whether the router moves traffic by changing tables, not by pinning flows."""
 
+    @property
+    def pins_flows(self) -> bool:
+        """Whether heavy flows get routes of their own. A router that splits has its own idea of multipath."""
+
     def tables(self, topology: Topology) -> Advice:
         """The tables of the idle network."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from netmodel.control.part import Part
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.repair import repair_table, valid_pins
+from netmodel.routing.repair import repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table
 from netmodel.routing.rules import Match, Outputs, destination, rules_of
 
@@ -51,11 +51,13 @@ class Desired(Part):
             table = _single_paths(repair_table(links, table, host.name)[0], groupless, number)
             if table != tables.get(host.name) or limits[2] != self._limits[2]:
                 changed[host.name] = table
-        pins = valid_pins(self.topology, requested.pins)
+        pins, splits = valid_pins(self.topology, requested.pins), valid_splits(self.topology, requested.splits)
+        single = {key: _single_paths(table, groupless, fabric.host_number[key.dst]) for key, table in splits.items()}
+        splits = valid_splits(self.topology, single) if groupless else splits
         before, self._limits, self._requested = self.rules, limits, requested
-        self.routes = Routes(tables | changed, pins)
+        self.routes = Routes(tables | changed, pins, splits)
         self.rules = {match: entries for match, entries in before.items() if isinstance(match, str)}
-        for match, entries in rules_of(Routes(changed, pins)).items():
+        for match, entries in rules_of(Routes(changed, pins, splits)).items():
             self.rules[match] = {s: outputs for s, outputs in entries.items() if s not in unread} if unread else entries
         return {destination(match) for match in before | self.rules if before.get(match) != self.rules.get(match)}
 

@@ -2,7 +2,8 @@
 
 A switch gets its new rule only once every switch ahead of it on the new route has confirmed its own. So a packet
 follows old rules until it meets a new one, and new ones from there on. A change that is not confirmed may or may
-not have been made, and must be safe either way. A pinned flow follows the host's rule wherever it has none of its own.
+not have been made, and must be safe either way. Where a connection has no rule it follows its flow's, and where a flow
+has none it follows the host's.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -10,8 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.fabric.model import Host, Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.rules import SLOTS, Match, Outputs
-from netmodel.traffic.flows import FlowKey
+from netmodel.routing.rules import SLOTS, Match, Outputs, wider
 
 Entries = Mapping[str, Outputs]
 """Each switch's rule for one match."""
@@ -33,7 +33,7 @@ class HostUpdate:
         """`switches` are those that have been read. `last_peer` also has the links that may come back."""
         self._host, self._wanted, self._switches = host, wanted, switches
         self._ahead, self._last_peer = working.ahead, last_peer
-        self._pins = [match for match in wanted if isinstance(match, FlowKey)]
+        self._pins = [match for match in wanted if not isinstance(match, str)]
         self._planned: dict[tuple[str, Match], Outputs | None] = {}
         self._stuck: Collection[str] = ()
         self.differing = {match: names for match in wanted if (names := self._differing(match, wanted[match]))}
@@ -83,11 +83,7 @@ class HostUpdate:
                 ready = self._all_ahead(ahead, harmless, lambda node: self._new_or_none(target, node))
             else:
                 ready = self._all_ahead(ahead, done, lambda node: self._new(match, target, node))
-            bypassing = self._pins if isinstance(match, str) else ()
-            if ready and not any(
-                None in self._possible(key, switch) and self._returns(key, switch, [target[switch]])
-                for key in bypassing
-            ):
+            if ready and not any(self._returns(key, switch, [target[switch]]) for key in self._falling(match, switch)):
                 self._planned[switch, match] = target[switch]
 
     def _remove(self, match: Match, table: Entries, switches: Collection[str]) -> None:
@@ -101,7 +97,10 @@ class HostUpdate:
                 routed = match == name or self._all_ahead([switch], set(), lambda node: self._new(name, table, node))
                 if switch in entered or not (routed or switch not in table):
                     continue
-            if match == name or not self._returns(match, switch, self._possible(name, switch)):
+            if match == name or not any(
+                self._returns(key, switch, self._followed(wider(match), switch))
+                for key in (match, *self._falling(match, switch))
+            ):
                 self._planned[switch, match] = None
 
     def _detour(self, usable: Topology) -> dict[str, Outputs]:
@@ -176,11 +175,23 @@ class HostUpdate:
             return [end.node for end in ends if end]
 
         def onward(node: str) -> list[str] | None:
-            own = self._possible(key, node)
-            shared = self._possible(self._host.name, node) if None in own else ()
-            return None if node == switch else beyond(node, (*own, *shared))
+            return None if node == switch else beyond(node, self._followed((key, *wider(key)), node))
 
         return not self._all_ahead(beyond(switch, rules), set(), onward)
+
+    def _followed(self, matches: Iterable[Match], switch: str) -> list[Outputs | None]:
+        """Each rule that a packet may follow at the switch, given the matches that it fits, narrowest first."""
+        rules: list[Outputs | None] = []
+        for match in matches:
+            rules += (possible := self._possible(match, switch))
+            if None not in possible:
+                break
+        return rules
+
+    def _falling(self, match: Match, switch: str) -> list[Match]:
+        """The narrower matches whose packets may fall through to this one's rule at the switch."""
+        chains = ((key, *wider(key)) for key in self._pins if match in wider(key))
+        return [c[0] for c in chains if all(None in self._possible(m, switch) for m in c[: c.index(match)])]
 
     def _differing(self, match: Match, target: Entries) -> list[str]:
         return [

@@ -19,7 +19,6 @@ from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
 from netmodel.routing.rules import Match, Outputs, Rules, destination, routes_of
-from netmodel.traffic.flows import FlowKey
 
 _GATHER_S = 2.0  # Switches reconnect within a second. Routing without one would cut off its hosts.
 _SLOW_S = 0.25  # How long a switch may take to answer before other switches' changes go ahead without it.
@@ -214,7 +213,7 @@ class Forwarding(Part):
         held = set[Match]().union(*(switch.confirmed or () for switch in switches.values()))
         held.update(*(switch.sent for switch in switches.values()))
         wanted: dict[str, dict[Match, Entries]] = {host: {host: rules[host]} for host in self.fabric.host}
-        for key in sorted(match for match in held.union(rules) if isinstance(match, FlowKey)):
+        for key in sorted(match for match in held.union(rules) if not isinstance(match, str)):
             wanted[key.dst][key] = rules.get(key, {})
         return wanted
 

@@ -1,0 +1,50 @@
+"""Jobs that were not announced, recognized from their flows: elastic flows that share hosts, and their phases."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netmodel.traffic.flows import FlowKey, Sending, host_groups
+from netmodel.traffic.heavy import WINDOW_S, HeavyFlow
+from netmodel.traffic.rhythm import SLOT_S, find_rhythm
+
+_DRIFT = 0.2  # A step may change by this part before its job is described anew, which makes the router run.
+
+
+class WatchedJob(NamedTuple):
+    flows: frozenset[FlowKey]
+    phases: frozenset[frozenset[FlowKey]] = frozenset()
+    """Empty if the flows just send steadily."""
+    sendings: Mapping[FlowKey, Sending] = {}
+    step_s: float | None = None
+    described_step_s: float | None = None
+    """The step at the time when `sendings` were measured."""
+
+
+def watch_jobs(now_s: float, flows: Mapping[FlowKey, HeavyFlow], before: Sequence[WatchedJob]) -> list[WatchedJob]:
+    known = {job.flows: job for job in before}
+    groups = host_groups(key for key, flow in sorted(flows.items()) if flow.elastic)
+    return [_watch(now_s, [flows[key] for key in keys], known.get(frozenset(keys))) for keys in groups]
+
+
+def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) -> WatchedJob:
+    keys = [flow.key for flow in flows]
+    slots = int(min(WINDOW_S, now_s - min(flow.first_s for flow in flows)) / SLOT_S)
+    times_s = now_s - SLOT_S * np.arange(slots, -1, -1)
+    mbps = np.array([flow.rates_mbps(times_s) for flow in flows])
+    if not (rhythm := find_rhythm(mbps)):
+        return WatchedJob(frozenset(keys))
+    step_s = rhythm.step_slots and rhythm.step_slots * SLOT_S
+    phases = frozenset(frozenset(keys[row] for row in phase) for phase in rhythm.phases)
+    if before and before.phases == phases:
+        old_s = before.described_step_s
+        if abs((step_s or 0) - (old_s or 0)) <= _DRIFT * (old_s or 0):
+            return before._replace(step_s=step_s)
+    slots = rhythm.step_slots or slots
+    sendings = {}
+    for row, key in enumerate(keys):
+        sending_in = np.array([row in phase for phase in rhythm.phases])
+        megabits = max(mbps[row, -slots:].sum() * SLOT_S, 1e-3) * sending_in / sending_in.sum()
+        sendings[key] = Sending(f"hosts of {keys[0].src}", tuple(megabits.tolist()), rhythm.idle * slots * SLOT_S)
+    return WatchedJob(frozenset(keys), phases, sendings, step_s, step_s)
