@@ -32,6 +32,8 @@ from netmodel.control.health import health
 from netmodel.control.observations import Observation, Seniority
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric, Pair
+from netmodel.jobs.announcement import Announcement
+from netmodel.jobs.job import job_on
 from runtime.settings import Address, Settings
 
 log = logging.getLogger(__name__)
@@ -124,9 +126,18 @@ class Controller:
 
     def apply(self, pairs: Iterable[Pair] | None) -> Proposal:
         """Change to these circuits, and return when that is done."""
-        proposal = self._request(partial(observations.RewireRequested, pairs=None if pairs is None else tuple(pairs)))
-        assert proposal
-        return proposal
+        response = self._request(partial(observations.RewireRequested, pairs=None if pairs is None else tuple(pairs)))
+        assert response.proposal
+        return response.proposal
+
+    def announce(self, announcement: Announcement) -> actions.JobReady:
+        """Returns once the job is stored, and its circuits and routes are ready."""
+        ready = self._request(partial(observations.JobAnnounced, job=job_on(self.fabric, announcement))).ready
+        assert ready
+        return ready
+
+    def withdraw(self, name: str) -> None:
+        self._request(partial(observations.JobWithdrawn, name=name))
 
     def undo(self) -> Proposal:
         return self.apply(None)
@@ -147,14 +158,14 @@ class Controller:
         with self._stepped:
             self._stepped.wait_for(condition, _WAIT_S)
 
-    def _request(self, observation: Callable[[int], Observation]) -> Proposal | None:
+    def _request(self, observation: Callable[[int], Observation]) -> actions.Respond:
         ticket = next(self._tickets)
         waiting = self._waiting[ticket] = Future()
         self.tell(observation(ticket))
         response = waiting.result()
         if response.error:
             raise (InputError if response.bad_input else NotNow)(response.error)
-        return response.proposal
+        return response
 
     def _respond(self, response: actions.Respond) -> None:
         if waiting := self._waiting.pop(response.ticket, None):
@@ -185,6 +196,8 @@ class Controller:
             case actions.AskProposal():
                 failed = observations.ProposalMade(action.request, None, "the controller could not check the plan")
                 self._planning.put(partial(self._answer, action, failed))
+            case actions.AskAdmission():
+                self._planning.put(partial(self._answer, action, observations.AdmissionPlanned(action.request, None)))
             case actions.Intent():
                 self._storing.put(partial(self.journal.store, self.fabric, action))
             case actions.Note():
@@ -197,7 +210,7 @@ class Controller:
             case _:
                 self.connections.carry_out(action)
 
-    def _answer(self, ask: actions.AskRoutes | actions.AskProposal, result: Observation) -> None:
+    def _answer(self, ask: actions.Ask, result: Observation) -> None:
         """The core gets an answer even if the work fails."""
         started_s = clock()
         try:

@@ -1,4 +1,4 @@
-"""The journal: decisions in SQLite, and what a restart must not forget: a pause, and the desired circuits."""
+"""The journal: decisions in SQLite, and what a restart must not forget: a pause, the desired circuits and jobs."""
 
 import json
 import logging
@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from netmodel.control.actions import Intent
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.jobs.job import AnnouncedJob
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +39,12 @@ KINDS = {
     "failure": "A change of circuits stopped part-way",
     "repair": "The circuits were changed to restore the desired ones",
     "adopt": "Someone else's sound circuits became the desired ones",
+    "job": "A job was announced or withdrawn, or its traffic stopped or began to agree with its announcement",
     "pause": "Automation was paused",
     "resume": "Automation was resumed",
 }
 
+_JOBS = TypeAdapter(tuple[AnnouncedJob, ...])
 _APPLICATION_ID = 0x4D504C4E
 _MAGIC = b"SQLite format 3\0"
 _FORMAT_1 = f"""
@@ -49,7 +54,7 @@ _FORMAT_1 = f"""
     CREATE TABLE intents (fabric TEXT PRIMARY KEY, time REAL, circuits TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
 """
-_FORMAT_2 = "CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT);"
+_FORMAT_2 = "CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT, jobs TEXT);"
 _UPGRADES = (_FORMAT_1, _FORMAT_2)
 """What leads to each format from the one before. `intents` has the circuits of a rewire that is under way."""
 
@@ -143,7 +148,7 @@ class Journal:
             if path.is_file() and (damage := _damage(path)):
                 self.notice = (
                     f"{path.name} was damaged ({damage}), and is set aside as {_set_aside(path).name}; "
-                    "a new one was begun, with no pause and no desired circuits"
+                    "a new one was begun, with no pause, no desired circuits and no jobs"
                 )
             self._db = sqlite3.connect(path, timeout=0.5, check_same_thread=False)
             [(version,)] = self._rows("PRAGMA user_version")
@@ -178,10 +183,11 @@ class Journal:
 
     def store(self, fabric: Fabric, intent: Intent) -> None:
         circuits = None if intent.circuits is None else json.dumps(sorted(intent.circuits))
+        jobs = _JOBS.dump_json(intent.jobs).decode()
         statements: list[tuple[str, tuple[object, ...]]] = [
             ("DELETE FROM intents WHERE fabric = ?", (fabric.name,)),
-            ("INSERT OR IGNORE INTO desired VALUES (?, 0, NULL)", (fabric.name,)),
-            ("UPDATE desired SET paused = ? WHERE fabric = ?", (intent.paused, fabric.name)),
+            ("INSERT OR IGNORE INTO desired VALUES (?, 0, NULL, NULL)", (fabric.name,)),
+            ("UPDATE desired SET paused = ?, jobs = ? WHERE fabric = ?", (intent.paused, jobs, fabric.name)),
         ]
         if intent.unfinished:
             statements.append(("INSERT INTO intents VALUES (?, ?, ?)", (fabric.name, time.time(), circuits)))
@@ -190,16 +196,17 @@ class Journal:
         self._write(*statements)
 
     def intent(self, fabric: Fabric) -> Intent:
-        """What was stored for this fabric. Circuits on ports that it no longer has are left out."""
-        rows = self._rows("SELECT paused, circuits FROM desired WHERE fabric = ?", fabric.name)
-        paused, settled = rows[0] if rows else (False, None)
+        """What was stored for this fabric. Circuits and jobs on ports or hosts that it no longer has are left out."""
+        rows = self._rows("SELECT paused, circuits, jobs FROM desired WHERE fabric = ?", fabric.name)
+        paused, settled, stored = rows[0] if rows else (False, None, None)
+        jobs = tuple(job for job in _JOBS.validate_json(stored or "[]") if fabric.host.keys() >= set(job.hosts))
         query = "SELECT circuits FROM intents WHERE fabric = ? AND time > ?"
         under_way = [(text, True) for (text,) in self._rows(query, fabric.name, time.time() - INTENT_LIFE_S)]
         for text, unfinished in (*under_way, (settled, False)):
             circuits = frozenset(Circuit(Port(*a), Port(*b)) for a, b in json.loads(text or "[]"))
             if text and all(end in fabric.uplink for circuit in circuits for end in circuit):
-                return Intent(bool(paused), circuits, unfinished)
-        return Intent(bool(paused))
+                return Intent(bool(paused), circuits, unfinished, jobs)
+        return Intent(bool(paused), jobs=jobs)
 
     def close(self) -> None:
         with self._lock:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
 
 from controller.journal import MAX_ENTRIES
 from controller.web import models, views
@@ -14,12 +14,16 @@ from controller.web.loads import Loads
 from controller.web.server import Current
 from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError, unknown
+from netmodel.jobs.announcement import Announcement
 from netmodel.traffic.flows import FlowKey, Protocol
+
+MAX_ANNOUNCEMENTS = 16
+"""That wait for their turn. Each holds a thread."""
 
 
 def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
     routes = APIRouter(prefix="/api", tags=["Mirrorplane"])
-    planning = threading.Lock()
+    planning, announcing = threading.Lock(), threading.Semaphore(MAX_ANNOUNCEMENTS)
 
     @contextmanager
     def alone() -> Iterator[None]:
@@ -99,5 +103,29 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         """Go back to the circuits before the last rewire."""
         with alone():
             return views.plan(current().undo())
+
+    @routes.get("/jobs")
+    async def jobs() -> list[models.JobView]:
+        """The announced jobs, oldest first."""
+        return views.jobs(current())
+
+    @routes.post("/jobs")
+    def announce(body: Announcement) -> models.ReadyView:
+        """Announce a job. Returns when its circuits and routes are ready."""
+        if not announcing.acquire(blocking=False):
+            raise NotNow(f"{MAX_ANNOUNCEMENTS} announcements are waiting already")
+        try:
+            return views.ready(current().announce(body))
+        finally:
+            announcing.release()
+
+    @routes.delete("/jobs/{name:path}")
+    def withdraw(name: str) -> list[models.JobView]:
+        """Withdraw a job, and list those that remain. Its circuits stay until other traffic needs them."""
+        try:
+            current().withdraw(name)
+        except InputError as error:
+            raise HTTPException(404, str(error)) from None
+        return views.jobs(current())
 
     return routes

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from controller.journal import KINDS
+from netmodel.control.automation.jobs import JobState
 from netmodel.fabric.model import Pair
 from netmodel.formats.documents import Strict
 from netmodel.traffic.flows import Protocol
@@ -33,6 +34,28 @@ class RewireBody(Strict):
 class PreviewBody(Strict):
     planner: str | None = Field(default=None, description="One of the status's `planners`. Unset: the one in use")
     circuits: list[Pair] | None = Field(default=None, description="Circuits of your own, in place of a planner's")
+
+
+class JobView(Documented):
+    name: str
+    hosts: list[str]
+    """By rank."""
+    state: JobState
+    """`waiting` until it sends, `idle` after a long silence, `contradicted` if its traffic is not as announced."""
+    predicted_step_s: float | None
+    """On the present routes, beside the other traffic. Null while it is idle or contradicted."""
+    measured_step_s: float | None
+    """How long it has lately taken to send what it announced for one step, by sFlow."""
+
+
+class ReadyView(Documented):
+    name: str
+    hosts: list[str]
+    """By rank. With several ranks on a host, they are consecutive."""
+    predicted_step_s: float
+    rewired: bool
+    remark: str
+    """Why the network is less ready than it might be, or empty."""
 
 
 class StatusView(Documented):
@@ -65,6 +88,7 @@ class StatusView(Documented):
     can_undo: bool
     turn_ms: float
     """The last turn of the control loop, without the planner."""
+    jobs: list[JobView]
 
 
 class SwitchView(Documented):
@@ -108,7 +132,9 @@ class FlowView(Documented):
     """What arrives."""
     sent_mbps: float
     demand_mbps: float
-    """What it would take if it could."""
+    """What it would take if it could, while it sends."""
+    connections: int
+    """How many large ones it has. Past 12 the count is rough."""
 
 
 class DemandView(Documented):
@@ -160,7 +186,7 @@ class RouteView(Documented):
     hops: list[HopView]
     """Empty if the traffic would be lost."""
     pinned: bool
-    """Whether the flow has a path of its own, in place of its destination's table."""
+    """Whether the flow has a route of its own, in place of its destination's table."""
 
 
 class RuleView(Documented):
@@ -169,6 +195,8 @@ class RuleView(Documented):
     src: str | None
     """With `protocol`, set for a pinned flow. Otherwise the rule is for all traffic to `dst`."""
     protocol: Protocol | None
+    ports: tuple[int, int] | None
+    """Source and destination port, if the rule is for one connection."""
     slots: dict[int, int]
     """Each output port with its share, in sixteenths."""
 

@@ -7,13 +7,14 @@ from typing import Literal
 
 from controller.driver import Controller, clock
 from controller.web import models
+from netmodel.control.actions import JobReady
 from netmodel.control.automation.proposal import Proposal
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import spread
-from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey
 
 _STARTED, _STARTED_S = time.time(), clock()
 
@@ -52,7 +53,26 @@ def status(controller: Controller) -> models.StatusView:
         rewiring=optics.change is not None,
         can_undo=state.rewiring.previous is not None,
         turn_ms=round(controller.turn_s * 1000, 2),
+        jobs=jobs(controller),
     )
+
+
+def jobs(controller: Controller) -> list[models.JobView]:
+    rerouting = controller.state.rerouting
+    return [
+        models.JobView(
+            name=name,
+            hosts=list(known.job.hosts),
+            state=known.state,
+            predicted_step_s=None if known.state == "idle" else rerouting.predicted_step_s(known.job),
+            measured_step_s=known.measured_step_s,
+        )
+        for name, known in rerouting.jobs.known.items()
+    ]
+
+
+def ready(job: JobReady) -> models.ReadyView:
+    return models.ReadyView.model_validate(vars(job) | {"name": job.job.name, "hosts": job.job.hosts})
 
 
 def fabric(of: Fabric) -> models.FabricView:
@@ -90,16 +110,20 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
     links = [link(host.nic, host.port, "host") for host in cabling.hosts]
     links += [link(cable.a, cable.b, "fixed") for cable in cabling.links]
     links += [link(a, b, "circuit") for a, b in sorted(topology.circuits.union(patch.circuits if patch else ()))]
+    pairs: dict[FlowKey, list[Flow]] = defaultdict(list)
+    for part in traffic.flows if traffic else ():
+        pairs[part.pair].append(part)
     flows = [
         models.FlowView(
-            src=flow.src,
-            dst=flow.dst,
-            protocol=flow.protocol,
-            carried_mbps=round(traffic.carried_mbps[flow.key], 2),
-            sent_mbps=round(traffic.sent_mbps[flow.key], 2),
-            demand_mbps=round(flow.mbps, 2),
+            src=key.src,
+            dst=key.dst,
+            protocol=key.protocol,
+            carried_mbps=round(traffic.carried_mbps[key], 2),
+            sent_mbps=round(traffic.sent_mbps[key], 2),
+            demand_mbps=round(sum(part.mbps for part in parts), 2),
+            connections=sum(part.connections for part in parts),
         )
-        for flow in (traffic.flows if traffic else ())
+        for key, parts in pairs.items()
         if traffic
     ]
     demand: dict[Pair, float] = defaultdict(float)
@@ -129,19 +153,22 @@ def route(controller: Controller, key: FlowKey) -> models.RouteView:
         raise InputError("a route needs two different hosts")
     forwarding = controller.state.forwarding
     topology, routes = forwarding.discovery.topology, forwarding.desired.routes
-    hops = [
-        models.HopView(port=str(port), to=str(topology.peer[port]), share=round(share, 4))
-        for port, share in spread(topology, routes, key).items()
-    ]
-    return models.RouteView(hops=hops, pinned=key in routes.pins)
+    keys = [pinned for pinned in routes.pins if pinned.pair == key] or [key]
+    shares: dict[Port, float] = defaultdict(float)
+    for one in keys:
+        for port, share in spread(topology, routes, one).items():
+            shares[port] += share / len(keys)
+    hops = [models.HopView(port=str(p), to=str(topology.peer[p]), share=round(share, 4)) for p, share in shares.items()]
+    return models.RouteView(hops=hops, pinned=keys[0] in routes.pins or key in routes.splits)
 
 
 def rules(controller: Controller) -> list[models.RuleView]:
     listed = []
     for match, outputs in controller.state.forwarding.desired.rules.items():
-        src, dst, protocol = match if isinstance(match, FlowKey) else (None, match, None)
+        src, dst, protocol = (None, match, None) if isinstance(match, str) else match.pair
+        ports = (match.src_port, match.dst_port) if isinstance(match, ConnectionKey) else None
         listed += [
-            models.RuleView(switch=switch, dst=dst, src=src, protocol=protocol, slots=dict(slots))
+            models.RuleView(switch=switch, dst=dst, src=src, protocol=protocol, ports=ports, slots=dict(slots))
             for switch, slots in outputs.items()
         ]
     return listed

@@ -13,7 +13,7 @@ from netmodel.control.observations import Observation
 from netmodel.fabric.topology import Topology
 from netmodel.traffic.tracker import Traffic
 
-Answerer = Callable[[actions.AskRoutes | actions.AskProposal], Observation]
+Answerer = Callable[[actions.Ask], Observation]
 
 
 class SimulatedController:
@@ -24,7 +24,7 @@ class SimulatedController:
         self.equipment.tell = self.tell
         self.answer = answer
         self.thinking_s: dict[type, float] = {}
-        """How long `AskRoutes` and `AskProposal` take to answer, if any time."""
+        """How long each kind of `Ask` takes to answer, if any time."""
         self.notes: list[tuple[float, actions.Note]] = []
         self.responses: dict[int, actions.Respond] = {}
         self.before_action: Callable[[actions.Action], object] = lambda action: None
@@ -89,7 +89,7 @@ class SimulatedController:
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:
-            case actions.AskRoutes() | actions.AskProposal():
+            case actions.AskRoutes() | actions.AskProposal() | actions.AskAdmission():
                 reply = partial(self._reply, self.answer(action), self._run)
                 self.timeline.after(self.thinking_s.get(type(action), 0.0), reply)
             case actions.Intent():

@@ -13,8 +13,8 @@ from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Path, delivers, walk
-from netmodel.routing.rules import Match, Outputs
-from netmodel.traffic.flows import FlowKey
+from netmodel.routing.rules import Match, Outputs, wider
+from netmodel.traffic.flows import Key
 
 SWITCHING_S = 0.025
 """How long a circuit is dark after its mirrors are told to move."""
@@ -64,10 +64,11 @@ class Equipment:
         self._unreported: Counter[Port] = Counter()
         self._made: dict[Circuit, object] = {}
 
-    def path(self, key: FlowKey, salt: str) -> Path:
+    def path(self, key: Key, salt: str) -> Path:
         """The way of a connection from its host, as the switches hash it. Empty if it is lost."""
         host = self.fabric.host[key.src]
-        table = {name: dict(s.rules.get(key) or s.rules.get(key.dst, ())) for name, s in self.switch.items()}
+        matches = key, *wider(key)
+        table = {name: dict(next(filter(None, map(s.rules.get, matches)), ())) for name, s in self.switch.items()}
         path = walk(self.topology, table, host.switch, salt)
         works = host.nic in self.topology.peer and delivers(self.topology, path, host.switch, key.dst)
         return (host.nic, *path) if works and self.dropping.isdisjoint(path) else ()

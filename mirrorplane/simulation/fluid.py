@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mirrorplane.simulation.controller import SimulatedController
-from netmodel.control.actions import AskProposal, AskRoutes
+from netmodel.control.actions import Ask, AskProposal, AskRoutes
 from netmodel.control.automation.policy import RewirePolicy
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
@@ -62,7 +62,7 @@ class FluidNetwork:
         controller, timeline, speed = self._controller, self._controller.timeline, self.speed(demand)
         hosts, cells = self._host_at, zip(*demand.nonzero(), strict=True)
         flows = tuple(Flow(hosts[i], hosts[j], float(demand[i, j]), "udp") for i, j in cells if i != j)
-        sent = {flow.key: flow.mbps for flow in flows}
+        sent = {flow.pair: flow.mbps for flow in flows}
         self._demand, self._expected = demand, expected
         self._traffic = Traffic(flows, {key: speed * mbps for key, mbps in sent.items()}, sent, sent)
         self.troubled += RewirePolicy(controller.state.setup.settings).could_gain(speed)
@@ -80,9 +80,10 @@ class FluidNetwork:
         refused = self._controller.state.counters["refused_plans"]
         return {"rewires": self.rewires, "rewiring_s": self.rewiring_s, "refused": refused, "troubled": self.troubled}
 
-    def _answer(self, ask: AskRoutes | AskProposal) -> RoutesFound | ProposalMade:
+    def _answer(self, ask: Ask) -> RoutesFound | ProposalMade:
         if isinstance(ask, AskRoutes):
             return RoutesFound(ask.request, self._routing(ask.question.topology, self._demand))
+        assert isinstance(ask, AskProposal)
         now, source = ask.question.present.topology, ask.question.source
         try:
             back = source.topology.circuits if isinstance(source, RoutingState) else None

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from netmodel.control.automation.admission import AdmissionQuestion
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.routing import RoutesQuestion
 from netmodel.fabric.model import Circuit, Port
+from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.rules import Match, Outputs
 
 
@@ -79,6 +81,14 @@ class AskProposal:
 
 
 @dataclass(frozen=True)
+class AskAdmission:
+    """Answered by `AdmissionPlanned`, with the result of `plan_admission`."""
+
+    request: int
+    question: AdmissionQuestion
+
+
+@dataclass(frozen=True)
 class Intent:
     """What cannot be read back from the equipment. As an action: store it, before any later action takes effect."""
 
@@ -87,6 +97,7 @@ class Intent:
     """The desired ones."""
     unfinished: bool = False
     """Whether a rewire was still on its way to them."""
+    jobs: tuple[AnnouncedJob, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,15 @@ class Note:
 
 
 @dataclass(frozen=True)
+class JobReady:
+    job: AnnouncedJob
+    predicted_step_s: float
+    rewired: bool
+    remark: str
+    """Why the network is less ready than it might be, if it is."""
+
+
+@dataclass(frozen=True)
 class Respond:
     """The end of a user's request."""
 
@@ -106,8 +126,11 @@ class Respond:
     proposal: Proposal | None = None
     error: str = ""
     bad_input: bool = False
+    ready: JobReady | None = None
 
 
 SwitchAction = ReadTables | WriteRules | SendProbes | CountPackets | HangUp
 
-Action = SwitchAction | MoveMirrors | AskRoutes | AskProposal | Intent | Note | Respond
+Ask = AskRoutes | AskProposal | AskAdmission
+
+Action = SwitchAction | MoveMirrors | Ask | Intent | Note | Respond

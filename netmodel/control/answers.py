@@ -1,14 +1,17 @@
-"""The core's two slow questions, answered. A driver calls this wherever waiting does no harm."""
+"""The core's slow questions, answered. A driver calls this wherever waiting does no harm."""
 
-from netmodel.control.actions import AskProposal, AskRoutes
+from netmodel.control.actions import Ask, AskAdmission, AskRoutes
+from netmodel.control.automation.admission import plan_admission
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.proposal import make_proposal
 from netmodel.control.automation.routing import update_routes
-from netmodel.control.observations import ProposalMade, RoutesFound
+from netmodel.control.observations import AdmissionPlanned, ProposalMade, RoutesFound
 from netmodel.errors import InputError
 
 
-def answer(advisor: Advisor, ask: AskRoutes | AskProposal) -> RoutesFound | ProposalMade:
+def answer(advisor: Advisor, ask: Ask) -> RoutesFound | ProposalMade | AdmissionPlanned:
+    if isinstance(ask, AskAdmission):
+        return AdmissionPlanned(ask.request, plan_admission(advisor, ask.question))
     if isinstance(ask, AskRoutes):
         return RoutesFound(ask.request, update_routes(advisor, ask.question))
     try:

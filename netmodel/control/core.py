@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from netmodel.control import observations as seen
 from netmodel.control.actions import Action, Intent, Respond
+from netmodel.control.automation.announcing import Announcing
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
 from netmodel.control.forwarding.reconciler import Forwarding
@@ -62,8 +63,9 @@ class State(Part):
         self.setup = setup
         self.forwarding = Forwarding(fabric, settings.drain_s, setup.periodic_checks)
         self.optics = Optics(fabric, settings, setup.intent)
-        self.rerouting = Rerouting(settings, setup.intent.paused)
+        self.rerouting = Rerouting(fabric, settings, setup.intent.paused, setup.intent.jobs)
         self.rewiring = Rewiring(settings)
+        self.announcing = Announcing(settings)
         self.counters = dict.fromkeys(COUNTERS, 0)
         self.now_s = -math.inf
         self.wake_s = math.inf
@@ -121,7 +123,7 @@ def _observe(state: State, this: Step, news: Observation) -> None:
         case seen.TrafficMeasured():
             # One that was begun before start-up ended was laid on no routes, and would move flows for nothing.
             if state.started_s is not None and news.begun_s >= state.started_s:
-                rerouting.measured(news.traffic)
+                rerouting.measured(this, news.traffic)
         case seen.OcsRead():
             state.optics.read(news)
         case seen.PortChanged() if news.port.node in forwarding.switches.connected:
@@ -140,12 +142,16 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             rerouting.found(news)
         case seen.ProposalMade():
             state.rewiring.proposed(news)
+        case seen.AdmissionPlanned():
+            state.announcing.planned(news)
         case seen.PauseRequested():
             _pause(state, this, news)
-        case seen.RewireRequested() if state.started_s is None:
+        case seen.RewireRequested() | seen.JobAnnounced() | seen.JobWithdrawn() if state.started_s is None:
             this.do(Respond(news.ticket, error=NOT_STARTED if state.rival_s is None else STANDING_BY))
         case seen.RewireRequested():
             state.rewiring.order(news)
+        case seen.JobAnnounced() | seen.JobWithdrawn():
+            state.announcing.order(news)
 
 
 def _decide(state: State, this: Step) -> None:
@@ -157,16 +163,23 @@ def _decide(state: State, this: Step) -> None:
     if state.started_s is not None and not forwarding.gathering:
         forwarding.follow(this)
         turn_ended = rerouting.advance(this, forwarding, rewiring=optics.change is not None)
-        state.rewiring.advance(this, network, turn_ended)
+        state.rewiring.advance(this, network, turn_ended, state.announcing.busy)
         forwarding.follow(this)
         forwarding.reconcile(this)
+        state.announcing.advance(this, network, state.rewiring)
         forwarding.discovery.advance(this, forwarding.switches, claimed, optics.change.quiet if optics.change else ())
     elif not forwarding.switches.connected and this.reached(forwarding.left_s + _RETURN_LIMIT_S):
-        state.rewiring.give_up(this, network, "no switch is connected")
-    if (intent := Intent(rerouting.paused, optics.desired, optics.unfinished)) != state.stored:
+        _give_up(state, this, "no switch is connected")
+    intent = Intent(rerouting.paused, optics.desired, optics.unfinished, rerouting.jobs.announced)
+    if intent != state.stored:
         state.stored = intent
         this.actions.insert(0, intent)
     _answer_pauses(state, this)
+
+
+def _give_up(state: State, this: Step, why: str) -> None:
+    state.rewiring.give_up(this, state.network, why)
+    state.announcing.give_up(this, state.network, why)
 
 
 def _look_again(state: State, this: Step, late_s: float) -> None:
@@ -190,11 +203,11 @@ def _may_start(state: State, this: Step) -> bool:
 
 def _yield_to_rival(state: State, this: Step) -> None:
     if state.rival_s is None:
-        state.rewiring.give_up(this, state.network, STANDING_BY)
+        _give_up(state, this, STANDING_BY)
         setup, old = state.setup, state.rerouting
         state.started_s = None
         state.optics = Optics(setup.fabric, setup.settings, Intent(circuits=state.optics.desired))
-        state.rerouting = Rerouting(setup.settings, old.paused)
+        state.rerouting = Rerouting(setup.fabric, setup.settings, old.paused, old.jobs.announced)
         state.rerouting.router = old.router
         state.forwarding.avoided, state.forwarding.hurried = frozenset(), False
     state.rival_s = this.now_s

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from netmodel.control.automation.admission import Admission
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
 from netmodel.control.optics.patch import Patch
 from netmodel.fabric.model import Pair, Port
+from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.rules import Match, Outputs
 from netmodel.traffic.tracker import Traffic
 
@@ -138,6 +140,25 @@ class ProposalMade:
 
 
 @dataclass(frozen=True)
+class AdmissionPlanned:
+    request: int
+    admission: Admission | None
+    """None if the work failed."""
+
+
+@dataclass(frozen=True)
+class JobAnnounced:
+    ticket: int
+    job: AnnouncedJob
+
+
+@dataclass(frozen=True)
+class JobWithdrawn:
+    ticket: int
+    name: str
+
+
+@dataclass(frozen=True)
 class PauseRequested:
     ticket: int
     paused: bool
@@ -165,6 +186,9 @@ Observation = (
     | RouterSeen
     | RoutesFound
     | ProposalMade
+    | AdmissionPlanned
+    | JobAnnounced
+    | JobWithdrawn
     | PauseRequested
     | RewireRequested
 )

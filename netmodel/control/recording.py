@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from netmodel.control.actions import Action, Intent
+from netmodel.control.automation.admission import Admission
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
 from netmodel.control.core import Setup, State, step
@@ -20,16 +21,18 @@ from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Fabric, Host, Link, Port, Switch, Uplink
 from netmodel.fabric.topology import Topology
+from netmodel.jobs.job import AnnouncedJob, Transfer
 from netmodel.planning.staging import Stage, Staging
 from netmodel.routing.routes import Routes
-from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey, Sending
 from netmodel.traffic.tracker import Traffic
 
 FORMAT = 1
 
-_NETWORK = (Fabric, Switch, Host, Link, Uplink, Port, Circuit, Topology, Patch, Routes, Flow, FlowKey, Traffic)
-_CONTROL = (Setup, Intent, Seniority, RoutingState, Proposal, Staging, Stage)
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_NETWORK, *_CONTROL, *get_args(Observation))}
+_NETWORK = (Fabric, Switch, Host, Link, Uplink, Port, Circuit, Topology, Patch, Routes)
+_TRAFFIC = (Flow, FlowKey, ConnectionKey, Sending, Traffic, AnnouncedJob, Transfer)
+_CONTROL = (Setup, Intent, Seniority, RoutingState, Proposal, Admission, Staging, Stage)
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_NETWORK, *_TRAFFIC, *_CONTROL, *get_args(Observation))}
 """All that a recording can make when it is read."""
 
 

@@ -26,7 +26,7 @@ def _hosts(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.strip().isdecimal() else _listed(value)
 
 
-def _pattern(value: Any) -> Any:
+def _keyword(value: Any) -> Any:
     return "-".join(value.lower().replace("_", " ").split()) if isinstance(value, str) else value
 
 
@@ -45,7 +45,7 @@ def _refuse_repeats(kind: str, items: tuple[object, ...], advice: str = "") -> N
 class Group(Strict):
     """One collective operation of each step, or several of one kind added up."""
 
-    kind: Annotated[Pattern, BeforeValidator(_pattern)]
+    kind: Annotated[Pattern, BeforeValidator(_keyword)]
     ranks: Annotated[tuple[Annotated[int, Field(ge=0, lt=MAX_RANKS)], ...], BeforeValidator(_listed)] = Field(
         min_length=2, max_length=MAX_RANKS, description="In a ring, each sends to the one before it, as in gloo"
     )
@@ -105,6 +105,7 @@ class Announcement(Strict):
     model: ModelSizes | None = None
     ranks_per_host: Count | None = Field(default=None, description="Unset: 1, or what `parallel` implies")
     connections: int = Field(default=1, ge=1, le=MAX_CONNECTIONS, description="For the groups of `parallel`")
+    transport: Annotated[Literal["tcp", "roce"], BeforeValidator(_keyword)] = "tcp"
 
     @property
     def size(self) -> int:

@@ -6,6 +6,7 @@ and ask whether it `pays`; then report it as `rewired` or `declined`.
 
 import math
 from collections.abc import Hashable
+from typing import Literal
 
 from netmodel.control.part import Part
 from netmodel.control.settings import ControlSettings
@@ -18,7 +19,10 @@ STAGE_S = 0.25
 OUTAGE_S = 0.3
 """What a partition costs all traffic: the dark time, and then TCP's retransmission timeout."""
 
+Verdict = Literal["better", "same", "worse", "unclear"]
+
 _MAX_BACKOFF = 64
+_SHORTEST_S = 2.0  # Traffic is seen to end about a second late, and TCP takes as long to gain from a new circuit.
 
 
 def cost_s(topology: Topology, staging: Staging) -> float:
@@ -35,6 +39,7 @@ class RewirePolicy(Part):
         self._troubled_since = self._steady_since = 0.0
         self._rested_at = self._retry_at = -math.inf
         self._backoff = 1
+        self._in_vain = False
 
     def could_gain(self, speed: float) -> bool:
         """Whether traffic at this speed, 0..1, leaves room for a gain worth having."""
@@ -54,9 +59,11 @@ class RewirePolicy(Part):
         lasted = now_s - self._steady_since >= patience_s or now_s - self._troubled_since >= 5 * patience_s
         return trouble is not None and lasted and now_s >= max(self._rested_at, self._retry_at)
 
-    def pays(self, speed_now: float, speed_after: float, cost_s: float) -> bool:
+    def pays(self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf) -> bool:
         """Whether, over the horizon and net of its cost, the change clearly beats staying as we are."""
-        horizon_s = self._settings.horizon_s
+        if lasting_s < _SHORTEST_S:
+            return False
+        horizon_s = min(self._settings.horizon_s, lasting_s)
         return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
 
     def declined(self, now_s: float) -> None:
@@ -66,8 +73,11 @@ class RewirePolicy(Part):
     def rewired(self, now_s: float) -> None:
         self._trouble, self._rested_at = None, max(self._rested_at, now_s + self._settings.cooldown_s)
 
-    def judged(self, now_s: float, good: bool) -> None:
-        """How the last rewire turned out. Each bad one in a row doubles the wait before the next."""
-        self._backoff = 1 if good else min(2 * self._backoff, _MAX_BACKOFF)
-        if not good:
+    def judged(self, now_s: float, verdict: Verdict) -> None:
+        """How the last rewire turned out. A bad one doubles the wait before the next, as does a second in vain."""
+        if verdict == "better":
+            self._backoff = 1
+        elif verdict == "worse" or self._in_vain:
+            self._backoff = min(2 * self._backoff, _MAX_BACKOFF)
             self._rested_at = now_s + self._backoff * self._settings.cooldown_s
+        self._in_vain = verdict != "better"

@@ -1,35 +1,76 @@
 """Keeps the requested routes up with the topology and the heavy flows, one question at a time."""
 
 import math
+from collections.abc import Iterable
 
 from netmodel.control.actions import AskRoutes, Note
+from netmodel.control.automation.jobs import Jobs
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Availability, RoutesFound
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
-from netmodel.fabric.model import Port
+from netmodel.fabric.model import Fabric, Port
+from netmodel.jobs.job import AnnouncedJob
+from netmodel.routing.weights import HISTORY, RackDemand, rack_demand
 from netmodel.traffic.tracker import Traffic
+
+_SAMPLE_S = 0.5  # Between the matrices of the history.
+_REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
 
 
 class Rerouting(Part):
-    def __init__(self, settings: ControlSettings, paused: bool) -> None:
+    def __init__(self, fabric: Fabric, settings: ControlSettings, paused: bool, jobs: Iterable[AnnouncedJob]) -> None:
         self.protected = frozenset(settings.protect)
         self.paused = paused
         """No automatic reroutes or rewires. Failures are still routed round, and circuits repaired."""
         self.router: Availability = "starting"
         self.traffic: Traffic | None = None
         """None while there is no measurement that can be trusted."""
+        self.jobs = Jobs(fabric, settings.multipath, jobs)
+        self.demand: Traffic | None = None
+        """The measured traffic together with the announced jobs."""
         self.routing: RoutingState | None = None
         self.contention: tuple[Port, ...] = ()
         self._reroute = settings.reroute
+        self._history: tuple[RackDemand, ...] = ()
+        self._weighed = self._history
+        self._sampled_s = -math.inf
         self._turn_due = False
         self._request: int | None = None
         self._asked_s = -math.inf
         self._answer: RoutesFound | None = None
 
-    def measured(self, traffic: Traffic | None) -> None:
-        self.traffic, self._turn_due = traffic, True
+    @property
+    def may_move(self) -> bool:
+        # While the router's first answer may yet come, `ksp` would only move flows for it to move them back.
+        return self._reroute and not self.paused and self.router != "starting"
+
+    def measured(self, step: Step, traffic: Traffic | None) -> None:
+        self.traffic = traffic
+        self.jobs.measured(step, traffic)
+        self._demand_changed()
+        if self.routing and self.demand and step.now_s >= self._sampled_s + _SAMPLE_S:
+            steady = [flow for flow in self.demand.flows if not flow.sending]
+            if (matrix := rack_demand(self.routing.topology, steady)) or any(self._history):
+                self._history, self._sampled_s = (*self._history, matrix)[-HISTORY:], step.now_s
+
+    def announce(self, job: AnnouncedJob) -> None:
+        self.jobs.add(job)
+        self._demand_changed()
+
+    def withdraw(self, step: Step, name: str) -> None:
+        self.jobs.remove(step, name)
+        self._demand_changed()
+
+    def predicted_step_s(self, job: AnnouncedJob) -> float | None:
+        """On the present routes. None if they were not made for the job."""
+        if not job.transfers:
+            return job.compute_s
+        return self.routing.steps_s.get(job.label) if self.routing else None
+
+    def _demand_changed(self) -> None:
+        self.demand, self._turn_due = self.traffic and self.jobs.demand(self.traffic), True
 
     def found(self, answer: RoutesFound) -> None:
         if answer.request == self._request:
@@ -46,11 +87,9 @@ class Rerouting(Part):
         self.routing, forwarding.requested = routing, routing.routes
 
     def question(self, forwarding: Forwarding, keep_tables: bool = False) -> RoutesQuestion:
-        # While the router's first answer may yet come, `ksp` would only move flows for it to move them back.
-        move = self._reroute and not self.paused and self.router != "starting" and self.traffic is not None
-        desired = forwarding.desired
+        desired, move = forwarding.desired, self.may_move and self.demand is not None
         return RoutesQuestion(
-            desired.topology, self.traffic, desired.routes, move, self.protected, self.routing, keep_tables
+            desired.topology, self.demand, desired.routes, move, self.protected, self.routing, keep_tables, self._history
         )
 
     def advance(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
@@ -62,7 +101,7 @@ class Rerouting(Part):
         elif not due or self._ask_if_outdated(step, forwarding, rewiring):
             return False
         assert self.routing
-        self.contention = self.routing.contention(self.traffic, self.protected) if self.traffic else ()
+        self.contention = self.routing.contention(self.demand, self.protected) if self.demand else ()
         return True
 
     def _ask_if_outdated(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
@@ -70,11 +109,12 @@ class Rerouting(Part):
         # Keep the installed tables until the router answers, and between the stages of a rewire.
         installed = last is None and self.router != "ready" and any(forwarding.desired.routes.tables.values())
         question = self.question(forwarding, keep_tables=installed or rewiring)
-        if last and last.topology == question.topology and last.fits(self.traffic):
+        if last and last.topology == question.topology and last.fits(self.demand):
             better_tables = not last.by_router and self.router == "ready" and not rewiring
-            if not better_tables and not (question.move and (last.rounds_left or not last.placed)):
+            reweigh = last.routes.splits and step.now_s >= self._asked_s + _REWEIGH_S and self._weighed != self._history
+            if not better_tables and not (question.move and (last.rounds_left or not last.placed or reweigh)):
                 return False
-        self._request, self._asked_s = step.new_id(), step.now_s
+        self._request, self._asked_s, self._weighed = step.new_id(), step.now_s, self._history
         step.do(AskRoutes(self._request, question))
         return True
 

@@ -1,5 +1,7 @@
 """Rewires, automatic and on request: from the question, through the change, to the verdict on it."""
 
+import math
+from statistics import median_low
 from typing import NamedTuple
 
 from netmodel.control.actions import AskProposal, Note, Respond
@@ -98,10 +100,12 @@ class Rewiring(Part):
                 step.do(Respond(waiting.ticket, error=why))
         self._orders, self._going_back, self.rewire, self._answer, self._trial = (), None, None, None, None
 
-    def advance(self, step: Step, network: Network, turn_ended: bool) -> None:
+    def advance(self, step: Step, network: Network, turn_ended: bool, admitting: bool) -> None:
+        """While a job is being admitted, no other rewire is begun."""
         forwarding, optics, rerouting = network
         # A plan that is still being made gives way to a pause, and to a user's own.
-        if self.rewire and self.automatic and not self.rewire.proposal and (rerouting.paused or self._orders):
+        giving_way = rerouting.paused or self._orders or admitting
+        if self.rewire and self.automatic and not self.rewire.proposal and giving_way:
             self.rewire = self._answer = None
         if self.rewire and self._answer:
             answer, self._answer = self._answer, None
@@ -114,6 +118,8 @@ class Rewiring(Part):
         if self._going_back:
             step.do(self._going_back)
             self._going_back = None
+        if admitting:
+            return
         if self._orders:
             order, self._orders = self._orders[0], self._orders[1:]
             self._take_order(step, network, order)
@@ -121,6 +127,12 @@ class Rewiring(Part):
             self._judge(step, network, self._trial)
         elif turn_ended and not rerouting.paused and optics.fabric.uplinks and self._settings.planner != "static":
             self._consider(step, network)
+
+    def prepare_for(self, step: Step, network: Network, job: str, proposal: Proposal, asked_s: float) -> None:
+        """Make these circuits for a job that has not started, so there is no traffic to judge them by."""
+        self._begin(step, network, Rewire("rewire", f"for the announced job {job}", asked_s), proposal)
+        assert self.rewire
+        self.rewire = self.rewire._replace(traffic_before=None)
 
     def _ask(self, step: Step, network: Network, rewire: Rewire, source: str | tuple[Pair, ...] | RoutingState) -> None:
         self.rewire = rewire._replace(request=step.new_id())
@@ -140,7 +152,7 @@ class Rewiring(Part):
         rerouting = network.rerouting
         assert rerouting.routing
         troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
-        if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None):
+        if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None) or not _proven(rerouting):
             return
         self._policy.declined(step.now_s)
         rewire = Rewire("rewire", f"contention on {listed(rerouting.contention)} outlasts rerouting", step.now_s)
@@ -172,17 +184,20 @@ class Rewiring(Part):
         elif obstacle or not proposal:
             self._remark(step, rewire, "hold", (flows, obstacle), f"{rewire.why}, but {obstacle}")
             return
-        elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, flows):
+        elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, network.rerouting):
             return
         self._begin(step, network, rewire, proposal)
 
-    def _worthwhile(self, step: Step, rewire: Rewire, proposal: Proposal, flows: frozenset[object]) -> bool:
-        before, after = proposal.before.speed, proposal.after.speed
-        if flows.isdisjoint(flow.key for flow in proposal.before.traffic.flows):
+    def _worthwhile(self, step: Step, rewire: Rewire, proposal: Proposal, rerouting: Rerouting) -> bool:
+        before, after, flows = proposal.before.speed, proposal.after.speed, _flows(rerouting)
+        if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
             return False  # The traffic that the plan was made for has ended.
         if not self._policy.pays(before, after, proposal.cost_s):
             text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)
+            return False
+        if not self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand)):
+            self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon to pay")
             return False
         if self._settings.advise_only:
             text = f"would replace {proposal}: {rewire.why}"
@@ -234,7 +249,7 @@ class Rewiring(Part):
         self.rewire, optics.desired = None, rewire.desired_before
         optics.end(step, forwarding, stopped)
         rerouting.adopt(forwarding, proposal.before)
-        self._policy.judged(step.now_s, good=False)
+        self._policy.judged(step.now_s, "worse")
         step.count("failed_rewires")
         step.do(Note("failure", f"could not replace {proposal}: {stopped}; going back", details))
         if rewire.ticket is not None:
@@ -261,7 +276,7 @@ class Rewiring(Part):
             return
         self._trial = None
         step.do(Note("outcome", trial.summary(verdict), trial.details(verdict)))
-        self._policy.judged(step.now_s, good=verdict != "worse")
+        self._policy.judged(step.now_s, verdict)
         if verdict == "worse" and self.previous and not rerouting.paused:
             self._ask(
                 step, network, Rewire("rollback", "the last rewire slowed the traffic", step.now_s), self.previous
@@ -269,4 +284,17 @@ class Rewiring(Part):
 
 
 def _flows(rerouting: Rerouting) -> frozenset[object]:
-    return frozenset(flow.key for flow in rerouting.routing.traffic.flows) if rerouting.routing else frozenset()
+    return frozenset(flow.pair for flow in rerouting.routing.traffic.flows) if rerouting.routing else frozenset()
+
+
+def _proven(rerouting: Rerouting) -> bool:
+    """Whether some contention rests on more than a guess of what new flows want."""
+    assert rerouting.routing and rerouting.demand
+    return any(rerouting.demand.unproven.isdisjoint(rerouting.routing.contended[port]) for port in rerouting.contention)
+
+
+def _lasting_s(routing: RoutingState, demand: Traffic | None) -> float:
+    """How long the contending flows can be expected to go on."""
+    remaining_s = demand.remaining_s if demand else {}
+    contending = {key for parts in routing.contended.values() for key in parts}
+    return median_low([remaining_s.get(key, math.inf) for key in contending] or [math.inf])

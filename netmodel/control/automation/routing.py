@@ -3,19 +3,21 @@
 `update_routes` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from netmodel.control.automation.advisor import Advisor
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.repair import repair_table, valid_pins
-from netmodel.routing.routes import Routes, spread
-from netmodel.traffic.flows import FlowKey
-from netmodel.traffic.simulator import simulate
+from netmodel.routing.repair import repair_table, valid_pins, valid_splits
+from netmodel.routing.routes import Routes, Table, spread
+from netmodel.routing.weights import RackDemand, divisible, weigh
+from netmodel.traffic.flows import FlowKey, Key
+from netmodel.traffic.simulator import Outcome, simulate
 from netmodel.traffic.tracker import Traffic
 
-_BUSY = 0.5
+_BUSY = 0.75
 _REROUTE_ROUNDS = 3
 
 
@@ -31,21 +33,23 @@ class RoutingState:
     speed: float
     """How near the traffic comes to what it wants, 0..1, in the simulator."""
     contended: Mapping[Port, Mapping[FlowKey, float]] = field(default_factory=dict)
-    """Links of which several flows want more than there is, with the part of each flow that crosses them."""
+    """Links of which several flows want more than there is, with the part of each pair that crosses them."""
     by_router: bool = True
     """False if the tables did not come from the chosen router."""
     placed: bool = True
     """Whether the heavy flows were free to move."""
-    moved: tuple[FlowKey, ...] = ()
+    moved: tuple[Key, ...] = ()
     fallbacks: int = 0
     rounds_left: int = 0
     """For how many more turns flows may go on moving under this same traffic. A bound, so that none flaps."""
+    steps_s: Mapping[str, float] = field(default_factory=dict)
+    """The predicted step of each job that moves in phases."""
 
     def fits(self, traffic: Traffic | None) -> bool:
         return traffic is None or (self.traffic.flows, self.traffic.light) == (traffic.flows, traffic.light)
 
     def contention(self, traffic: Traffic, protected: frozenset[str]) -> tuple[Port, ...]:
-        """Every TCP flow is assumed to want all that it can get, so a contended link must also really be busy."""
+        """Demand is an estimate, so a contended link must also really be busy."""
         rate_mbps, peak_mbps = self.topology.fabric.rate_mbps, traffic.peak_mbps
         return tuple(
             port
@@ -66,6 +70,8 @@ class RoutesQuestion:
     last: RoutingState | None = None
     keep_tables: bool = False
     """Whether to start from the current tables in place of the router's."""
+    history: tuple[RackDemand, ...] = ()
+    """What flows of many connections have wanted lately, oldest first."""
 
 
 def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
@@ -79,15 +85,17 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         idle, by_router = Routes(current.tables), False
     else:
         (idle, fallbacks), by_router = advisor.tables(topology), advisor.routing
-    keys = set(current.pins) if traffic is None else {flow.key for flow in traffic.flows}
     tables = dict(idle.tables)
     if advisor.reshapes_tables:
-        for host in current.tables.keys() if traffic is None else current.tables.keys() & {key.dst for key in keys}:
+        for host in current.tables.keys() if traffic is None else current.tables.keys() & {flow.dst for flow in traffic.flows}:
             kept, replaced = repair_table(topology, current.tables[host], host)
             tables[host] = tables[host] if replaced else kept
-    start = Routes(tables, valid_pins(topology, {key: path for key, path in current.pins.items() if key in keys}))
-    traffic = traffic or Traffic()
-    routes, more = advisor.place(topology, traffic, start) if move else (start, 0)
+    start = routes = _own_routes(topology, tables, current, traffic)
+    traffic, more = traffic or Traffic(), 0
+    if move and advisor.pins_flows:
+        routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
+    if move:
+        routes, more = advisor.place(topology, traffic, routes)
     outcome = simulate(topology, routes, traffic.flows)
     ways = {flow.key: spread(topology, routes, flow.key) for flow in traffic.flows}
     return RoutingState(
@@ -96,10 +104,30 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         idle,
         routes,
         outcome.speed(question.protected),
-        {port: {key: ways[key][port] for key in keys} for port, keys in outcome.contended.items()},
+        _by_pair(outcome, ways),
         by_router,
         placed=move,
         moved=tuple(key for key, way in ways.items() if move and way != spread(topology, current, key)),
         fallbacks=fallbacks + more,
         rounds_left=0 if routes == start else rounds_left,
+        steps_s=outcome.steps_s,
     )
+
+
+def _own_routes(topology: Topology, tables: Mapping[str, Table], current: Routes, traffic: Traffic | None) -> Routes:
+    """The pins and splits that still work and whose flows go on. A new connection starts where its pair was."""
+    pins, splits = current.pins, current.splits
+    if traffic is not None:
+        pins = {f.key: path for f in traffic.flows if (path := pins.get(f.key) or pins.get(f.pair))}
+        splits = {f.pair: splits[f.pair] for f in traffic.flows if f.pair in splits and divisible(topology, f)}
+    return Routes(tables, valid_pins(topology, pins), valid_splits(topology, splits))
+
+
+def _by_pair(outcome: Outcome, ways: Mapping[Key, Mapping[Port, float]]) -> dict[Port, dict[FlowKey, float]]:
+    """The part of each pair that crosses each contended link."""
+    count = Counter(flow.pair for flow in outcome.flows)
+    parts: dict[Port, dict[FlowKey, float]] = {port: {} for port in outcome.contended}
+    for port, keys in outcome.contended.items():
+        for key in keys:
+            parts[port][key.pair] = parts[port].get(key.pair, 0.0) + ways[key][port] / count[key.pair]
+    return parts

@@ -1,0 +1,155 @@
+"""Users' announcements and withdrawals of jobs, one at a time: from the request until the switches are ready."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from netmodel.control.actions import AskAdmission, JobReady, Note, Respond
+from netmodel.control.automation.admission import Admission, AdmissionQuestion
+from netmodel.control.automation.proposal import ProposalQuestion
+from netmodel.control.automation.rewiring import Network, Rewiring
+from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobWithdrawn
+from netmodel.control.part import Part, Step, listed
+from netmodel.control.settings import ControlSettings
+from netmodel.jobs.job import AnnouncedJob
+from netmodel.traffic.tracker import Traffic
+
+MAX_JOBS = 256
+
+_ROUTES_LIMIT_S = 5.0  # For the switches to confirm the job's routes, before it is answered all the same.
+_ATTEMPTS = 3  # To plan, if links come or go meanwhile.
+
+
+class _Request(NamedTuple):
+    order: JobAnnounced
+    asked_s: float
+    request: int
+    attempts: int = 1
+    admission: Admission | None = None
+    """Set once the job is among the announced ones."""
+    routed_s: float | None = None
+    """Set once its circuits are as they will be."""
+
+
+class Announcing(Part):
+    def __init__(self, settings: ControlSettings) -> None:
+        self._settings = settings
+        self._orders: tuple[JobAnnounced | JobWithdrawn, ...] = ()
+        self._request: _Request | None = None
+        self._answer: AdmissionPlanned | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._orders or self._request)
+
+    def order(self, order: JobAnnounced | JobWithdrawn) -> None:
+        self._orders += (order,)
+
+    def planned(self, answer: AdmissionPlanned) -> None:
+        if self._request and answer.request == self._request.request:
+            self._answer = answer
+
+    def give_up(self, step: Step, network: Network, why: str) -> None:
+        """Refuse all who are waiting. A refused job is not kept."""
+        if self._request and self._request.admission:
+            network.rerouting.withdraw(step, self._request.order.job.name)
+        for order in (*self._orders, *([self._request.order] if self._request else [])):
+            step.do(Respond(order.ticket, error=why))
+        self._orders, self._request, self._answer = (), None, None
+
+    def advance(self, step: Step, network: Network, rewiring: Rewiring) -> None:
+        if rewiring.rewire or network.optics.change:
+            return
+        if self._request and self._answer:
+            answer, self._answer = self._answer, None
+            self._admit(step, network, rewiring, self._request, answer)
+        elif self._request and self._request.admission:
+            self._answer_when_ready(step, network, self._request, self._request.admission)
+        while self._orders and not self._request:
+            order, self._orders = self._orders[0], self._orders[1:]
+            if isinstance(order, JobWithdrawn):
+                self._withdraw(step, network, order)
+            elif refusal := self._refusal(network, order):
+                step.do(refusal)
+            else:
+                self._ask(step, network, _Request(order, step.now_s, step.new_id()))
+
+    def _withdraw(self, step: Step, network: Network, order: JobWithdrawn) -> None:
+        if order.name in network.rerouting.jobs.known:
+            network.rerouting.withdraw(step, order.name)
+            step.do(Note("job", f"job {order.name} was withdrawn", {"job": order.name, "state": "withdrawn"}))
+            step.do(Respond(order.ticket))
+        else:
+            step.do(Respond(order.ticket, error=f"there is no job named {order.name!r}", bad_input=True))
+
+    def _refusal(self, network: Network, order: JobAnnounced) -> Respond | None:
+        job, known = order.job, network.rerouting.jobs.known
+        if job.name in known:
+            return Respond(order.ticket, error=f"a job named {job.name!r} exists; withdraw it first", bad_input=True)
+        if len(known) >= MAX_JOBS:
+            return Respond(order.ticket, error=f"there are {MAX_JOBS} jobs, which is the limit; withdraw one first")
+        if (free := len(_pool(network, job))) < job.size:
+            return Respond(order.ticket, error=f"the job is too large for now: it needs {job.size} hosts, and {free} are free")
+        return None
+
+    def _ask(self, step: Step, network: Network, request: _Request) -> None:
+        forwarding, optics, rerouting = network
+        settings, job = self._settings, request.order.job
+        present = rerouting.question(forwarding)
+        if present.traffic is None:
+            present = replace(present, traffic=rerouting.jobs.demand(Traffic()), move=rerouting.may_move)
+        may_rewire = bool(optics.fabric.uplinks) and settings.planner != "static"
+        asked = ProposalQuestion(present, optics.suspect, settings.planner)
+        may_rewire = may_rewire and not rerouting.paused and not settings.advise_only
+        self._request = request
+        step.do(AskAdmission(request.request, AdmissionQuestion(asked, job, _pool(network, job), settings, may_rewire)))
+
+    def _admit(self, step: Step, network: Network, rewiring: Rewiring, request: _Request, answer: AdmissionPlanned) -> None:
+        forwarding, _, rerouting = network
+        if not (admission := answer.admission):
+            self._request = None
+            step.do(Respond(request.order.ticket, error="the controller could not plan for the job"))
+            return
+        proposal = admission.proposal
+        stale = proposal.before.topology != forwarding.desired.topology or (rerouting.paused and proposal.before.placed)
+        if stale and request.attempts < _ATTEMPTS:
+            self._ask(step, network, request._replace(request=step.new_id(), attempts=request.attempts + 1))
+            return
+        rerouting.announce(admission.job)
+        obstacle = "the links keep changing" if stale else network.obstacle(step.now_s)
+        if proposal.staging.stages and not obstacle and not rerouting.paused:
+            rewiring.prepare_for(step, network, admission.job.name, proposal, request.asked_s)
+        elif not stale:
+            rerouting.adopt(forwarding, proposal.before)
+        if proposal.staging.stages and obstacle:
+            admission = replace(admission, remark=obstacle)
+        self._request, step.wake_s = request._replace(admission=admission), step.now_s
+
+    def _answer_when_ready(self, step: Step, network: Network, request: _Request, admission: Admission) -> None:
+        forwarding, _, rerouting = network
+        routed_s = step.now_s if request.routed_s is None else request.routed_s
+        self._request, job = request._replace(routed_s=routed_s), admission.job
+        step_s = rerouting.predicted_step_s(job)
+        if not (forwarding.in_sync and step_s is not None) and not step.reached(routed_s + _ROUTES_LIMIT_S):
+            return
+        self._request, proposal = None, admission.proposal
+        rewired = bool(proposal.staging.stages) and forwarding.discovery.topology.circuits == proposal.circuits
+        remark = admission.remark or "the rewire did not complete" * (bool(proposal.staging.stages) and not rewired)
+        remark = remark or "some switches have not confirmed its routes" * (not forwarding.in_sync)
+        step_s = proposal.before.steps_s.get(job.label, job.compute_s) if step_s is None else step_s
+        took_ms = step.ms_since(request.asked_s)
+        summary = f"job {job.name} is ready on {listed(job.hosts)}, predicted step {step_s:.3g} s; took {took_ms:.0f} ms"
+        details = {"job": job.name, "state": "waiting", "predicted_step_s": step_s, "took_ms": took_ms}
+        step.do(Note("job", summary + f"; {remark}" * bool(remark), details))
+        step.do(Respond(request.order.ticket, ready=JobReady(job, step_s, rewired, remark)))
+
+
+def _pool(network: Network, job: AnnouncedJob) -> tuple[str, ...]:
+    """The job's own hosts, or else the connected ones that no job has. Those with traffic are a last resort."""
+    if job.hosts:
+        return job.hosts
+    rerouting, topology = network.rerouting, network.forwarding.discovery.topology
+    taken = {host for other in rerouting.jobs.announced for host in other.hosts}
+    free = [host.name for host in topology.fabric.hosts if host.name not in taken and host.port in topology.peer]
+    busy = {host for flow in (rerouting.demand.flows if rerouting.demand else ()) for host in (flow.src, flow.dst)}
+    quiet = [host for host in free if host not in busy]
+    return tuple(quiet if len(quiet) >= job.size else sorted(free, key=busy.__contains__)[: job.size])

@@ -1,0 +1,153 @@
+"""The announced jobs, each checked against what its hosts are measured to send, and the demand that results."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from netmodel.control.actions import Note
+from netmodel.control.part import Part, Step
+from netmodel.fabric.model import Fabric
+from netmodel.jobs.job import AnnouncedJob
+from netmodel.traffic.flows import Flow, FlowKey, best_steps_s
+from netmodel.traffic.tracker import Traffic
+
+JobState = Literal["waiting", "running", "idle", "contradicted"]
+
+IDLE_S = 15.0
+"""A job that is silent for this long, and for three of its steps, gives way to traffic that is really there."""
+
+_MEMORY_S = 10.0  # Of what a job has sent, or four of its steps if those are longer.
+_JUDGED_AFTER_S = 2.0
+_AGREEMENT = 0.6  # The part of a job's bytes that must be where it announced them.
+_FADING_S = 3.0  # Until the flows of a job that has ended are no longer measured.
+_IDLE_COMPUTE_S = 1e6
+
+
+class KnownJob(NamedTuple):
+    job: AnnouncedJob
+    best_step_s: float
+    state: JobState = "waiting"
+    heard_s: float | None = None
+    """When it last sent, or else was first waited for."""
+    megabits: Mapping[FlowKey, float] = {}
+    """What its hosts have lately sent to each other."""
+    watched_s: float = 0.0
+    """The time that those stand for."""
+    sending_s: float = 0.0
+
+    @property
+    def measured_step_s(self) -> float | None:
+        """How long it has lately taken to send what it announced for one step."""
+        announced = self.job.megabits()
+        sent = sum(self.megabits.get(key, 0.0) for key in announced)
+        known = self.state == "running" and sent and self.watched_s >= max(_JUDGED_AFTER_S, self.best_step_s)
+        return self.watched_s * sum(announced.values()) / sent if known else None
+
+
+class Jobs(Part):
+    def __init__(self, fabric: Fabric, multipath: bool, stored: Iterable[AnnouncedJob]) -> None:
+        self.known: dict[str, KnownJob] = {}
+        self._fabric, self._multipath = fabric, multipath
+        self._ended_s: dict[FlowKey, float] = {}
+        self._measured_s = math.inf
+        self._flows: dict[str, tuple[object, list[Flow]]] = {}
+        for job in stored:
+            self.add(job)
+
+    @property
+    def announced(self) -> tuple[AnnouncedJob, ...]:
+        return tuple(known.job for known in self.known.values())
+
+    def add(self, job: AnnouncedJob) -> None:
+        best_s = best_steps_s(job.flows(self._fabric, self._multipath)).get(job.label, job.compute_s)
+        self.known[job.name] = KnownJob(job, best_s)
+
+    def remove(self, step: Step, name: str) -> None:
+        self._ended_s |= dict.fromkeys(self.known.pop(name).job.megabits(), step.now_s)
+        self._flows.pop(name, None)
+
+    def measured(self, step: Step, traffic: Traffic | None) -> None:
+        elapsed_s, self._measured_s = max(0.0, step.now_s - self._measured_s), step.now_s
+        self._ended_s = {key: at_s for key, at_s in self._ended_s.items() if step.now_s < at_s + _FADING_S}
+        owner = {key: name for name, known in self.known.items() for key in known.job.megabits()}
+        for name, known in list(self.known.items()):
+            if traffic is None or known.heard_s is None or not known.job.transfers:
+                self.known[name] = known._replace(heard_s=step.now_s)
+                continue
+            hosts = set(known.job.hosts)
+            among = {flow.pair for flow in traffic.flows if flow.elastic and {flow.src, flow.dst} <= hosts}
+            own = (key for key in sorted(among) if owner.get(key, None if key in self._ended_s else name) == name)
+            self.known[name] = now = _judged(known, step.now_s, elapsed_s, {key: traffic.sent_mbps[key] for key in own})
+            if now.state != known.state and {now.state, known.state} != {"waiting", "running"}:
+                step.do(Note("job", f"job {name} {_CHANGES[now.state]}", {"job": name, "state": now.state}))
+
+    def demand(self, traffic: Traffic) -> Traffic:
+        """The measured traffic, with each job that is not contradicted as it was announced."""
+        if not self.known and not self._ended_s:
+            return traffic
+        seen: dict[FlowKey, list[Flow]] = defaultdict(list)
+        for flow in traffic.flows:
+            seen[flow.pair].append(flow)
+        flows = {key: parts for key, parts in seen.items() if key not in self._ended_s}
+        announced: dict[FlowKey, list[Flow]] = {}
+        trusted_mbps: dict[FlowKey, float] = defaultdict(float)
+        for known in (known for known in self.known.values() if known.state != "contradicted"):
+            taken = set(announced)
+            for flow in (flow for flow in self._flows_of(known, seen) if flow.pair not in taken):
+                announced.setdefault(flow.pair, []).append(flow)
+                trusted_mbps[flow.pair] += flow.mbps * (known.state != "idle")
+        return replace(
+            traffic,
+            flows=tuple(f for parts in (*(flows[k] for k in flows if k not in announced), *announced.values()) for f in parts),
+            peak_mbps={**traffic.peak_mbps, **trusted_mbps},
+            unproven=traffic.unproven - announced.keys(),
+            remaining_s={key: left_s for key, left_s in traffic.remaining_s.items() if key not in announced},
+        )
+
+    def _flows_of(self, known: KnownJob, seen: Mapping[FlowKey, list[Flow]]) -> list[Flow]:
+        """An idle job keeps its routes. It counts as computing for ever, so it weighs nothing against others."""
+        job = replace(known.job, compute_s=_IDLE_COMPUTE_S) if known.state == "idle" else known.job
+        made_from = known.state == "idle", [(f.key, f.connections) for key in job.megabits() for f in seen.get(key, ())]
+        if job.name not in self._flows or self._flows[job.name][0] != made_from:
+            self._flows[job.name] = made_from, job.flows(self._fabric, self._multipath, seen)
+        return self._flows[job.name][1]
+
+
+_CHANGES = {
+    "running": "sends as it announced",
+    "idle": "sends nothing, so its circuits may go to other traffic",
+    "contradicted": "does not send as it announced, so its measured traffic counts instead",
+}
+
+
+def _judged(known: KnownJob, now_s: float, elapsed_s: float, sent_mbps: Mapping[FlowKey, float]) -> KnownJob:
+    assert known.heard_s is not None
+    if not sent_mbps and now_s - known.heard_s > max(IDLE_S, 3 * known.best_step_s):
+        return KnownJob(known.job, known.best_step_s, "idle", known.heard_s)
+    if not sent_mbps and not known.megabits:
+        return known
+    kept = math.exp(-elapsed_s / max(_MEMORY_S, 4 * known.best_step_s))
+    keys = sorted({*known.megabits, *sent_mbps})
+    known = known._replace(
+        heard_s=now_s if sent_mbps else known.heard_s,
+        megabits={key: kept * known.megabits.get(key, 0.0) + elapsed_s * sent_mbps.get(key, 0.0) for key in keys},
+        watched_s=kept * known.watched_s + elapsed_s,
+        sending_s=known.sending_s + elapsed_s * bool(sent_mbps),
+    )
+    return known._replace(state="contradicted" if _contradicts(known) else "running")
+
+
+def _contradicts(known: KnownJob) -> bool:
+    """Whether its bytes go between other hosts, in other proportions, or much faster than its steps would allow."""
+    announced = known.job.megabits()
+    per_step, sent = sum(announced.values()), sum(known.megabits.values())
+    if known.sending_s < _JUDGED_AFTER_S or not sent:
+        return False
+    if sent > 2 * per_step * (1 + known.watched_s / known.best_step_s):
+        return True
+    whole_steps = known.sending_s >= 3 * (known.best_step_s - known.job.compute_s) and sent >= per_step
+    shares = ((known.megabits.get(key, 0.0) / sent, size / per_step) for key, size in announced.items())
+    agreement = sum(min(got, said) if whole_steps else got for got, said in shares)
+    return agreement < _AGREEMENT + 0.1 * (known.state == "contradicted")
