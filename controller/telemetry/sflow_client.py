@@ -149,7 +149,11 @@ class SflowClient:
 
     def _active(self, name: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
         """Each flow's rate, and the agent that measured it if the collector says. Agents reuse ifIndex numbers."""
-        query = {"maxFlows": MAX_FLOWS, "minValue": _FAINTEST["frames" if name == "frames" else "bytes"], "aggMode": "max"}
+        query = {
+            "maxFlows": MAX_FLOWS,
+            "minValue": _FAINTEST["frames" if name == "frames" else "bytes"],
+            "aggMode": "max",
+        }
         listed = self._get(f"/activeflows/ALL/mirrorplane_{name}/json", params=query)
         flows = {tuple(flow["key"].split(",")): flow for flow in listed}
         return {k: _amount(flow["value"]) for k, flow in flows.items()}, {k: f.get("agent") for k, f in flows.items()}

@@ -22,8 +22,9 @@ from netmodel.control.core import Setup
 from netmodel.fabric.builtin import optical
 from netmodel.fabric.topology import Topology
 from netmodel.traffic.flows import Flow
+from netmodel.traffic.heavy import Measured
 from netmodel.traffic.simulator import simulate
-from netmodel.traffic.tracker import Measured, Tracker
+from netmodel.traffic.tracker import Tracker
 from runtime.settings import Settings
 
 CASES = ("steady", "flows change", "link fails")

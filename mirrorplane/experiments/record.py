@@ -33,6 +33,10 @@ class JobRecord:
     start_s: float
     step_ends_s: list[float] = field(default_factory=list)
     end_s: float | None = None
+    waited_s: float = 0.0
+    """For the answer to its announcement, before it started. This counts in its time, but in no step."""
+    predicted_step_s: float | None = None
+    """What that answer said."""
 
     @property
     def step_seconds(self) -> list[float]:
@@ -40,8 +44,8 @@ class JobRecord:
 
     @property
     def seconds(self) -> float:
-        """Of the steps that have ended."""
-        return sum(self.step_seconds)
+        """Up to the last step that has ended."""
+        return self.waited_s + sum(self.step_seconds)
 
     @property
     def finished(self) -> bool:
@@ -53,7 +57,7 @@ class JobRecord:
         return self.step_seconds + [under_way_s] * (under_way_s > 0)
 
     def elapsed_s(self, now_s: float) -> float:
-        return sum(self.begun_step_seconds(now_s))
+        return self.waited_s + sum(self.begun_step_seconds(now_s))
 
     def passed_s(self, step: int | None) -> float:
         """When it had done that many steps, or had finished. Infinite until then."""

@@ -8,7 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format
+from netmodel.jobs.announcement import ModelSizes, Parallelism
 from runtime.settings import Settings
+from topo.workloads.parallel_sizes import rank_sizes
 
 FORMAT = 1
 MAX_STEPS = 100_000
@@ -49,6 +51,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Two = Annotated[tuple[str, str], BeforeValidator(_names)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+Connections = Annotated[int, Field(ge=1, le=64)]
 Decisions = Annotated[Settings, AfterValidator(_decisions_only)]
 
 
@@ -62,7 +65,7 @@ class Timed(Strict):
 
 class JobSpec(Timed):
     name: str = Field("job", min_length=1)
-    kind: Annotated[Literal["dml", "ring", "pipeline", "all-to-all"] | None, AnyCase] = None
+    kind: Annotated[Literal["dml", "ring", "pipeline", "all-to-all", "llm"] | None, AnyCase] = None
     """With a `command`, this only tells the simulator what the command is like."""
     command: Annotated[tuple[str, ...], BeforeValidator(_argv)] = ()
     hosts: Annotated[int | tuple[str, ...], BeforeValidator(_hosts)]
@@ -71,15 +74,32 @@ class JobSpec(Timed):
     megabytes: float = Field(0.5, gt=0, le=10_000)
     compute_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
     data: str | None = None
+    connections: Connections = 1
+    parallel: Parallelism | None = None
+    model: ModelSizes | None = None
+    announce: bool = False
+    reorder: bool = False
+    choose_hosts: bool = False
+    """These two say what the controller may do with a job that is announced."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if not self.kind and not self.command:
-            raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all) or a command")
+            raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all, llm) or a command")
         if (self.hosts if isinstance(self.hosts, int) else len(self.hosts)) < (2 if self.kind else 1):
             raise InputError("a job needs at least two hosts, or one if it is only a command")
         if self.data and self.kind != "dml":
             raise InputError("only a dml job reads data")
+        if self.kind == "dml" and self.connections > 1:
+            raise InputError("a dml job has one connection between two workers")
+        if not (self.kind == "llm") == bool(self.parallel) == bool(self.model):
+            raise InputError("an llm job takes parallel and model, and the other kinds take neither")
+        if self.parallel and self.model and not self.command:
+            rank_sizes(self.parallel, self.model)
+        if self.parallel and self.parallel.ranks != (self.hosts if isinstance(self.hosts, int) else len(self.hosts)):
+            raise InputError(f"it has one rank a host, so it needs dp x pp x tp = {self.parallel.ranks} hosts")
+        if self.announce and not self.kind:
+            raise InputError("to announce a command, give the job a kind that is like it")
         return self
 
 
@@ -88,14 +108,18 @@ class TrafficSpec(Timed):
     pairs: Annotated[tuple[Two, ...] | Literal["all", "racks", "permutation"], AnyCase] = "racks"
     mbps: float | None = Field(None, gt=0, le=10_000)
     load: float | None = Field(None, gt=0, le=10)
-    """UDP's rate as a part of a link between switches."""
+    """The rate as a part of a link between switches. TCP that is given a rate is paced."""
+    connections: Connections = 1
     interval_ms: float = Field(5.0, ge=1, le=10_000)
     seconds: Seconds | None = None
 
     @model_validator(mode="after")
     def _one_rate(self) -> Self:
-        if (self.mbps is not None) + (self.load is not None) != (self.kind == "udp"):
-            raise InputError("udp takes either mbps or load, and the other kinds take neither")
+        rates = (self.mbps is not None) + (self.load is not None)
+        if rates not in {"udp": (1,), "tcp": (0, 1), "probes": (0,)}[self.kind]:
+            raise InputError("udp takes either mbps or load, tcp may take one of them, and probes take neither")
+        if self.kind == "probes" and self.connections > 1:
+            raise InputError("probes take no connections")
         return self
 
 
@@ -126,6 +150,10 @@ class Arm(Strict):
     background: bool = True
     """Whether the UDP and bulk TCP traffic runs."""
     steps: Steps | None = None
+    announce: bool | None = None
+    reorder: bool | None = None
+    choose_hosts: bool | None = None
+    """If set, these three hold for every job that has a kind."""
     description: str = ""
 
 

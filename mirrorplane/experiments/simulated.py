@@ -1,59 +1,48 @@
-"""One trial in the flow-level simulator. Time jumps from event to event, and rates are steady in between.
+"""One trial in the flow-level simulator.
 
-The controller is the real decision core. Traffic follows the rules that it has put on simulated switches.
+The controller is the real decision core, and watches through the real tracker. Traffic follows the rules that it has
+put on simulated switches.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from mirrorplane.experiments.announcements import announcement_of
 from mirrorplane.experiments.disruptions import Disruption
 from mirrorplane.experiments.record import CHANGES, Event, Gap, JobRecord, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
 from mirrorplane.simulation.advisor import LocalAdvisor
 from mirrorplane.simulation.controller import SimulatedController
+from mirrorplane.simulation.traffic import Sender, SimulatedTraffic
+from netmodel.control.actions import Respond
 from netmodel.control.answers import answer
-from netmodel.control.automation.policy import OUTAGE_S
 from netmodel.control.core import Setup
-from netmodel.control.observations import RewireRequested, RouterSeen
+from netmodel.control.observations import JobAnnounced, JobWithdrawn, Observation, RewireRequested, RouterSeen
 from netmodel.errors import InputError
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
+from netmodel.jobs.job import PAYLOAD, groups_of, job_on, sends_of
 from netmodel.planning.proposal import prepare
-from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import Flow, FlowKey
-from netmodel.traffic.simulator import share
-from netmodel.traffic.tracker import Traffic
-from topo.workloads.collective import receivers, rounds
+from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
+from netmodel.traffic.tracker import Tracker, Traffic
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
 
-SEEN_AFTER_S = 0.6
-FORGOTTEN_AFTER_S = 2.0
-"""How long telemetry takes to show a new flow, and to let go of one that has ended."""
-
 _START_UP_S = 1.0
-DML_BYTES = 4 * 108_048  # The gradients of the CNN in `topo.workloads.dml`.
-DML_COMPUTE_S = 0.015
-_PAYLOAD = {"tcp": 1448 / 1514, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
-_ACKS = 66 / (2 * 1514)  # What flows back for each byte of TCP, with every second segment acknowledged.
+_PAYLOAD = {"tcp": PAYLOAD, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
 
 
-@dataclass(eq=False)
-class _Sender:
-    """Connections that keep one pace: a job's, whose steps wait for the slowest, or one stream's."""
-
-    keys: list[FlowKey]
-    wanted_mbps: float
-    rate_mbps: float = 0.0
-    """Of each connection, headers included."""
-    timed_out: bool = False
-    """Whether TCP has lost its path, and waits to retransmit."""
-    placed: PlacedJob | None = None
-    left_megabits: float = math.inf
-    sending_from_s: float = 0.0
+@dataclass
+class _RunningJob:
+    placed: PlacedJob
+    compute_s: float
+    phases: list[list[tuple[list[ConnectionKey], float]]]
+    """For each collective of each phase, its connections and the megabits of each."""
+    sending: int = 0
 
 
 def check_simulated(trial: Trial) -> None:
@@ -81,21 +70,23 @@ class _Simulation:
         setup = Setup(trial.fabric, trial.settings)
         self._controller = SimulatedController(setup, topology, partial(answer, self._advisor), -_START_UP_S)
         self._timeline, self._equipment = self._controller.timeline, self._controller.equipment
-        self._orders = 0
-        self._demand: tuple[list[Flow], tuple[Flow, ...]] = [], ()
+        self._traffic = SimulatedTraffic(self._equipment, self._timeline, trial.seed)
+        self._tracker = Tracker(trial.fabric, trial.settings.multipath)
+        self._tickets, self._ports = itertools.count(1), itertools.count(20000)
+        self._waiting: dict[int, Callable[[Respond], object]] = {}
         self._schedule: Schedule[Callable[[], object]] = Schedule(self._record.jobs)
-        self._senders: list[_Sender] = []
-        self._seen: list[_Sender] = []
         self._probes: dict[Stream, float] = {}
         self._silent: dict[tuple[Stream, FlowKey], float] = {}
         self._faults: list[Disruption] = []
         self._disturbed_s = -SETTLE_S
-        self._shared_for: object = None
+        self._listened_to: tuple[object, ...] = ()
 
     def carry_out(self) -> Record:
         trial, record = self._trial, self._record
         for placed in trial.jobs:
-            self._schedule.add(placed.start, partial(self._begin_job, placed))
+            self._schedule.add(
+                placed.start, partial(self._announce if placed.job.announce else self._begin_job, placed)
+            )
         for stream in trial.streams:
             self._schedule.add(stream.start, partial(self._begin_stream, stream))
         for disruption in trial.disruptions:
@@ -106,10 +97,13 @@ class _Simulation:
             for action in self._schedule.take(self._now_s):
                 action()
             self._timeline.run_until(self._now_s)
-            self._share()
+            for ticket in sorted(self._waiting.keys() & self._controller.responses.keys()):
+                self._waiting.pop(ticket)(self._controller.responses[ticket])
+            self._traffic.share()
+            self._listen()
             end_s = max(trial.least_s, self._disturbed_s + SETTLE_S)
-            ordered = self._controller.running and len(self._controller.responses) < self._orders
-            if not (self._schedule or ordered or any(s.placed for s in self._senders)) and self._now_s >= end_s:
+            working = any(job.end_s is None for job in record.jobs.values())
+            if not (self._schedule or self._waiting or working) and self._now_s >= end_s:
                 break
             if self._now_s > trial.scenario.limit_s:
                 raise InputError(
@@ -133,65 +127,88 @@ class _Simulation:
         for time_s, note in (*controller.notes[:noted], *late):
             record.events.append(Event(min(max(time_s, 0.0), record.seconds), note.kind, note.summary))
         record.events.sort(key=lambda event: event.time_s)
-        refused = (response.error for response in controller.responses.values() if response.error)
-        record.failures += [f"a rewire that the scenario ordered failed: {error}" for error in refused]
 
     def _measure(self) -> Traffic | None:
+        measured, desired = self._traffic.measure(), self._controller.state.forwarding.desired
         if any(fault.kind == "collector" for fault in self._faults):
             return None
-        wanted: dict[FlowKey, float] = defaultdict(float)
-        carried: dict[FlowKey, float] = defaultdict(float)
-        for sender in self._seen:
-            for key in sender.keys:
-                wanted[key] += sender.wanted_mbps
-                carried[key] += sender.rate_mbps
-        flows = [Flow(key.src, key.dst, mbps, key.protocol) for key, mbps in sorted(wanted.items())]
-        if flows != self._demand[0]:
-            self._demand = flows, tuple(estimate_demand(self._trial.fabric, flows))
-        sent = {key: carried[key] if key.protocol == "tcp" else mbps for key, mbps in wanted.items()}
-        # A job's rate is that of its slowest connection, which says too little of how busy the others' links get.
-        return Traffic(self._demand[1], dict(carried), sent, dict(wanted))
+        counted_mbps = self._traffic.collector.counted_mbps
+        return self._tracker.update(self._timeline.now_s, measured, desired.topology, desired.routes, (), counted_mbps)
 
-    def _add(self, sender: _Sender) -> _Sender:
-        self._senders.append(sender)
-        self._timeline.after(SEEN_AFTER_S, partial(self._seen.append, sender))
-        return sender
+    def _request(self, news: Callable[[int], Observation], then: Callable[[Respond], object]) -> None:
+        ticket = next(self._tickets)
+        if self._controller.running:
+            self._waiting[ticket] = then
+            self._controller.tell(news(ticket))
+        else:
+            then(Respond(ticket, error="the controller is down"))
 
-    def _remove(self, sender: _Sender) -> None:
-        self._senders.remove(sender)
-        self._timeline.after(FORGOTTEN_AFTER_S, partial(self._seen.remove, sender))
+    def _announce(self, placed: PlacedJob) -> None:
+        job = job_on(self._trial.fabric, announcement_of(placed))
+        self._request(partial(JobAnnounced, job=job), partial(self._begin_announced, placed, self._now_s))
 
-    def _begin_job(self, placed: PlacedJob) -> None:
-        hosts, pattern = placed.hosts, _pattern(placed)
-        keys = [
-            FlowKey(host, hosts[i]) for rank, host in enumerate(hosts) for i in receivers(pattern, rank, len(hosts))
-        ]
+    def _begin_announced(self, placed: PlacedJob, asked_s: float, response: Respond) -> None:
+        self._begin_job(placed, response.ready and response.ready.job.hosts)
+        job = self._record.jobs[placed.job.name]
+        job.waited_s, job.predicted_step_s = self._now_s - asked_s, response.ready and response.ready.predicted_step_s
+        if response.error:
+            self._record.failures.append(f"the job {placed.job.name} could not be announced: {response.error}")
+
+    def _begin_job(self, placed: PlacedJob, hosts: tuple[str, ...] | None = None) -> None:
+        hosts, announcement, phases = hosts or placed.hosts, announcement_of(placed), defaultdict(list)
+        for group in groups_of(announcement):
+            sends = list(sends_of(group, local_ranks=1))
+            keys = [self._connect(hosts[src], hosts[dst]) for src, dst, *_ in sends for _ in range(group.connections)]
+            phases[group.phase].append((keys, 8 * sends[0][-1] / group.connections / PAYLOAD))
         self._record.jobs[placed.job.name] = JobRecord(hosts, self._now_s)
-        self._begin_step(self._add(_Sender(keys, self._trial.fabric.host[hosts[0]].rate_mbps, placed=placed)), placed)
+        self._begin_step(_RunningJob(placed, announcement.compute_s, list(phases.values())))
 
-    def _begin_step(self, sender: _Sender, placed: PlacedJob) -> None:
-        job = placed.job
-        size, compute_s = (DML_BYTES, DML_COMPUTE_S) if job.kind == "dml" else (job.megabytes * 1e6, job.compute_s)
-        sender.left_megabits = (
-            math.prod(rounds(_pattern(placed), len(placed.hosts), round(size))) * 8e-6 / _PAYLOAD["tcp"]
-        )
-        sender.sending_from_s = self._now_s + compute_s
+    def _connect(self, src: str, dst: str, protocol: Protocol = "tcp") -> ConnectionKey:
+        return ConnectionKey(src, dst, protocol, next(self._ports), 5001)
+
+    def _begin_step(self, job: _RunningJob) -> None:
+        self._timeline.at(self._now_s + job.compute_s, partial(self._begin_phase, job, 0))
+
+    def _begin_phase(self, job: _RunningJob, phase: int) -> None:
+        job.sending = len(job.phases[phase])
+        for keys, megabits in job.phases[phase]:
+            rate_mbps = self._trial.fabric.host[keys[0].src].rate_mbps
+            self._traffic.senders.append(Sender(keys, rate_mbps, megabits, partial(self._sent, job, phase)))
+
+    def _sent(self, job: _RunningJob, phase: int) -> None:
+        job.sending -= 1
+        if not job.sending and phase + 1 < len(job.phases):
+            self._begin_phase(job, phase + 1)
+        elif not job.sending:
+            self._end_step(job)
+
+    def _end_step(self, job: _RunningJob) -> None:
+        spec = job.placed.job
+        record = self._record.jobs[spec.name]
+        record.step_ends_s.append(self._now_s)
+        if len(record.step_ends_s) < job.placed.steps:
+            self._begin_step(job)
+            return
+        record.end_s = self._now_s
+        if spec.announce:
+            self._request(partial(JobWithdrawn, name=spec.name), lambda response: None)
 
     def _begin_stream(self, stream: Stream) -> None:
-        self._record.began(self._now_s, stream.traffic.kind, len(stream.pairs), stream.traffic.seconds)
-        senders = []
-        if stream.traffic.kind == "probes":
+        traffic, senders = stream.traffic, []
+        self._record.began(self._now_s, traffic.kind, len(stream.pairs), traffic.seconds)
+        if traffic.kind == "probes":
             self._probes[stream] = self._now_s
         else:
-            for src, dst in stream.pairs:
-                key = FlowKey(src, dst, "udp" if stream.mbps else "tcp")
-                senders.append(self._add(_Sender([key], stream.mbps or self._trial.fabric.host[src].rate_mbps)))
-        if stream.traffic.seconds:
-            self._schedule.add(Start(self._now_s + stream.traffic.seconds), partial(self._end_stream, stream, senders))
+            for src, dst in (pair for pair in stream.pairs for _ in range(traffic.connections)):
+                mbps = stream.mbps / traffic.connections if stream.mbps else self._trial.fabric.host[src].rate_mbps
+                senders.append(Sender([self._connect(src, dst, traffic.kind)], mbps))
+            self._traffic.senders += senders
+        if traffic.seconds:
+            self._schedule.add(Start(self._now_s + traffic.seconds), partial(self._end_stream, stream, senders))
 
-    def _end_stream(self, stream: Stream, senders: list[_Sender]) -> None:
+    def _end_stream(self, stream: Stream, senders: list[Sender]) -> None:
         for sender in senders:
-            self._remove(sender)
+            self._traffic.remove(sender)
         if stream in self._probes:
             each = round((self._now_s - self._probes.pop(stream)) * 1000 / stream.traffic.interval_ms)
             self._record.count("packets_sent", each * len(stream.pairs))
@@ -208,7 +225,7 @@ class _Simulation:
     def _disrupt(self, disruption: Disruption, mend: bool = False) -> None:
         self._disturbed_s = self._now_s
         if disruption.kind == "rewire":
-            self._order(disruption)
+            self._request(partial(RewireRequested, pairs=disruption.circuits), self._rewired)
             return
         self._record.events.append(disruption.event(self._now_s, mend))
         (self._faults.remove if mend else self._faults.append)(disruption)
@@ -220,88 +237,39 @@ class _Simulation:
         if "controller" in failed and self._controller.running:
             self._record.count("fallbacks", self._controller.state.counters["fallbacks"])
             self._controller.stop()
-            self._orders = len(self._controller.responses)
+            for ticket in list(self._waiting):
+                self._waiting.pop(ticket)(Respond(ticket, error="the controller is down"))
         elif "controller" not in failed and not self._controller.running:
             self._controller.start()
+            self._tracker = Tracker(self._trial.fabric, self._trial.settings.multipath)
         self._controller.tell(RouterSeen("ready" if self._advisor.routing else "lost"))
 
-    def _order(self, disruption: Disruption) -> None:
-        if self._controller.running:
-            self._orders += 1
-            self._controller.tell(RewireRequested(self._orders, disruption.circuits))
-        else:
-            self._record.failures.append("a rewire that the scenario ordered failed: the controller is down")
+    def _rewired(self, response: Respond) -> None:
+        if response.error:
+            self._record.failures.append(f"a rewire that the scenario ordered failed: {response.error}")
 
     def _down(self) -> frozenset[Port]:
         switches = {fault.switch for fault in self._faults if fault.switch}
         ports = {port for port in self._trial.fabric.rate_mbps if port.node in switches} if switches else set()
         return frozenset(ports.union(fault.port for fault in self._faults if fault.port))
 
-    def _share(self) -> None:
-        """Work out every sender's rate, if anything that it depends on has changed."""
-        state = (self._equipment.changes, *self._senders, *self._probes)
-        if state == self._shared_for:
-            return
-        self._shared_for = state
-        flows = [Flow(*sender.keys[0][:2], sender.wanted_mbps, sender.keys[0].protocol) for sender in self._senders]
-        rates = share(flows, [self._way(sender) for sender in self._senders], self._trial.fabric.rate_mbps)
-        for sender, rate_mbps in zip(self._senders, rates, strict=True):
-            sender.rate_mbps = rate_mbps
-        for stream in self._probes:
-            for key in (FlowKey(*pair, "udp") for pair in stream.pairs):
-                if self._path(key):
+    def _listen(self) -> None:
+        """Note which pairs of probes are lost, and which get through again."""
+        if (state := (self._equipment.changes, *self._probes)) != self._listened_to:
+            self._listened_to = state
+            for stream, key in ((one, FlowKey(*pair, "udp")) for one in self._probes for pair in one.pairs):
+                if self._traffic.path(key):
                     self._heard(stream, key)
                 else:
                     self._silent.setdefault((stream, key), self._now_s)
 
-    def _way(self, sender: _Sender) -> dict[Port, float]:
-        """How often its connections cross each link. Empty if one is cut, or TCP is waiting to retransmit."""
-        way: dict[Port, float] = defaultdict(float)
-        for key in sender.keys:
-            back = [(FlowKey(key.dst, key.src), _ACKS)] if key.protocol == "tcp" else []
-            for direction, part in [(key, 1.0), *back]:
-                if not (path := self._path(direction)):
-                    if not sender.timed_out and key.protocol == "tcp":
-                        sender.timed_out = True
-                        self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
-                    return {}
-                for port in path:
-                    way[port] += part
-        return {} if sender.timed_out else way
-
-    def _retransmit(self, sender: _Sender) -> None:
-        sender.timed_out, self._shared_for = False, None
-
-    def _path(self, key: FlowKey) -> tuple[Port, ...]:
-        return self._equipment.path(key, f"{self._trial.seed} {key}")
-
     def _run_until(self, next_s: float) -> None:
-        def sent_s(sender: _Sender) -> float:
-            sending_s = sender.left_megabits / sender.rate_mbps if sender.rate_mbps else math.inf
-            return max(self._now_s, sender.sending_from_s) + sending_s
-
-        ends_s = {sender: sent_s(sender) for sender in self._senders}
-        before_s, self._now_s = self._now_s, min([next_s, *ends_s.values()])
+        before_s, seconds = self._now_s, min(max(next_s - self._now_s, 0.0), self._traffic.until_done_s())
+        self._now_s = max(next_s, before_s) if seconds >= next_s - before_s else before_s + seconds
         arrived: dict[str, float] = defaultdict(float)
-        for sender, end_s in ends_s.items():
-            megabits = sender.rate_mbps * max(0.0, self._now_s - max(before_s, sender.sending_from_s))
-            sender.left_megabits = max(0.0, sender.left_megabits - megabits)
-            if not sender.placed:
-                arrived[sender.keys[0].protocol] += megabits * _PAYLOAD[sender.keys[0].protocol]
-            elif end_s <= self._now_s:
-                self._end_step(sender, sender.placed)
+        for sender in (sender for sender in self._traffic.senders if sender.left_megabits == math.inf):
+            arrived[sender.keys[0].protocol] += sender.rate_mbps * seconds
         for kind, megabits in arrived.items():
-            self._record.received(kind, before_s, self._now_s, megabits)
-
-    def _end_step(self, sender: _Sender, placed: PlacedJob) -> None:
-        job = self._record.jobs[placed.job.name]
-        job.step_ends_s.append(self._now_s)
-        if len(job.step_ends_s) < placed.steps:
-            self._begin_step(sender, placed)
-        else:
-            job.end_s = self._now_s
-            self._remove(sender)
-
-
-def _pattern(placed: PlacedJob) -> str:
-    return "ring" if placed.job.kind == "dml" else str(placed.job.kind)
+            self._record.received(kind, before_s, self._now_s, megabits * _PAYLOAD[kind])
+        for sender in self._traffic.advance(seconds):
+            self._timeline.at(self._now_s, sender.done)

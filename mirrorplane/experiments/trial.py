@@ -86,6 +86,8 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
             start = _start(job, jobs)
             rng = random.Random(f"{seed} job {i}")
             placed = _place(job.hosts, fabric, _claims(start, jobs), rng, hosts)
+            changes = own.model_dump(include={"announce", "reorder", "choose_hosts"}, exclude_none=True)
+            job = job.model_copy(update=changes if job.kind else {})
             jobs[job.name] = PlacedJob(start, job, placed, own.steps or job.steps or steps)
     for i, traffic in enumerate(scenario.traffic):
         with _blaming(("traffic", i)):

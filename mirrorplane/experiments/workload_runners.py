@@ -11,10 +11,14 @@ from typing import Any
 from mirrorplane.experiments.record import Gap, JobRecord, Record
 from mirrorplane.experiments.trial import PlacedJob, Stream
 from mirrorplane.lab import Job, Lab, TestbedError
+from mirrorplane.lab.api_socket import VARIABLE
 from topo.workloads.iperf import REPORT_S
 from topo.workloads.lifecycle import Gate
 
 Report = dict[str, Any]
+
+API_SOCKET = "api"
+"""Beside the gates' folders."""
 
 
 class WorkloadRunner:
@@ -72,7 +76,9 @@ class WorkloadRunner:
     def _launch(self, host: str, workload: str, port: int, *arguments: object) -> None:
         common = ["--port", port, "--gate", self._gate.folder, "--limit-s", self._limit_s]
         argv = [sys.executable, "-P", "-m", f"topo.workloads.{workload}", *common, *arguments]
-        program = self._lab.start(host, argv, {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0"})
+        variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0"}
+        variables[VARIABLE] = str(self._gate.folder.with_name(API_SOCKET))
+        program = self._lab.start(host, argv, variables)
         self._programs.append((host, program))
         self._read[program] = 0
 
@@ -94,7 +100,7 @@ def _reports(lines: list[str]) -> Iterator[Report]:
 class JobRunner(WorkloadRunner):
     def launch(self, placed: PlacedJob, ports: Iterator[int]) -> None:
         job, port = placed.job, next(ports)
-        self._hosts = placed.hosts
+        self._hosts, self._connecting = placed.hosts, job.kind == "llm" and not job.command
         # A step has ended when the last worker has done it. Of a user's command, the first worker speaks.
         self._ends: dict[str, list[float]] = {host: [] for host in placed.hosts[: 1 if job.command else None]}
         self._last_s = 0.0
@@ -103,12 +109,25 @@ class JobRunner(WorkloadRunner):
             workload, own = "command", ["--", *job.command]
         elif job.kind == "dml":
             workload, own = "dml", ["--seed", self._record.seed, *(["--data", job.data] if job.data else [])]
+        elif job.parallel and job.model:
+            workload, own = (
+                "parallel",
+                ["--seed", self._record.seed, "--compute-s", job.compute_s, "--interface", "eth0"],
+            )
+            own += ["--parallel", job.parallel.model_dump_json(), "--model", job.model.model_dump_json()]
+            own += ["--connections", job.connections]
         else:
             workload = "collective"
             own = ["--pattern", job.kind, "--bytes", round(job.megabytes * 1e6), "--compute-s", job.compute_s]
+            own += ["--connections", job.connections]
         for rank, host in enumerate(placed.hosts):
             place = ["--peers", *map(self._ip, placed.hosts), "--rank", rank, "--steps", placed.steps]
             self._launch(host, workload, port, *place, *own)
+
+    def reorder(self, hosts: tuple[str, ...]) -> None:
+        """Give an llm job's waiting workers other ranks. Starting them anew would take many seconds."""
+        self._hosts = hosts
+        (self._gate.folder / "peers").write_text(" ".join(map(self._ip, hosts)))
 
     def start(self, origin: float) -> None:
         self._record.jobs[self.name] = JobRecord(self._hosts, time.time() - origin)
@@ -124,6 +143,9 @@ class JobRunner(WorkloadRunner):
                 job.end_s = self._last_s
 
     def _take(self, host: str, report: Report) -> None:
+        if report["event"] == "start" and self._connecting:  # Its workers find each other only once ranks are final.
+            job = self._record.jobs[self.name]
+            job.start_s = max(job.start_s, report["time"] - self._origin)
         if report["event"] in ("step", "exit"):
             self._last_s = max(self._last_s, report["time"] - self._origin)
         if report["event"] == "step" and host in self._ends:
@@ -133,7 +155,8 @@ class JobRunner(WorkloadRunner):
 class TrafficRunner(WorkloadRunner):
     def launch(self, stream: Stream, ports: Iterator[int]) -> None:
         self._kind = stream.traffic.kind
-        rate = ["--udp-mbps", stream.mbps] if stream.mbps else []
+        rate: list[object] = ["--connections", stream.traffic.connections]
+        rate += [f"--{self._kind}-mbps", stream.mbps] if stream.mbps else []
         for (src, dst), port in zip(stream.pairs, ports, strict=False):
             self._launch(dst, "iperf", port, "--ip", self._ip(dst), *rate)
             self._launch(src, "iperf", port, "--ip", self._ip(src), "--to", self._ip(dst), *rate)

@@ -69,20 +69,25 @@ class AnnouncedJob:
 def job_on(fabric: Fabric, announcement: Announcement) -> AnnouncedJob:
     """Raises InputError if the fabric cannot hold the job."""
     if announcement.size > len(fabric.hosts):
-        raise InputError(f"the job is too large: it needs {announcement.size} hosts, and {fabric.name} has {len(fabric.hosts)}")
+        raise InputError(
+            f"the job is too large: it needs {announcement.size} hosts, and {fabric.name} has {len(fabric.hosts)}"
+        )
     hosts = () if isinstance(announcement.hosts, int) else _named(fabric, announcement.hosts)
     parts = announcement.reorder, announcement.compute_s, transfers_of(announcement), announcement.transport == "roce"
     return AnnouncedJob(announcement.name, announcement.size, hosts, *parts)
 
 
-def transfers_of(announcement: Announcement) -> tuple[Transfer, ...]:
-    groups: Sequence[Group] = announcement.groups
+def groups_of(announcement: Announcement) -> Sequence[Group]:
     if announcement.parallel and announcement.model:
-        groups = layout_groups(announcement.parallel, announcement.model, announcement.connections)
+        return layout_groups(announcement.parallel, announcement.model, announcement.connections)
+    return announcement.groups
+
+
+def transfers_of(announcement: Announcement) -> tuple[Transfer, ...]:
     megabits: dict[tuple[int, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     connections: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
-    for group in groups:
-        for src, dst, links, megabytes in _sends(group, announcement.local_ranks):
+    for group in groups_of(announcement):
+        for src, dst, links, megabytes in sends_of(group, announcement.local_ranks):
             megabits[src, dst][group.phase] += 8 * links * max(megabytes, 1e-9) / PAYLOAD
             connections[src, dst][group.phase] += links * group.connections
             if len(megabits) > MAX_PAIRS:
@@ -96,7 +101,7 @@ def transfers_of(announcement: Announcement) -> tuple[Transfer, ...]:
     )
 
 
-def _sends(group: Group, local_ranks: int) -> Iterator[tuple[int, int, int, float]]:
+def sends_of(group: Group, local_ranks: int) -> Iterator[tuple[int, int, int, float]]:
     """From one host to another: how many pairs of ranks send, and the megabytes of each."""
     hosts, count = [rank // local_ranks for rank in group.ranks], len(group.ranks)
     if group.kind == "all-to-all":

@@ -68,7 +68,9 @@ class RankSearch:
             while failures < min(self._size * count, _SWAPS / 4) and (budget := budget - 1) > 0:
                 i, j = rng.randrange(self._size), rng.randrange(count)
                 order[i], order[j], failures = order[j], order[i], failures + 1
-                if self._switch[order[i]] != self._switch[order[j]] and (found := cost_of(order)) < present * (1 - 1e-9):
+                if self._switch[order[i]] != self._switch[order[j]] and (found := cost_of(order)) < present * (
+                    1 - 1e-9
+                ):
                     present, failures = found, 0
                 else:
                     order[i], order[j] = order[j], order[i]

@@ -40,7 +40,9 @@ def candidate_paths(topology: Topology, source: str, target: str) -> list[Path]:
     return [*direct, *relayed][:_MAX_PATHS] or shortest_paths(topology, source, target, 1)
 
 
-def split_tables(topology: Topology, history: Sequence[RackDemand], used: Utilization = {}) -> dict[Pair, Table]:
+def split_tables(
+    topology: Topology, history: Sequence[RackDemand], used: Mapping[Port, float] = {}
+) -> dict[Pair, Table]:
     """For each connected pair that has sent lately, the shares at each switch on its way, as switches hold them.
 
     `history` is oldest first, and `used` is the load of other traffic.
@@ -133,7 +135,9 @@ def _mean_mlu(
         load: dict[Port, float] = {}
         for pair in demand.keys() & parts.keys():
             for port in parts[pair].keys() & fabric.trunks:
-                load[port] = load.get(port, used.get(port, 0)) + demand[pair] * parts[pair][port] / fabric.rate_mbps[port]
+                load[port] = (
+                    load.get(port, used.get(port, 0)) + demand[pair] * parts[pair][port] / fabric.rate_mbps[port]
+                )
         total += max(load.values(), default=0.0) + _OVERLOAD * sum(max(0, u - 1) for u in load.values())
     return total
 

@@ -109,7 +109,9 @@ def _contended(topology: Topology, flows: Sequence[Flow], ways: _Ways) -> dict[P
     contended = {}
     for port, phases in users.items():
         ranked = sorted(phases, key=lambda phase: sum(mbps for _, mbps in phases[phase]))
-        together = [user for phase in {phase and phase[0]: phase for phase in ranked}.values() for user in phases[phase]]
+        together = [
+            user for phase in {phase and phase[0]: phase for phase in ranked}.values() for user in phases[phase]
+        ]
         several = sum(flow.connections for flow, _ in together) > 1
         if several and sum(mbps for _, mbps in together) > 1.001 * topology.fabric.rate_mbps[port]:
             contended[port] = tuple(flow.key for flow, _ in together)

@@ -87,7 +87,9 @@ class Tracker:
         flows = self._demand(current, job_of, paced)
         sent = {key: flow.mean_mbps(steps_s[key]) if key in steps_s else flow.mbps for key, flow in current.items()}
         peaks = {key: max(flow.mean_mbps(1.0), flow.mean_mbps(_HELD_S)) for key, flow in current.items()}
-        peaks |= {f.pair: max(peaks[f.pair], sent[f.pair] / d) for f, d in zip(flows, duties(flows), strict=True) if d < 1}
+        peaks |= {
+            f.pair: max(peaks[f.pair], sent[f.pair] / d) for f, d in zip(flows, duties(flows), strict=True) if d < 1
+        }
         ages_s = {key: now_s - flow.born_s for key, flow in current.items() if key not in steps_s}
         self._traffic = Traffic(
             flows,
@@ -213,8 +215,7 @@ class Tracker:
     def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
         used, old = utilization(topology, routes, rates), self._traffic.light
         steady = {
-            port: min(1.0, u) if abs(u - old.get(port, 0.0)) > NOISE else old.get(port, 0.0)
-            for port, u in used.items()
+            port: min(1.0, u) if abs(u - old.get(port, 0.0)) > NOISE else old.get(port, 0.0) for port, u in used.items()
         }
         return {port: u for port, u in steady.items() if u > NOISE}
 

@@ -14,8 +14,8 @@ from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
+from netmodel.traffic.heavy import Measured
 from netmodel.traffic.simulator import simulate
-from netmodel.traffic.tracker import Measured
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address, Settings
@@ -117,6 +117,9 @@ class Rig:
             for (src, dst, protocol), mbps in self.rates().items()
         ]
         return Reading(flows, self.age_s, warm=True, truncated=False)
+
+    def port_rates(self, within_s):
+        return {}
 
     def _serve(self, socket):
         while self._open:

@@ -16,7 +16,7 @@ from controller.telemetry.sflow_client import SMOOTHING_S, STALE_S, WARM_S, Sflo
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
-from netmodel.traffic.tracker import Measured
+from netmodel.traffic.heavy import Measured
 from runtime.settings import Address, Settings
 
 ANY = Address("127.0.0.1", 0)

@@ -12,7 +12,8 @@ from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import Flow
-from netmodel.traffic.tracker import Measured, Tracker
+from netmodel.traffic.heavy import Measured
+from netmodel.traffic.tracker import Tracker
 
 PAPER = Topology.initial(load_fabric("paper"))
 ROUTES = Routes(Ksp().tables(PAPER, {}, list(PAPER.fabric.host)))

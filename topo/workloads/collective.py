@@ -62,15 +62,17 @@ def main() -> None:
     options.add_argument("--pattern", choices=PATTERNS, default="ring")
     options.add_argument("--bytes", type=int, default=500_000, help="the size of each worker's tensor")
     options.add_argument("--compute-s", type=float, default=0.0, help="pause before each step's exchange")
+    options.add_argument("--connections", type=int, default=1, help="divide each transfer over this many")
     given = options.parse_args()
     ip, workers = given.peers[given.rank], len(given.peers)
 
-    server = socket.create_server((ip, given.port), backlog=workers)
+    server = socket.create_server((ip, given.port), backlog=workers * given.connections)
     begin(given)
     targets = receivers(given.pattern, given.rank, workers)
-    outgoing = [_connect(ip, given.port + 1, given.peers[rank], given.port) for rank in targets]
+    ports = [given.port + 1, *[0] * (given.connections - 1)]
+    outgoing = [_connect(ip, port, given.peers[rank], given.port) for rank in targets for port in ports]
     senders = sum(given.rank in receivers(given.pattern, rank, workers) for rank in range(workers))
-    incoming = [server.accept()[0] for _ in range(senders)]
+    incoming = [server.accept()[0] for _ in range(senders * given.connections)]
     for link in (*outgoing, *incoming):
         link.setblocking(False)
 
@@ -79,7 +81,7 @@ def main() -> None:
     for _ in range(given.steps):
         time.sleep(given.compute_s)
         for _ in range(count):
-            _exchange(outgoing, incoming, size_bytes)
+            _exchange(outgoing, incoming, max(1, size_bytes // given.connections))
         emit("step")
 
 

@@ -19,23 +19,28 @@ def _command(given: argparse.Namespace) -> list[str]:
         command += ["-u", "-l", str(DATAGRAM_BYTES)]
     if not given.to:
         return [*command, "-s", "-B", given.ip, "-i", str(REPORT_S)]
-    if given.udp_mbps:
-        command += ["-b", str(round(given.udp_mbps * 1e6 * DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES))]
-    else:
-        command += ["-w", "128K"]  # What is still buffered at the end would load the links for seconds.
+    payload_mbps = (given.udp_mbps or 0) * DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES or (given.tcp_mbps or 0) * 1448 / 1514
+    if payload_mbps:
+        command += ["-b", str(round(payload_mbps * 1e6 / given.connections))]
+    if not given.udp_mbps:
+        # What is still buffered at the end would load the links for seconds, and large writes would come in bursts.
+        command += ["-w", f"{max(16, 128 // given.connections)}K", *["-l", "8K"] * bool(payload_mbps)]
+    if given.connections > 1:
+        return [*command, "-c", given.to, "-P", str(given.connections)]
     # A fixed source port makes switches that hash connections treat every run alike.
     return [*command, "-c", given.to, "-B", f"{given.ip}:{given.port + 1}"]
 
 
 def _report(iperf: subprocess.Popen[str], receiving: bool) -> None:
-    first = True
+    reported: set[str] = set()
     for line in iperf.stdout or ():
         cells = line.split(",")
         if len(cells) < 9:
             print(line, end="", flush=True)
-        elif receiving and (first or not cells[6].startswith("0.0-")):  # The last line sums up the others.
+        # Each connection's last line sums up its others, and lines with no port sum up the connections.
+        elif receiving and cells[4] != "0" and (cells[4] not in reported or not cells[6].startswith("0.0-")):
             emit("received", bytes=int(cells[7]))
-            first = False
+            reported.add(cells[4])
 
 
 def main() -> None:
@@ -43,6 +48,8 @@ def main() -> None:
     options.add_argument("--ip", required=True, help="this host's address")
     options.add_argument("--to", metavar="IP", help="send to this host; without it, receive")
     options.add_argument("--udp-mbps", type=float, help="UDP at this rate, headers included; else TCP")
+    options.add_argument("--tcp-mbps", type=float, help="pace TCP at this rate, headers included")
+    options.add_argument("--connections", type=int, default=1, help="share the stream among this many")
     given = options.parse_args()
 
     def start() -> subprocess.Popen[str]:

@@ -88,7 +88,9 @@ class Announcing(Part):
         if len(known) >= MAX_JOBS:
             return Respond(order.ticket, error=f"there are {MAX_JOBS} jobs, which is the limit; withdraw one first")
         if (free := len(_pool(network, job))) < job.size:
-            return Respond(order.ticket, error=f"the job is too large for now: it needs {job.size} hosts, and {free} are free")
+            return Respond(
+                order.ticket, error=f"the job is too large for now: it needs {job.size} hosts, and {free} are free"
+            )
         return None
 
     def _ask(self, step: Step, network: Network, request: _Request) -> None:
@@ -103,7 +105,9 @@ class Announcing(Part):
         self._request = request
         step.do(AskAdmission(request.request, AdmissionQuestion(asked, job, _pool(network, job), settings, may_rewire)))
 
-    def _admit(self, step: Step, network: Network, rewiring: Rewiring, request: _Request, answer: AdmissionPlanned) -> None:
+    def _admit(
+        self, step: Step, network: Network, rewiring: Rewiring, request: _Request, answer: AdmissionPlanned
+    ) -> None:
         forwarding, _, rerouting = network
         if not (admission := answer.admission):
             self._request = None
@@ -137,7 +141,9 @@ class Announcing(Part):
         remark = remark or "some switches have not confirmed its routes" * (not forwarding.in_sync)
         step_s = proposal.before.steps_s.get(job.label, job.compute_s) if step_s is None else step_s
         took_ms = step.ms_since(request.asked_s)
-        summary = f"job {job.name} is ready on {listed(job.hosts)}, predicted step {step_s:.3g} s; took {took_ms:.0f} ms"
+        summary = (
+            f"job {job.name} is ready on {listed(job.hosts)}, predicted step {step_s:.3g} s; took {took_ms:.0f} ms"
+        )
         details = {"job": job.name, "state": "waiting", "predicted_step_s": step_s, "took_ms": took_ms}
         step.do(Note("job", summary + f"; {remark}" * bool(remark), details))
         step.do(Respond(request.order.ticket, ready=JobReady(job, step_s, rewired, remark)))

@@ -100,7 +100,9 @@ class Jobs(Part):
                 trusted_mbps[flow.pair] += flow.mbps * (known.state != "idle")
         return replace(
             traffic,
-            flows=tuple(f for parts in (*(flows[k] for k in flows if k not in announced), *announced.values()) for f in parts),
+            flows=tuple(
+                f for parts in (*(flows[k] for k in flows if k not in announced), *announced.values()) for f in parts
+            ),
             peak_mbps={**traffic.peak_mbps, **trusted_mbps},
             unproven=traffic.unproven - announced.keys(),
             remaining_s={key: left_s for key, left_s in traffic.remaining_s.items() if key not in announced},

@@ -89,7 +89,14 @@ class Rerouting(Part):
     def question(self, forwarding: Forwarding, keep_tables: bool = False) -> RoutesQuestion:
         desired, move = forwarding.desired, self.may_move and self.demand is not None
         return RoutesQuestion(
-            desired.topology, self.demand, desired.routes, move, self.protected, self.routing, keep_tables, self._history
+            desired.topology,
+            self.demand,
+            desired.routes,
+            move,
+            self.protected,
+            self.routing,
+            keep_tables,
+            self._history,
         )
 
     def advance(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:

@@ -197,7 +197,9 @@ class Rewiring(Part):
             self._remark(step, rewire, "hold", flows, text)
             return False
         if not self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand)):
-            self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon to pay")
+            self._remark(
+                step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon to pay"
+            )
             return False
         if self._settings.advise_only:
             text = f"would replace {proposal}: {rewire.why}"

@@ -87,7 +87,9 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         (idle, fallbacks), by_router = advisor.tables(topology), advisor.routing
     tables = dict(idle.tables)
     if advisor.reshapes_tables:
-        for host in current.tables.keys() if traffic is None else current.tables.keys() & {flow.dst for flow in traffic.flows}:
+        for host in (
+            current.tables.keys() if traffic is None else current.tables.keys() & {flow.dst for flow in traffic.flows}
+        ):
             kept, replaced = repair_table(topology, current.tables[host], host)
             tables[host] = tables[host] if replaced else kept
     start = routes = _own_routes(topology, tables, current, traffic)

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from mirrorplane.experiments import runner
+from mirrorplane.experiments.announcements import DML_BYTES
 from mirrorplane.experiments.runner import run_experiment
 from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.simulated import DML_BYTES, run_simulated
+from mirrorplane.experiments.simulated import run_simulated
 from mirrorplane.experiments.trial import draw_trial
 from mirrorplane.simulation import equipment
 from netmodel.errors import InputError

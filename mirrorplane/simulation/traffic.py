@@ -1,0 +1,113 @@
+"""Connections on simulated switches. Time jumps from event to event, and rates are steady in between."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from mirrorplane.simulation.collector import SimulatedCollector
+from mirrorplane.simulation.equipment import Equipment
+from mirrorplane.simulation.timeline import Timeline
+from netmodel.control.automation.policy import OUTAGE_S
+from netmodel.fabric.model import Port
+from netmodel.traffic.flows import ConnectionKey, Flow, Key
+from netmodel.traffic.heavy import Measured
+from netmodel.traffic.simulator import share
+from netmodel.traffic.steps import ACKS
+
+
+@dataclass(eq=False)
+class Sender:
+    """Connections that keep one pace: a collective's, which waits for the slowest, or one stream's."""
+
+    keys: Sequence[ConnectionKey]
+    wanted_mbps: float
+    left_megabits: float = math.inf
+    """This and the rates are of each connection, headers included."""
+    done: Callable[[], object] = lambda: None
+    rate_mbps: float = 0.0
+    timed_out: bool = False
+    """Whether TCP has lost its path, and waits to retransmit."""
+    way: dict[Port, float] = field(default_factory=dict)
+    unreported_s: float = 0.0
+
+
+class SimulatedTraffic:
+    def __init__(self, equipment: Equipment, timeline: Timeline, seed: int) -> None:
+        self.senders: list[Sender] = []
+        self.collector = SimulatedCollector(equipment.fabric, timeline.now_s)
+        self._equipment, self._timeline, self._seed = equipment, timeline, seed
+        self._paths: dict[Key, tuple[Port, ...]] = {}
+        self._traced_for = -1
+        self._shared_for: tuple[object, ...] = (-1,)
+
+    def path(self, key: Key) -> tuple[Port, ...]:
+        if self._traced_for != self._equipment.changes:
+            self._traced_for, self._paths = self._equipment.changes, {}
+        if key not in self._paths:
+            self._paths[key] = self._equipment.path(key, f"{self._seed} {key if key.protocol == 'tcp' else key.pair}")
+        return self._paths[key]
+
+    def remove(self, sender: Sender) -> None:
+        self._report(sender)
+        self.senders.remove(sender)
+
+    def measure(self) -> list[Measured]:
+        for sender in self.senders:
+            self._report(sender)
+        return self.collector.read(self._timeline.now_s)
+
+    def share(self) -> None:
+        """Work out every sender's rate, if anything that it depends on has changed."""
+        if (state := (self._equipment.changes, *self.senders)) == self._shared_for:
+            return
+        self._shared_for = state
+        for sender in self.senders:
+            self._report(sender)
+            sender.way = self._way(sender)
+        flows = [Flow("", "", sender.wanted_mbps, sender.keys[0].protocol) for sender in self.senders]
+        rates = share(flows, [sender.way for sender in self.senders], self._equipment.fabric.rate_mbps)
+        for sender, rate_mbps in zip(self.senders, rates, strict=True):
+            sender.rate_mbps = rate_mbps
+
+    def until_done_s(self) -> float:
+        """How long until the next sender has sent all."""
+        return min((s.left_megabits / s.rate_mbps for s in self.senders if s.rate_mbps), default=math.inf)
+
+    def advance(self, seconds: float) -> list[Sender]:
+        """Returns the senders that have now sent all, and are gone."""
+        for sender in self.senders:
+            sender.left_megabits -= sender.rate_mbps * seconds
+            sender.unreported_s += seconds
+        done = [sender for sender in self.senders if sender.left_megabits < 1e-9]
+        for sender in done:
+            self.remove(sender)
+        return done
+
+    def _report(self, sender: Sender) -> None:
+        if seconds := sender.unreported_s:
+            for key in sender.keys:
+                sent_mbps = sender.wanted_mbps if key.protocol == "udp" else sender.rate_mbps
+                self.collector.add(key, sent_mbps * seconds, sender.rate_mbps * seconds)
+            self.collector.count(sender.way, sender.rate_mbps * seconds)
+            sender.unreported_s = 0.0
+
+    def _way(self, sender: Sender) -> dict[Port, float]:
+        """How often its connections cross each link. Empty if one is cut, or TCP is waiting to retransmit."""
+        way: dict[Port, float] = defaultdict(float)
+        for key in sender.keys:
+            src, dst, protocol, src_port, dst_port = key
+            back = [(ConnectionKey(dst, src, protocol, dst_port, src_port), ACKS)] if protocol == "tcp" else []
+            for direction, part in [(key, 1.0), *back]:
+                if not (path := self.path(direction)):
+                    if not sender.timed_out and protocol == "tcp":
+                        sender.timed_out = True
+                        self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
+                    return {}
+                for port in path:
+                    way[port] += part
+        return {} if sender.timed_out else way
+
+    def _retransmit(self, sender: Sender) -> None:
+        sender.timed_out, self._shared_for = False, (-1,)
