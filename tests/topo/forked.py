@@ -7,7 +7,7 @@ import os
 import socket
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["pytest", "topo.workloads.parallel"])
+_CONTEXT.set_forkserver_preload(["pytest", "topo.workloads.parallel", "torch._dynamo", "torch.distributed.tensor"])
 
 
 def free_port():
@@ -16,6 +16,7 @@ def free_port():
 
 
 def _run(output, function, *arguments):
+    os.environ["RES_OPTIONS"] = "attempts:0"  # torch's store would ask DNS for the names of loopback addresses.
     with output.open("w") as file:
         os.dup2(file.fileno(), 1)
     function(*arguments)

@@ -193,6 +193,7 @@ def main() -> None:
     options.add_argument("--interface", help="for gloo; without it, the one that has this worker's address")
     given = options.parse_args()
     torch.set_num_threads(1)
+    os.environ["RES_OPTIONS"] = "attempts:0"  # torch's store would ask DNS for each address's name, and wait.
     try:
         _check(given)
         # Any worker may become rank 0. Listening already spares the others a refusal and a long wait to try again.
