@@ -25,6 +25,7 @@ _EXPORTS = {
     "agents.routers.mistill.distil": ("distil",),
     "agents.planners.radrl.environment": ("RewiringEnv",),
     "mirrorplane.whatif": ("plan", "route"),
+    "mirrorplane.torch_jobs": ("announce", "announcing", "withdraw"),
     "mirrorplane.lab": ("Lab", "TestbedError"),
     "mirrorplane.experiments.live_env": ("LiveRewiringEnv",),
     "mirrorplane.experiments.scenario": ("Scenario",),
