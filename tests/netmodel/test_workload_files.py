@@ -94,6 +94,10 @@ def test_several_steps_give_their_mean_and_an_unfinished_one_is_left_out(read):
     assert phase(read(AICB + second + unfinished), "dp")[0, 2, 4, 6] == 40
 
 
+def test_the_set_up_is_left_out_without_the_names_of_stages_too(read):
+    assert read(AICB.replace(",stage,", ",note,")) == read(AICB) == read(AICB.replace(SETUP, ""))
+
+
 def test_a_benchmark_needs_no_title_and_its_warm_up_is_left_out(read):
     text = HEADER + row("all_to_all", "dp", 3, 9 * MB, "warmup") + END + row("all_to_all", "dp", 3, 2 * MB) * 2 + END
     assert phase(read(text), "dp", "all-to-all") == {(0, 1, 2): 4}

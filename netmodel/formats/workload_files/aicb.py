@@ -37,7 +37,8 @@ class _Operation(NamedTuple):
     """Bytes, or a computation's nanoseconds."""
     elapsed: float = 0.0
     direction: str = ""
-    in_setup: bool = False
+    in_setup: bool | None = None
+    """None if the row names no stage."""
 
 
 @dataclass
@@ -117,7 +118,7 @@ class _AicbReader:
         if kind in ("epoch_end", "barrier"):
             return _Operation(kind)
         times = 1 if self._table.columns[-1] is None else self._amount("count", count)
-        operation = _Operation(kind, in_setup=stage.startswith(("init", "warmup")))
+        operation = _Operation(kind, in_setup=stage.startswith(("init", "warmup")) if stage else None)
         if kind == "computation":
             nanoseconds = 0 if size in _UNSET or size.startswith("(") else self._amount("msg_size", size)
             taken = 0 if elapsed in _UNSET else self._amount("_elapsed_time", elapsed)
@@ -166,7 +167,9 @@ class _AicbReader:
         *ended, rest = section.epochs
         if not ended:
             return [rest]
-        if (len(ended) > 1 or rest) and any(operation.in_setup for operation in ended[0]):
+        # AICB always begins with the set-up. Only the names of its rows' stages can show that it was taken out.
+        named = {operation.in_setup for operation in ended[0]} - {None}
+        if (len(ended) > 1 or rest) and named != {False}:
             del ended[0]
         if not ended:
             raise InputError(f"{self._table.sheet.path}: no row epoch_end ends the first step; is the file cut short?")
