@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system's packages and fills .venv. Safe to repeat: it does only what is still missing.
-# usage: deploy/setup.sh [browser] [vm]
+# usage: deploy/setup.sh [browser] [vm] [slurm]
 # `a >&2 | b` runs two steps side by side, so that Ctrl-C ends both and a failure of either ends the script.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
@@ -34,6 +34,7 @@ find_missing_packages() {
         ping:iputils-ping iperf:iperf iperf3:iperf3 tcpdump:tcpdump setpriv:util-linux python:python-is-python3)
     [[ " $* " != *" browser "* ]] || needs+=(chromium:chromium openssl:openssl sudo:sudo)
     [[ " $* " != *" vm "* ]] || needs+=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static depmod:kmod udevadm:udev)
+    [[ " $* " != *" slurm "* ]] || needs+=(slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client munged:munge)
     missing=()
     for need in "${needs[@]}"; do
         on_system_path "${need%:*}" || missing+=("${need#*:}")
@@ -49,7 +50,14 @@ find_missing_packages() {
 }
 
 install_system_packages() {
-    [ ${#missing[@]} = 0 ] || as_root deploy/install-packages.sh "${missing[@]}"
+    [ ${#missing[@]} != 0 ] || return 0
+    as_root deploy/install-packages.sh "${missing[@]}"
+    # Debian would start these at the next boot. The test starts its own. Any that were here before are left alone.
+    for service in slurmctld slurmd munge; do
+        if [[ " ${missing[*]} " = *" $service "* ]] && on_system_path systemctl; then
+            as_root systemctl disable --quiet $service
+        fi
+    done
 }
 
 pip_install() {

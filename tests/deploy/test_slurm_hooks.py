@@ -1,0 +1,166 @@
+"""The prolog and epilog, called as Slurm documents it: with its variables and no others."""
+
+import re
+import socket
+import subprocess
+import time
+
+import pytest
+
+from deploy.slurm import hook
+from netmodel.jobs.announcement import Announcement, Parallelism
+from tests.deploy.jobs_api import HOOKS, JobsApi, install_hooks
+from tests.topo.live import CHECKOUT, PATIENCE
+
+RING = "mirrorplane: ring=25"
+
+
+@pytest.fixture
+def api():
+    with JobsApi() as server:
+        yield server
+
+
+@pytest.fixture
+def run(api, tmp_path):
+    """Runs a hook, which must succeed, and returns what it reported."""
+    folder = tmp_path / "slurm hooks"
+
+    def run(name, comment=RING, nodes="n[1-3]", settings="", address=api.address):
+        install_hooks(folder, address, settings)
+        variables = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": nodes}
+        variables |= {"SLURM_JOB_COMMENT": comment} if comment else {}
+        done = subprocess.run([folder / name], env=variables, cwd="/", capture_output=True, text=True, check=True)
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+    run.folder = folder
+    return run
+
+
+def test_a_job_is_announced_and_withdrawn(api, run):
+    api.token = "sixteen%letters!"
+    settings = f"token = {api.token}\nprefix = gpu/a b-\n[hosts]\nN1 = h1\n"
+    run("prolog", "project=x; Mirrorplane: ring=25 compute_s=0.5; urgent", "N1,n[09-10]", settings)
+    ring = {"kind": "ring", "phase": "ring", "ranks": (0, 1, 2), "megabytes": 25}
+    name = "gpu/a b-7"
+    assert api.jobs == {name: Announcement(name=name, hosts=("h1", "n09", "n10"), compute_s=0.5, groups=[ring])}
+    run("epilog", "changed meanwhile", settings=settings)
+    assert api.jobs == {}
+    assert [line.partition(" ")[2] for line in (run.folder / "log").read_text().splitlines()] == [
+        f"{name}: announced on 3 hosts, predicted_step_s 1.5",
+        f"{name}: withdrawn",
+    ]
+
+
+def test_a_requeued_job_replaces_its_earlier_announcement_and_waits_for_a_busy_controller(api, run):
+    run("prolog")
+    api.busy = 1
+    assert "a rewire is under way" in run("prolog", nodes="n[4-5]")
+    assert api.jobs["slurm-7"].hosts == ("n4", "n5")
+    assert api.calls[2:] == [("DELETE", 200), ("POST", 409), ("POST", 200)]
+
+
+def test_other_jobs_start_without_a_call(api, run):
+    assert run("prolog", None) == run("prolog", "notmirrorplane: ring=1") == ""
+    assert "one node" in run("prolog", nodes="n1")
+    assert api.calls == []
+    assert run("epilog", None) == ""
+
+
+def test_a_refusal_is_logged_on_one_line(api, run):
+    assert "answered 400: the 4 ranks of parallel do not fill 3 hosts" in run(
+        "prolog", "mirrorplane: dp=4 parameters=1e9 hidden=8 layers=2 sequence=4"
+    )
+    assert run("prolog", 'mirrorplane: {"model": {"a\\nb": 1}}').count("\n") == 1
+    assert "nested" in run("prolog", 'mirrorplane: {"groups": ' + "[" * 20_000)
+    api.token = "sixteen%letters!"
+    assert "not announced: the controller answered 401" in run("prolog")
+    assert api.jobs == {}
+
+
+def test_a_controller_that_is_away_or_silent_costs_at_most_the_timeout(api, run):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "not announced: no answer from" in run("prolog", address=f"127.0.0.1:{deaf.getsockname()[1]}")
+    api.answering.clear()
+    started = time.monotonic()
+    assert "gave up" in run("prolog", settings="timeout_s = 0.2")
+    assert time.monotonic() - started < 10 * PATIENCE
+
+
+def test_a_broken_installation_fails_no_job(api, run):
+    assert "unknown key 'adress'" in run("prolog", settings="adress = elsewhere")
+    assert "timeout_s must be above 0" in run("epilog", settings="timeout_s = nan")
+    (run.folder / "hook.py").write_text("not Python at all")
+    assert subprocess.run([run.folder / "prolog"], env={}, capture_output=True).returncode == 0
+    assert api.calls == []
+
+
+def test_the_shipped_settings_are_the_defaults_with_a_log():
+    assert hook.read_settings(HOOKS / "hook.conf") == hook.HookSettings(log="/var/log/slurm/mirrorplane.log")
+
+
+@pytest.mark.parametrize(
+    ("host_list", "nodes"),
+    [
+        ("n[01-03,7],login", "n01 n02 n03 n7 login"),
+        ("n[9-11]", "n9 n10 n11"),
+        ("r[1-2]-gpu[08-09].lab,b,a", "r1-gpu08.lab r1-gpu09.lab r2-gpu08.lab r2-gpu09.lab b a"),
+    ],
+)
+def test_host_lists(host_list, nodes):
+    assert hook.expand(host_list) == nodes.split()
+
+
+@pytest.mark.parametrize("host_list", ["", "n[1-", "n[a-b]", "a,,b", "n[1-99999999999]", "a[1-999]b[1-999]"])
+def test_bad_or_huge_host_lists(host_list):
+    with pytest.raises(ValueError, match=r"is not a host list|at most 16,384"):
+        hook.expand(host_list)
+
+
+def announcement(text, nodes=4):
+    return Announcement.model_validate(hook.describe(text, nodes) | {"name": "job", "hosts": nodes})
+
+
+def test_the_forms_of_a_comment():
+    job = announcement(" pipeline = 2, ALL_TO_ALL=.5 ranks_per_host=2 connections=3", 2)
+    assert [(group.kind, group.megabytes, group.ranks, group.connections) for group in job.groups] == [
+        ("pipeline", 2, (0, 1, 2, 3), 3),
+        ("all-to-all", 0.5, (0, 1, 2, 3), 3),
+    ]
+    job = announcement("dp=2 pp=2 tp=8 parameters=7e9 hidden=4096 layers=32 sequence=2048")
+    assert (job.parallel, job.model.parameters, job.local_ranks) == (Parallelism(dp=2, pp=2, tp=8), 7e9, 8)
+    job = announcement(' {"groups": [{"kind": "ring", "ranks": [3, 1], "megabytes": 2, "phase": "a;b"}]}; urgent')
+    assert (job.groups[0].ranks, job.groups[0].phase) == ((3, 1), "a;b")
+
+
+def test_the_comments_in_the_manual_are_valid():
+    examples = re.findall(r"sbatch -N (\d+) --comment='mirrorplane:(.*)'", (CHECKOUT / "docs/workloads.md").read_text())
+    assert [announcement(text, int(nodes)).size for nodes, text in examples] == [4, 8, 4]
+
+
+def test_the_keys_of_a_comment_are_those_of_an_announcement():
+    schema = Announcement.model_json_schema()
+    assert {*hook.JSON_KEYS, "name", "hosts", "reorder"} == schema["properties"].keys()
+    assert set(hook.PARALLEL) == schema["$defs"]["Parallelism"]["properties"].keys()
+    assert set(hook.MODEL) == schema["$defs"]["ModelSizes"]["properties"].keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("rnig=5", "unknown key 'rnig'"),
+        ("workload=job.csv", "unknown key 'workload'"),
+        ("ring=5MB", "ring must be a number, not '5mb'"),
+        ("ring=1 ring=2", "gives ring twice"),
+        ("ring=1 ranks_per_host=1e12", "at most 16,384"),
+        ("{ring: 5}", "not valid JSON"),
+        ('{"hosts": ["h9"]}', "may not set 'hosts'"),
+        ('{"name": "slurm-1"}', "may not set 'name'"),
+        ('{"reorder": true}', "may not set 'reorder'"),
+    ],
+)
+def test_a_bad_comment_names_its_fault(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        hook.describe(text, 4)
