@@ -148,9 +148,10 @@ class _Simulation:
         self._request(partial(JobAnnounced, job=job), partial(self._begin_announced, placed, self._now_s))
 
     def _begin_announced(self, placed: PlacedJob, asked_s: float, response: Respond) -> None:
-        self._begin_job(placed, response.ready and response.ready.job.hosts)
+        ready = response.ready
+        self._begin_job(placed, ready.job.hosts if ready else None)
         job = self._record.jobs[placed.job.name]
-        job.waited_s, job.predicted_step_s = self._now_s - asked_s, response.ready and response.ready.predicted_step_s
+        job.waited_s, job.predicted_step_s = self._now_s - asked_s, ready.predicted_step_s if ready else None
         if response.error:
             self._record.failures.append(f"the job {placed.job.name} could not be announced: {response.error}")
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netmodel.errors import InputError, unknown
@@ -11,7 +11,8 @@ from netmodel.fabric.model import Fabric
 from netmodel.jobs.announcement import Announcement, Group
 from netmodel.jobs.layout import layout_groups
 from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import Flow, FlowKey, Sending
+from netmodel.traffic.flows import UNSEEN_PORT, Flow, FlowKey, Sending
+from netmodel.traffic.heavy import FEW_CONNECTIONS, Ports
 
 MAX_PAIRS = 4096
 """Of hosts that send to each other, in one job. Each may need a rule on every switch of its path."""
@@ -26,9 +27,9 @@ class Transfer(NamedTuple):
     src: int
     dst: int
     """Positions in the job's list of hosts."""
-    connections: int
+    connections: tuple[int, ...]
     megabits: tuple[float, ...]
-    """In each phase, headers included."""
+    """Both are by phase, and headers are included."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,37 @@ class AnnouncedJob:
 
     def flows(self, fabric: Fabric, multipath: bool = True, seen: Mapping[FlowKey, Sequence[Flow]] = {}) -> list[Flow]:
         """With their demand. Where a pair's connections have been `seen`, they share what was announced for it."""
-        flows = []
+        flows, few = [], max(1, min(FEW_CONNECTIONS, MAX_PAIRS // max(len(self.transfers), 1)))
         for transfer in self.transfers:
             key, sending = self._key(transfer), Sending(self.label, transfer.megabits, self.compute_s)
-            parts = [(flow.ports, flow.connections) for flow in seen.get(key, ()) if flow.ports or flow.connections > 1]
-            for ports, count in parts or [(None, transfer.connections if multipath else 1)]:
-                part = sending.divided(len(parts) or 1)
-                flows.append(Flow(key.src, key.dst, 0.0, key.protocol, ports, count, self.roce, part))
+            whole = Flow(key.src, key.dst, 0.0, key.protocol, roce=self.roce, sending=sending)
+            flows += (
+                _connections(whole, sending, transfer.connections, seen.get(key, ()), few) if multipath else [whole]
+            )
         return estimate_demand(fabric, flows)
 
     def _key(self, transfer: Transfer) -> FlowKey:
         return FlowKey(self.hosts[transfer.src], self.hosts[transfer.dst], "udp" if self.roce else "tcp")
+
+
+def _connections(whole: Flow, sending: Sending, announced: Sequence[int], seen: Sequence[Flow], few: int) -> list[Flow]:
+    """A pair's traffic, connection by connection. They are taken to appear in the order of their phases.
+
+    Each of a few will get a path once its ports are seen. Until then they all take the first one's.
+    """
+    most = max(*announced, *(flow.connections for flow in seen), 1)
+    if most > few and whole.protocol == "tcp":
+        return [replace(whole, connections=most)]
+    announced = [min(count, few) for count in announced]
+    ports = [flow.ports for flow in seen if flow.ports]
+    if most == 1 and len(ports) != sum(announced):
+        parts = [sending.divided(max(len(ports), 1))] * max(len(ports), 1)
+    elif len(ports) > sum(announced):
+        parts = [sending.divided(len(ports))] * len(ports)
+    else:
+        parts = [sending.during(phase).divided(count) for phase, count in enumerate(announced) for _ in range(count)]
+    unseen: list[Ports | None] = [None, *((UNSEEN_PORT, number) for number in range(1, len(parts)))]
+    return [replace(whole, ports=own, sending=part) for own, part in zip([*ports, *unseen], parts, strict=False)]
 
 
 def job_on(fabric: Fabric, announcement: Announcement) -> AnnouncedJob:
@@ -96,7 +117,7 @@ def transfers_of(announcement: Announcement) -> tuple[Transfer, ...]:
     if len(phases) > MAX_PHASES:
         raise InputError(f"the job has {len(phases)} phases, and the limit is {MAX_PHASES}")
     return tuple(
-        Transfer(*pair, max(connections[pair].values()), tuple(sizes.get(phase, 0.0) for phase in phases))
+        Transfer(*pair, tuple(connections[pair][p] for p in phases), tuple(sizes.get(p, 0.0) for p in phases))
         for pair, sizes in sorted(megabits.items())
     )
 

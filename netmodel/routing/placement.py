@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
+from netmodel.routing.balance import balance
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes, spread
+from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import Flow, duties
 from netmodel.traffic.simulator import STARVED, simulate
 
@@ -35,8 +37,6 @@ class _Load:
         self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
         self.elastic: dict[Port, float] = defaultdict(float)
         self._present = {flow.key: duty * flow.connections for flow, duty in zip(flows, duties(flows), strict=True)}
-        self._of_job: dict[tuple[str, Port], float] = defaultdict(float)
-        self._megabits: dict[tuple[str, int, Port], float] = defaultdict(float)
         self._met: dict[Port, float] = {}
         self._stale = set(light)
 
@@ -44,30 +44,22 @@ class _Load:
         totals, amount = (self.elastic, self._present[flow.key]) if flow.elastic else (self.fixed_mbps, flow.mbps)
         for port, part in parts.items():
             totals[port] += sign * amount * part
-            if sending := flow.sending:
-                self._of_job[sending.job, port] += sign * amount * part
-                for phase, megabits in enumerate(sending.megabits):
-                    self._megabits[sending.job, phase, port] += sign * megabits * part
         self._stale.update(parts)
 
-    def left_mbps(self, port: Port, flow: Flow, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
+    def left_mbps(self, port: Port, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
         """What an elastic flow gets on the link or, with none there, its rate scaled by any overload."""
         rate, fixed = self.rate_mbps[port], self.fixed_mbps[port] + extra_mbps
         elastic = self.elastic[port] + extra_elastic
-        if sending := flow.sending:  # Of its own job, a flow meets what is sent in the same phases, byte for byte.
-            own = sum(self._megabits[sending.job, phase, port] for phase, size in enumerate(sending.megabits) if size)
-            elastic += own / sum(sending.megabits) - self._of_job[sending.job, port]
         if elastic < 1e-6:
             return rate * rate / max(fixed, rate)
         return min(rate, max(rate - fixed, STARVED * rate * rate / max(fixed, rate)) / elastic)
 
     def met_by(self, flow: Flow) -> Utilization:
-        """The utilization that the flow would meet on each link. It is the same for all that send all the time."""
-        if flow.sending or not flow.elastic:
-            extra = (0.0, 1.0) if flow.elastic else (flow.mbps, 0.0)
-            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow, *extra)))
+        """The utilization that the flow would meet on each link. It is the same for all elastic flows."""
+        if not flow.elastic:
+            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow.mbps)))
         for port in self._stale:
-            self._met[port] = self._used(port, self.left_mbps(port, flow, extra_elastic=1))
+            self._met[port] = self._used(port, self.left_mbps(port, extra_elastic=1))
         self._stale.clear()
         return self._met
 
@@ -118,6 +110,9 @@ def place(
     start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys}, routes.splits)
     if not router.adapts:
         return start, 0
+    if isinstance(router, Ksp) and any(flow.sending for flow in flows):
+        steady = start if all(f.sending for f in flows) else _settle(router, topology, light, flows, start, False)[0]
+        return balance(topology, light, flows, steady, router.paths), 0
     order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
     first = _settle(router, topology, light, order, start)
     if first[0] == start or len(flows) > _FEW_FLOWS or len({flow.elastic for flow in flows}) == 1:
@@ -129,9 +124,9 @@ def place(
 
 
 def _settle(
-    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], start: Routes
+    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], start: Routes, phased: bool = True
 ) -> tuple[Routes, int]:
-    """Offer each flow a move, in this order, until none takes one."""
+    """Offer each flow a move, in this order, until none takes one. Flows in phases get one only if `phased`."""
     tables, pins = dict(start.tables), dict(start.pins)
     fabric, load = topology.fabric, _Load(topology, light, flows)
     parts = {flow: spread(topology, start, flow.key) for flow in flows}
@@ -140,12 +135,12 @@ def _settle(
     for flow in flows:
         load.add(flow, parts[flow])
         between_racks = fabric.host[flow.src].switch != fabric.host[flow.dst].switch
-        if parts[flow] and between_racks and flow.key not in start.splits:
+        if parts[flow] and between_racks and flow.key not in start.splits and (phased or not flow.sending):
             groups[flow.dst if router.splits else flow.key].append(flow)
 
     def merit(group: list[Flow], ways: Mapping[Flow, _Parts]) -> _Merit:
         ports = {port for flow in group for port in ways[flow] if port in fabric.trunks}
-        left = {port: load.left_mbps(port, group[0]) for port in ports}
+        left = {port: load.left_mbps(port) for port in ports}
         crowding = sum(fabric.rate_mbps[port] / mbps - 1 for port, mbps in left.items())
         return _Merit(min(left.values()), crowding, sum(sum(ways[flow].values()) for flow in group))
 

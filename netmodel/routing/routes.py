@@ -50,6 +50,8 @@ def walk(topology: Topology, table: Table, switch: str, salt: str | None = None)
 
 
 def _draw(shares: Shares, salt: str, switch: str) -> int:
+    if len(shares) == 1:
+        return next(iter(shares))
     return random.Random(f"{salt} {switch}").choices(list(shares), list(shares.values()))[0]
 
 

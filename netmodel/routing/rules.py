@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes, Shares, Table, walk
-from netmodel.traffic.flows import ConnectionKey, FlowKey, Key
+from netmodel.traffic.flows import UNSEEN_PORT, ConnectionKey, FlowKey, Key
 
 SLOTS = 16
 """Shares are rounded to sixteenths here, since Open vSwitch would otherwise do so unseen."""
@@ -45,12 +45,11 @@ def outputs_of(shares: Shares) -> Outputs:
 
 
 def rules_of(routes: Routes) -> Rules:
-    rules: Rules = {
-        match: {switch: outputs_of(shares) for switch, shares in table.items()}
-        for match, table in (*routes.tables.items(), *routes.splits.items())
-    }
+    tables: list[tuple[Match, Table]] = [*routes.tables.items(), *routes.splits.items()]
+    rules: Rules = {match: {s: outputs_of(shares) for s, shares in table.items()} for match, table in tables}
     for key, path in routes.pins.items():
-        rules[key] = {port.node: ((port.number, SLOTS),) for port in path}
+        if isinstance(key, FlowKey) or key.src_port != UNSEEN_PORT:
+            rules[key] = {port.node: ((port.number, SLOTS),) for port in path}
     return rules
 
 

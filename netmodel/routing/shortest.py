@@ -80,21 +80,21 @@ class Ksp(_ShortestTables):
         # A hash of both scatters the destinations over the ports, differently at each switch.
         return {ports[zlib.crc32(b"%d %s" % (host_number, switch.encode())) % 251 % len(ports)]: 1.0}
 
-    def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
-        last = topology.fabric.host[host].port
+    def paths(self, topology: Topology, switch: str, host: str) -> list[Path]:
+        """Those that it chooses among, shortest first."""
         cached_for, known = self._cache  # Read once, since another thread may be asking about another topology.
         if topology is not cached_for:
             _, known = self._cache = topology, {}
+        last = topology.fabric.host[host].port
         if (switch, last.node) not in known:
             known[switch, last.node] = shortest_paths(topology, switch, last.node, self.k)
-        paths = known[switch, last.node]
-        if not paths or last not in topology.peer:
-            return ()
+        return [(*path, last) for path in known[switch, last.node]] if last in topology.peer else []
 
+    def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
         rate_mbps, used = topology.fabric.rate_mbps, utilization.get
 
         def merit(path: Path) -> tuple[float, int, float]:
-            left = [rate_mbps[port] * (1 - used(port, 0.0)) for port in path]
+            left = [rate_mbps[port] * (1 - used(port, 0.0)) for port in path[:-1]]
             return min(left, default=0.0), -len(path), sum(left)
 
-        return (*max(paths, key=merit), last)
+        return max(self.paths(topology, switch, host), key=merit, default=())

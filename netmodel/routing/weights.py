@@ -4,7 +4,7 @@ Weights that are best for the last matrix alone do badly on the next. So one lin
 the least mean MLU over the recent matrices, each MLU taken relative to how hard its matrix is.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -52,7 +52,7 @@ def split_tables(
     if not paths:
         return {}
     depth = max(1, min(HISTORY, _MAX_CELLS // sum(len(path) for _, path in paths)))
-    flowing: dict[Pair, dict[str, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
+    flowing: dict[Pair, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(float)))
     for (pair, path), share in zip(paths, _solve(topology, paths, history[-depth:], used), strict=True):
         for port in path:
             flowing[pair][port.node][port.number] += max(share, 1e-9)
@@ -79,7 +79,7 @@ def divisible(topology: Topology, flow: Flow) -> bool:
 def rack_demand(topology: Topology, flows: Sequence[Flow]) -> dict[Pair, float]:
     """What the divisible flows want while they send. Phases take turns, so only a job's largest counts."""
     hosts = topology.fabric.host
-    by_phase: dict[tuple[Pair, str | None], Counter[int]] = defaultdict(Counter)
+    by_phase: dict[tuple[Pair, str | None], dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for flow in (flow for flow in flows if divisible(topology, flow)):
         job, sizes = flow.sending[:2] if flow.sending else (None, (1.0,))
         for phase in np.flatnonzero(sizes).tolist():

@@ -14,6 +14,9 @@ Protocol = Literal["tcp", "udp"]
 
 ROCE_PORT = 4791
 
+UNSEEN_PORT = 0
+"""The source port of a connection that is expected, and has room kept for it, but no rule."""
+
 
 class FlowKey(NamedTuple):
     src: str
@@ -55,6 +58,9 @@ class Sending(NamedTuple):
     megabits: tuple[float, ...]
     """What the flow sends in each phase, headers included."""
     compute_s: float = 0.0
+
+    def during(self, phase: int) -> "Sending":
+        return self._replace(megabits=tuple(size * (i == phase) for i, size in enumerate(self.megabits)))
 
     def divided(self, parts: int) -> "Sending":
         return self._replace(megabits=tuple(size / parts for size in self.megabits))

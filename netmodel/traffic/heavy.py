@@ -114,7 +114,7 @@ class HeavyFlow:
         return np.maximum(np.diff(np.interp(times_s, self._times_s, self._megabits)) / np.diff(times_s), 0)
 
     def flows(self, multipath: bool) -> list[Flow]:
-        """A flow for each of a few connections, or else one for all, with its steady rate."""
+        """A flow for each of a few connections, oldest first, or else one for all, with its steady rate."""
         src, dst, protocol = self.key
         count = len(self._connections) if multipath else 1
         unlisted = multipath and self.alive_s - self._unlisted_s < HOLD_S
@@ -124,19 +124,20 @@ class HeavyFlow:
             return [Flow(src, dst, self.steady_mbps, connections=rounded)]
         if count < 2:
             return [Flow(src, dst, self.steady_mbps, protocol, roce=self.roce)]
-        listed = sorted(self._connections.items())
+        listed = self._connections.items()
         return [Flow(src, dst, one.steady_mbps, protocol, ports, roce=self.roce) for ports, one in listed]
 
     def _add_connections(self, now_s: float, elapsed_s: float, measured: Measured, link_mbps: float) -> None:
         """They are timed by the flow's own sending, so they outlast a pause in which all are silent."""
         rates, known = measured.connections_mbps, self._connections
         least_mbps, scale_mbps = _LARGE * max(rates.values()), link_mbps / max(len(known), 1)
-        for ports, mbps in rates.items():
+        for ports, mbps in sorted(rates.items()):
             if mbps >= least_mbps and (one := known.setdefault(ports, _Connection(0.0, mbps, now_s))):
                 one.alive_s = now_s if sends(mbps, one.mbps, elapsed_s) else one.alive_s
         for ports, one in known.items():
             one.mbps = rates.get(ports, 0.0)
             one.steady_mbps = steadied(one.steady_mbps, one.mbps, scale_mbps)
-        self._connections = {ports: one for ports, one in known.items() if self.alive_s - one.alive_s < HOLD_S}
+        hold_s = WINDOW_S / 2 if len(known) <= FEW_CONNECTIONS else HOLD_S  # A few may well take turns.
+        self._connections = {ports: one for ports, one in known.items() if self.alive_s - one.alive_s < hold_s}
         if len(rates) > 1 and now_s - self.born_s > HOLD_S and sum(rates.values()) < measured.mbps / 2:
             self._unlisted_s = now_s

@@ -9,7 +9,7 @@ from netmodel.traffic.flows import FlowKey, Sending, host_groups
 from netmodel.traffic.heavy import WINDOW_S, HeavyFlow
 from netmodel.traffic.rhythm import SLOT_S, find_rhythm
 
-_DRIFT = 0.2  # A step may change by this part before its job is described anew, which makes the router run.
+_DESCRIBED_STEPS = 3  # Between one description of a job and the next, each of which makes the router run.
 
 
 class WatchedJob(NamedTuple):
@@ -18,8 +18,8 @@ class WatchedJob(NamedTuple):
     """Empty if the flows just send steadily."""
     sendings: Mapping[FlowKey, Sending] = {}
     step_s: float | None = None
-    described_step_s: float | None = None
-    """The step at the time when `sendings` were measured."""
+    described_s: float = 0.0
+    """When `sendings` were measured."""
 
 
 def watch_jobs(now_s: float, flows: Mapping[FlowKey, HeavyFlow], before: Sequence[WatchedJob]) -> list[WatchedJob]:
@@ -37,14 +37,14 @@ def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) 
         return WatchedJob(frozenset(keys))
     step_s = rhythm.step_slots and rhythm.step_slots * SLOT_S
     phases = frozenset(frozenset(keys[row] for row in phase) for phase in rhythm.phases)
-    if before and before.phases == phases:
-        old_s = before.described_step_s
-        if abs((step_s or 0) - (old_s or 0)) <= _DRIFT * (old_s or 0):
-            return before._replace(step_s=step_s)
+    if before and step_s and before.step_s and now_s < before.described_s + _DESCRIBED_STEPS * step_s:
+        return before._replace(step_s=step_s)
+    if before and not step_s and not before.step_s and before.phases == phases:
+        return before
     slots = rhythm.step_slots or slots
     sendings = {}
     for row, key in enumerate(keys):
         sending_in = np.array([row in phase for phase in rhythm.phases])
         megabits = max(mbps[row, -slots:].sum() * SLOT_S, 1e-3) * sending_in / sending_in.sum()
         sendings[key] = Sending(f"hosts of {keys[0].src}", tuple(megabits.tolist()), rhythm.idle * slots * SLOT_S)
-    return WatchedJob(frozenset(keys), phases, sendings, step_s, step_s)
+    return WatchedJob(frozenset(keys), phases, sendings, step_s, now_s)

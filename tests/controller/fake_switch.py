@@ -159,13 +159,19 @@ class FakeNetwork:
         self.controller = controller
         for switch in self.fabric.switches:
             if names is None or switch.name in names:
-                channel = Channel(
-                    switch.dpid, partial(self._receive, switch.name), partial(self.disconnect, switch.name)
-                )
+                channel = Channel(switch.dpid, partial(self._receive, switch.name), lambda: None)
+                channel.hang_up = partial(self._hung_up_on, switch.name, channel)
                 with self.lock:
                     channel.ports_up = {p.number: self._lit(p) for p in self.fabric.rate_mbps if p.node == switch.name}
                     self.channels[switch.name] = channel
                     controller.connections.connect(channel)
+
+    def _hung_up_on(self, name, channel):
+        """The switch may have made a new connection meanwhile, which stays."""
+        with self.lock:
+            if self.channels.get(name) is channel:
+                self.disconnect(name)
+            channel.close()
 
     def disconnect(self, name):
         """The switch hangs up, or is hung up on."""

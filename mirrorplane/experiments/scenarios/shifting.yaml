@@ -19,3 +19,6 @@ arms:
   milp: {settings: {planner: milp}}
   drl: {settings: {planner: drl}}
   radrl: {settings: {planner: radrl}}
+  announced: {announce: true}
+  reordered: {announce: true, reorder: true}
+  placed: {announce: true, choose_hosts: true}

@@ -80,7 +80,8 @@ def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
         circuits, staging = checked_circuits(question.network, pairs)
     except (NotNow, InputError) as error:
         return replace(stay, remark=str(error))
-    after = _option(advisor, question, before.job, present.topology.rewired(circuits))
+    rewired = present.topology.rewired(circuits)
+    after = _option(advisor, question, before.job, rewired)
     proposal = Proposal(before.routing, staging, after.routing)
     cost_s = proposal.cost_s if staying.paces else 0.0
     for_all = policy.pays(staying.merit, after.merit, cost_s)

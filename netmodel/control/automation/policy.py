@@ -21,7 +21,7 @@ OUTAGE_S = 0.3
 
 Verdict = Literal["better", "same", "worse", "unclear"]
 
-_MAX_BACKOFF = 64
+_MAX_BACKOFF, _MAX_PATIENCE = 64, 8  # In cooldowns.
 _SHORTEST_S = 2.0  # Traffic is seen to end about a second late, and TCP takes as long to gain from a new circuit.
 
 
@@ -40,6 +40,7 @@ class RewirePolicy(Part):
         self._rested_at = self._retry_at = -math.inf
         self._backoff = 1
         self._in_vain = False
+        self._declines = 0
 
     def could_gain(self, speed: float) -> bool:
         """Whether traffic at this speed, 0..1, leaves room for a gain worth having."""
@@ -53,7 +54,7 @@ class RewirePolicy(Part):
         if self._trouble is None:
             self._troubled_since = now_s
         if trouble != self._trouble:
-            self._steady_since, self._retry_at = now_s, -math.inf
+            self._steady_since, self._retry_at, self._declines = now_s, -math.inf, 0
         self._trouble = trouble
         patience_s = self._settings.patience_s
         lasted = now_s - self._steady_since >= patience_s or now_s - self._troubled_since >= 5 * patience_s
@@ -67,8 +68,9 @@ class RewirePolicy(Part):
         return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
 
     def declined(self, now_s: float) -> None:
-        """No plan paid. The same trouble is not looked at again for a while."""
-        self._troubled_since, self._retry_at = now_s, now_s + self._settings.cooldown_s
+        """No plan paid. The same trouble is not looked at again for a while, and for longer each time."""
+        wait_s = self._settings.cooldown_s * min(2**self._declines, _MAX_PATIENCE)
+        self._troubled_since, self._retry_at, self._declines = now_s, now_s + wait_s, min(self._declines + 1, 8)
 
     def rewired(self, now_s: float) -> None:
         self._trouble, self._rested_at = None, max(self._rested_at, now_s + self._settings.cooldown_s)

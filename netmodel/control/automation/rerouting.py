@@ -34,7 +34,7 @@ class Rerouting(Part):
         self.contention: tuple[Port, ...] = ()
         self._reroute = settings.reroute
         self._history: tuple[RackDemand, ...] = ()
-        self._weighed = self._history
+        self._weighed: tuple[RackDemand, ...] = ()
         self._sampled_s = -math.inf
         self._turn_due = False
         self._request: int | None = None
