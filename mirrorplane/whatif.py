@@ -1,10 +1,11 @@
-"""What a router or a planner would do, worked out with no network: `fabric show`, `route` and `plan`."""
+"""What a router or a planner would do, worked out with no network: `fabric show`, `route`, `split` and `plan`."""
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,8 @@ from netmodel.planning.staging import Staging
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Table, walk
+
+MAX_SPLIT_SWITCHES = 128
 
 _HOSTS_AT_ONCE = 64
 
@@ -99,6 +102,30 @@ def plan(
     if min_gain and after > before * (1 - min_gain):
         return Plan(topology.circuits, Staging((), hitless=True), before, before, decision_ms)
     return Plan(circuits, staging, before, after, decision_ms)
+
+
+def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], float]:
+    """The switches of each path that the controller would use, and the path's part of its pair's traffic.
+
+    The demand is one matrix, or a stack of them, oldest first. A pair of ToRs that has lately sent nothing gets a
+    shortest path, and one that is cut apart gets none.
+    """
+    from netmodel.routing.weights import HISTORY, candidate_paths, split_tables, table_paths
+
+    fabric, matrices = topology.fabric, np.array(demand_mbps, dtype=float, ndmin=3)[-HISTORY:]
+    names, size = list(fabric.index), len(fabric.switches)
+    if matrices.shape[1:] != (size, size) or not np.all(np.isfinite(matrices) & (matrices >= 0)):
+        raise InputError(f"each demand must be {size} x {size} finite numbers, none below 0")
+    if size > MAX_SPLIT_SWITCHES:
+        raise InputError(f"{fabric.name}: weights are found for at most {MAX_SPLIT_SWITCHES} switches")
+    history = [{(names[i], names[j]): matrix[i, j] for i, j in np.argwhere(matrix) if i != j} for matrix in matrices]
+    tables = split_tables(topology, history)
+    shares: dict[tuple[str, ...], float] = defaultdict(float)
+    for src, dst in dict.fromkeys([*permutations(fabric.tors, 2), *tables]):
+        own = table_paths(topology, tables[src, dst], src) if (src, dst) in tables else None
+        for path, share in (own or dict.fromkeys(candidate_paths(topology, src, dst)[:1], 1.0)).items():
+            shares[(*(port.node for port in path), dst)] += share
+    return dict(shares)
 
 
 def fabric_document(fabric: Fabric) -> dict[str, Any]:

@@ -13,6 +13,8 @@ FabricName = Annotated[
 RouterName = Annotated[str | None, typer.Option("--router", help="Routing policy.")]
 PlannerName = Annotated[str | None, typer.Option("--planner", help="Chooser of circuits.")]
 Config = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings.")]
+Circuits = Annotated[Path | None, typer.Option("--circuits", help="CSV of a,b, in place of the initial circuits.")]
+Http = Annotated[str | None, typer.Option("--http", help="The controller's dashboard: host:port, a port or its URL.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of every random choice.")]
 Out = Annotated[Path | None, typer.Option("--out", file_okay=False, help="Folder for the results.")]

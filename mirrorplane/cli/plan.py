@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.options import Config, FabricName, Json, PlannerName, print_json
+from mirrorplane.cli.options import Circuits, Config, FabricName, Json, PlannerName, print_json
 
 
 def command(
     demand: Annotated[Path, typer.Option(help="CSV of src,dst,mbps, or a square matrix in Mbit/s.")],
     fabric: FabricName = None,
     planner: PlannerName = None,
-    circuits: Annotated[Path | None, typer.Option(help="CSV of a,b, in place of the initial circuits.")] = None,
+    circuits: Circuits = None,
     circuit_cost: Annotated[float, typer.Option(min=0, help="Relative gain that each new circuit must bring.")] = 0.0,
     min_gain: Annotated[
         float, typer.Option(min=0, max=1, help="Keep the circuits unless the MLU falls by this fraction.")

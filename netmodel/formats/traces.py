@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from netmodel.errors import InputError
+from netmodel.fabric.model import Fabric
 from netmodel.formats.documents import read_text
+from netmodel.traffic.workloads import on_switches
 
 MAX_RACKS = 1_000_000
 
@@ -52,6 +54,16 @@ def read_matrices(path: Path) -> np.ndarray:
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
     return np.array(matrices).reshape(-1, size, size)
+
+
+def read_history(path: Path, fabric: Fabric) -> np.ndarray:
+    """Matrices over the fabric's switches, from a file whose own are over its switches or over its ToRs."""
+    matrices = read_matrices(path)
+    if (size := matrices.shape[-1]) == len(fabric.switches):
+        return matrices
+    if size != len(fabric.tors):
+        raise InputError(f"{path}: its matrices are {size} x {size}, but {fabric.name} has {len(fabric.tors)} ToRs")
+    return np.array([on_switches(fabric, matrix) for matrix in matrices])
 
 
 def fold(matrices: np.ndarray, tors: int) -> np.ndarray:

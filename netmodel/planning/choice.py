@@ -22,6 +22,7 @@ from netmodel.traffic.simulator import Outcome, simulate
 MAX_EXACT_SWITCHES = 20
 """On larger fabrics a linear programme takes longer than the whole search, and a finer estimate stands in."""
 
+_CHECKED_FLOWS = 800  # In all checks together, which keeps them under about half a second.
 _FINE_ROUNDS = 48
 _DOUBT = 0.08
 """A wiring whose finer estimate is this far behind the best is not worth a linear programme."""
@@ -44,7 +45,9 @@ def final_checks(space: Wirings) -> int:
     """How many wirings are worth scoring properly. Simulating flows is quick, but estimates foretell it less well."""
     if space.spare > MAX_EXACT_SWITCHES:
         return 2 if space.spare <= 128 else 1
-    return 24 if space.problem.flows else 5 if space.spare <= 10 else 10
+    if flows := len(space.problem.flows):
+        return max(6, min(24, _CHECKED_FLOWS // flows))
+    return 5 if space.spare <= 10 else 10
 
 
 def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: int) -> list[Pair]:

@@ -41,15 +41,20 @@ def estimate_demand(fabric: Fabric, carried: Sequence[Flow], paced: Collection[K
 
 def _in_phases(ways: Mapping[Flow, Collection[_Resource]], capacity: Mapping[_Resource, float]) -> dict[Key, float]:
     """The rates at which each job, alone, ends each phase as soon as its hosts and racks allow."""
-    parts = [(f, (f.sending.job, phase), size) for f in ways if f.sending for phase, size in enumerate(f.sending[1])]
+    parts = [
+        (f, way, (s.job, p), size)
+        for f, way in ways.items()
+        if (s := f.sending)
+        for p, size in enumerate(s.megabits)
+        if size
+    ]
     busy_s: dict[tuple[object, _Resource], float] = defaultdict(float)
     phase_s: dict[object, float] = defaultdict(float)
-    for flow, phase, megabits in parts:
-        for resource in ways[flow]:
+    for flow, way, phase, megabits in parts:
+        for resource in way:
             busy_s[phase, resource] += megabits / capacity[resource]
             phase_s[phase] = max(phase_s[phase], busy_s[phase, resource], megabits / flow.mbps)
     wants: dict[Key, float] = defaultdict(float)
-    for flow, phase, megabits in parts:
-        if megabits:
-            wants[flow.key] = max(wants[flow.key], megabits / phase_s[phase])
+    for flow, _, phase, megabits in parts:
+        wants[flow.key] = max(wants[flow.key], megabits / phase_s[phase])
     return wants

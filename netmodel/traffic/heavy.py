@@ -24,7 +24,7 @@ FEW_CONNECTIONS = 12
 """Up to this many of a pair get paths of their own. More are left to a hash, which then seldom leaves a path idle."""
 
 _FADING_S = 2 * SMOOTHING_S  # A rate that falls faster than this time constant is only the collector forgetting.
-_LARGE = 0.1  # Of a pair's largest connection. Acknowledgements come to less than half of this.
+_LARGE = 0.1  # Of a pair's largest connection. Smaller ones get no path of their own.
 
 Ports = tuple[int, int]
 
@@ -80,6 +80,7 @@ class HeavyFlow:
         self.mbps = self.steady_mbps = mbps
         self._times_s, self._megabits = [now_s], [0.0]
         self._connections: dict[Ports, _Connection] = {}
+        self._largest_mbps = 0.0
         self._unlisted_s = -math.inf
 
     @property
@@ -130,13 +131,14 @@ class HeavyFlow:
     def _add_connections(self, now_s: float, elapsed_s: float, measured: Measured, link_mbps: float) -> None:
         """They are timed by the flow's own sending, so they outlast a pause in which all are silent."""
         rates, known = measured.connections_mbps, self._connections
-        least_mbps, scale_mbps = _LARGE * max(rates.values()), link_mbps / max(len(known), 1)
+        self._largest_mbps = max(self._largest_mbps * math.exp(-elapsed_s / WINDOW_S), *rates.values())
         for ports, mbps in sorted(rates.items()):
-            if mbps >= least_mbps and (one := known.setdefault(ports, _Connection(0.0, mbps, now_s))):
+            if mbps >= _LARGE * max(*rates.values(), self._largest_mbps / len(rates)):
+                one = known.setdefault(ports, _Connection(0.0, mbps, now_s))
                 one.alive_s = now_s if sends(mbps, one.mbps, elapsed_s) else one.alive_s
         for ports, one in known.items():
             one.mbps = rates.get(ports, 0.0)
-            one.steady_mbps = steadied(one.steady_mbps, one.mbps, scale_mbps)
+            one.steady_mbps = steadied(one.steady_mbps, one.mbps, link_mbps / len(known))
         hold_s = WINDOW_S / 2 if len(known) <= FEW_CONNECTIONS else HOLD_S  # A few may well take turns.
         self._connections = {ports: one for ports, one in known.items() if self.alive_s - one.alive_s < hold_s}
         if len(rates) > 1 and now_s - self.born_s > HOLD_S and sum(rates.values()) < measured.mbps / 2:

@@ -17,6 +17,7 @@ from netmodel.traffic.watched import WatchedJob, watch_jobs
 _PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
 _HEAVY_ELASTIC, _HEAVY_FIXED = 0.02, 0.05  # Of a link's rate. The bar is low for elastic flows, which may be starving.
 _ACK_BYTES = 200
+_ACKED = 0.12  # Acknowledgements come to under 5% of their data, and sampling adds to that.
 _SUCCEEDED_S = 0.5  # When new connections begin as others fall silent, one job has made way for the next.
 _FULL_COUNTED, _FULL_SAMPLED = 0.8, 0.92  # Of a link's rate. Counters are exact, but come late.
 _YOUNG_S = 2.5  # Until then no counter covers a new flow, and it is taken to be greedy.
@@ -205,11 +206,13 @@ class Tracker:
     def _data_flows(self, measured: Iterable[Measured]) -> dict[FlowKey, Measured]:
         """Acknowledgements are left out: they are small, and go wherever their data's sender is."""
         at_ip, flows = self._fabric.host_at, {}
-        for flow in measured:
+        by_ends = {(flow.src_ip, flow.dst_ip, flow.ip_protocol): flow for flow in measured}
+        for flow in by_ends.values():
             src, dst, protocol = at_ip.get(flow.src_ip), at_ip.get(flow.dst_ip), _PROTOCOLS.get(flow.ip_protocol)
             data = flow.mean_frame_bytes > _ACK_BYTES or (protocol == "udp" and not flow.roce)
             if src and dst and src != dst and protocol and data:
-                flows[FlowKey(src.name, dst.name, protocol)] = flow
+                back = by_ends.get((flow.dst_ip, flow.src_ip, flow.ip_protocol))
+                flows[FlowKey(src.name, dst.name, protocol)] = _without_acks(flow, back) if back else flow
         return flows
 
     def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
@@ -218,6 +221,13 @@ class Tracker:
             port: min(1.0, u) if abs(u - old.get(port, 0.0)) > NOISE else old.get(port, 0.0) for port, u in used.items()
         }
         return {port: u for port, u in steady.items() if u > NOISE}
+
+
+def _without_acks(flow: Measured, back: Measured) -> Measured:
+    """The flow without those connections that only acknowledge what comes the other way."""
+    others = back.connections_mbps
+    data = {ports: mbps for ports, mbps in flow.connections_mbps.items() if mbps > _ACKED * others.get(ports[::-1], 0)}
+    return replace(flow, connections_mbps=data)
 
 
 def utilization(topology: Topology, routes: Routes, rates_mbps: Mapping[FlowKey, float]) -> dict[Port, float]:

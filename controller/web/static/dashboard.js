@@ -2,6 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { Graph } from "./graph.js";
+import { showJobs } from "./jobs.js";
 import { Matrix } from "./matrix.js";
 import { SCALE_GRADIENT, byId, element, get, onChange, post, say } from "./page.js";
 import { Planning } from "./planning.js";
@@ -52,6 +53,7 @@ function showStatus() {
   const { fabric, router, planner, advise_only, paused, counters: { rewires, reroutes, fallbacks } } = status;
   showFacts({ fabric, router, planner: planner + (advise_only ? " (advises only)" : ""), rewires, reroutes, fallbacks });
   showHealth(status.health);
+  showJobs(status.jobs);
   say("pause", paused ? "Resume automation" : "Pause automation", paused ? "primary" : "");
   byId("pause").disabled = false;
   planning.update(status);

@@ -44,3 +44,7 @@ arms:
     description: It chooses circuits and the order of ranks
     announce: true
     reorder: true
+  placed:
+    description: It also chooses the hosts
+    announce: true
+    choose_hosts: true

@@ -26,6 +26,8 @@ from netmodel.traffic.tracker import Traffic
 KEPT_PACE = 0.8
 """New circuits must leave all running traffic this part of the pace that it would have on the present ones."""
 
+_GAIN_NEEDED = 1 / 3  # Of `min_gain`, most of which allows for errors in estimated demand.
+
 
 @dataclass(frozen=True)
 class AdmissionQuestion:
@@ -63,7 +65,8 @@ class _Option(NamedTuple):
 
 
 def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
-    job, present, policy = question.job, question.network.present, RewirePolicy(question.settings)
+    job, present, settings = question.job, question.network.present, question.settings
+    policy = RewirePolicy(settings.model_copy(update={"min_gain": _GAIN_NEEDED * settings.min_gain}))
     orders = [job.hosts or question.pool[: job.size]]
     rewiring = question.may_rewire and bool(job.transfers)
     if job.transfers and (job.reorder or not job.hosts):
@@ -76,7 +79,7 @@ def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
     if not rewiring or not any(map(policy.could_gain, _paces(before.routing).values())):
         return stay
     try:
-        pairs = advisor.plan(question.network.plannable, before.routing.traffic.flows, question.settings.planner)
+        pairs = advisor.plan(question.network.plannable, before.routing.traffic.flows, settings.planner)
         circuits, staging = checked_circuits(question.network, pairs)
     except (NotNow, InputError) as error:
         return replace(stay, remark=str(error))

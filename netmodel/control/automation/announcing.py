@@ -63,7 +63,7 @@ class Announcing(Part):
             answer, self._answer = self._answer, None
             self._admit(step, network, rewiring, self._request, answer)
         elif self._request and self._request.admission:
-            self._answer_when_ready(step, network, self._request, self._request.admission)
+            self._answer_when_ready(step, network, rewiring, self._request, self._request.admission)
         while self._orders and not self._request:
             order, self._orders = self._orders[0], self._orders[1:]
             if isinstance(order, JobWithdrawn):
@@ -128,7 +128,9 @@ class Announcing(Part):
             admission = replace(admission, remark=obstacle)
         self._request, step.wake_s = request._replace(admission=admission), step.now_s
 
-    def _answer_when_ready(self, step: Step, network: Network, request: _Request, admission: Admission) -> None:
+    def _answer_when_ready(
+        self, step: Step, network: Network, rewiring: Rewiring, request: _Request, admission: Admission
+    ) -> None:
         forwarding, _, rerouting = network
         routed_s = step.now_s if request.routed_s is None else request.routed_s
         self._request, job = request._replace(routed_s=routed_s), admission.job
@@ -140,6 +142,8 @@ class Announcing(Part):
         remark = admission.remark or "the rewire did not complete" * (bool(proposal.staging.stages) and not rewired)
         remark = remark or "some switches have not confirmed its routes" * (not forwarding.in_sync)
         step_s = proposal.before.steps_s.get(job.label, job.compute_s) if step_s is None else step_s
+        if not remark and not rerouting.paused and not self._settings.advise_only:
+            rewiring.planned_ahead(step, network)
         took_ms = step.ms_since(request.asked_s)
         summary = (
             f"job {job.name} is ready on {listed(job.hosts)}, predicted step {step_s:.3g} s; took {took_ms:.0f} ms"

@@ -46,13 +46,21 @@ class KnownJob(NamedTuple):
         return self.watched_s * sum(announced.values()) / sent if known else None
 
 
+class _Flows(NamedTuple):
+    """A job's flows, and what they were made from."""
+
+    idle: bool
+    connections: Mapping[FlowKey, list[Flow]]
+    flows: list[Flow]
+
+
 class Jobs(Part):
     def __init__(self, fabric: Fabric, multipath: bool, stored: Iterable[AnnouncedJob]) -> None:
         self.known: dict[str, KnownJob] = {}
         self._fabric, self._multipath = fabric, multipath
         self._ended_s: dict[FlowKey, float] = {}
         self._measured_s = math.inf
-        self._flows: dict[str, tuple[object, list[Flow]]] = {}
+        self._flows: dict[str, _Flows] = {}
         for job in stored:
             self.add(job)
 
@@ -109,12 +117,27 @@ class Jobs(Part):
         )
 
     def _flows_of(self, known: KnownJob, seen: Mapping[FlowKey, list[Flow]]) -> list[Flow]:
-        """An idle job keeps its routes. It counts as computing for ever, so it weighs nothing against others."""
-        job = replace(known.job, compute_s=_IDLE_COMPUTE_S) if known.state == "idle" else known.job
-        made_from = known.state == "idle", [(f.key, f.connections) for key in job.megabits() for f in seen.get(key, ())]
-        if job.name not in self._flows or self._flows[job.name][0] != made_from:
-            self._flows[job.name] = made_from, job.flows(self._fabric, self._multipath, seen)
-        return self._flows[job.name][1]
+        """An idle job keeps its routes. It counts as computing for ever, so it weighs nothing against others.
+
+        A pair's connections are remembered while it is silent, since its phase will come again.
+        """
+        job, idle = known.job, known.state == "idle"
+        made = self._flows.get(job.name)
+        remembered = made.connections if made else {}
+        shown = {key: seen[key] for key in job.megabits().keys() & seen.keys()}
+        new = {
+            key: parts for key, parts in shown.items() if not _identities(parts) <= _identities(remembered.get(key, ()))
+        }
+        if not made or new or made.idle != idle:
+            job, connections = replace(job, compute_s=_IDLE_COMPUTE_S) if idle else job, {**remembered, **new}
+            made = self._flows[job.name] = _Flows(
+                idle, connections, job.flows(self._fabric, self._multipath, connections)
+            )
+        return made.flows
+
+
+def _identities(flows: Iterable[Flow]) -> set[object]:
+    return {(flow.ports, flow.connections) for flow in flows if flow.ports or flow.connections > 1}
 
 
 _CHANGES = {

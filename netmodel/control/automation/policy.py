@@ -72,6 +72,11 @@ class RewirePolicy(Part):
         wait_s = self._settings.cooldown_s * min(2**self._declines, _MAX_PATIENCE)
         self._troubled_since, self._retry_at, self._declines = now_s, now_s + wait_s, min(self._declines + 1, 8)
 
+    def planned_ahead(self, now_s: float, flows: Hashable) -> None:
+        """These flows were announced, and have had their plan. Any trouble among them is no news."""
+        self._trouble, self._declines = flows, _MAX_PATIENCE
+        self.declined(now_s)
+
     def rewired(self, now_s: float) -> None:
         self._trouble, self._rested_at = None, max(self._rested_at, now_s + self._settings.cooldown_s)
 

@@ -16,6 +16,7 @@ from netmodel.routing.weights import HISTORY, RackDemand, rack_demand
 from netmodel.traffic.tracker import Traffic
 
 _SAMPLE_S = 0.5  # Between the matrices of the history.
+_REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
 
 
@@ -38,7 +39,7 @@ class Rerouting(Part):
         self._sampled_s = -math.inf
         self._turn_due = False
         self._request: int | None = None
-        self._asked_s = -math.inf
+        self._asked_s = self._rested_s = -math.inf
         self._answer: RoutesFound | None = None
 
     @property
@@ -116,6 +117,8 @@ class Rerouting(Part):
         # Keep the installed tables until the router answers, and between the stages of a rewire.
         installed = last is None and self.router != "ready" and any(forwarding.desired.routes.tables.values())
         question = self.question(forwarding, keep_tables=installed or rewiring)
+        if last and last.topology == question.topology and step.now_s < self._rested_s:
+            return False
         if last and last.topology == question.topology and last.fits(self.demand):
             better_tables = not last.by_router and self.router == "ready" and not rewiring
             reweigh = last.routes.splits and step.now_s >= self._asked_s + _REWEIGH_S and self._weighed != self._history
@@ -127,6 +130,7 @@ class Rerouting(Part):
 
     def _accept(self, step: Step, forwarding: Forwarding, routing: RoutingState) -> None:
         self.adopt(forwarding, routing)
+        self._rested_s = step.now_s + min(_REST * (step.now_s - self._asked_s), _LONGEST_REST_S)
         step.count("fallbacks", routing.fallbacks)
         if routing.moved:
             step.count("reroutes")

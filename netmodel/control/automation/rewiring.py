@@ -128,6 +128,9 @@ class Rewiring(Part):
         elif turn_ended and not rerouting.paused and optics.fabric.uplinks and self._settings.planner != "static":
             self._consider(step, network)
 
+    def planned_ahead(self, step: Step, network: Network) -> None:
+        self._policy.planned_ahead(step.now_s, _flows(network.rerouting))
+
     def prepare_for(self, step: Step, network: Network, job: str, proposal: Proposal, asked_s: float) -> None:
         """Make these circuits for a job that has not started, so there is no traffic to judge them by."""
         self._begin(step, network, Rewire("rewire", f"for the announced job {job}", asked_s), proposal)

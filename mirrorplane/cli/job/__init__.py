@@ -1,0 +1,1 @@
+"""Announce training jobs to the controller, or try them without one."""
