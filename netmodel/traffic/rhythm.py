@@ -11,7 +11,7 @@ MAX_PHASES = 8
 
 _SHORTEST_STEP = 4  # Slots.
 _TURNS = 0.5  # Two flows take turns if they overlap less than this part of what unrelated ones would.
-_REPEATS = 0.35  # The least autocorrelation at which traffic repeats itself.
+_REPEATS = 0.45  # The least autocorrelation at which traffic repeats itself.
 _SILENT = 0.25  # Of a flow's high rates.
 
 
@@ -64,11 +64,12 @@ def _phases(turns: np.ndarray, sizes: np.ndarray) -> tuple[frozenset[int], ...]:
 def _period(mbps: np.ndarray) -> int | None:
     """The first lag at which the rows are like themselves again, after having been unlike."""
     centred = mbps - mbps.mean(1, keepdims=True)
-    lags = range(1, mbps.shape[1] * 3 // 5)
+    lags = range(1, mbps.shape[1] // 2 + 2)
     alike = np.array([(centred[:, lag:] * centred[:, :-lag]).mean() for lag in lags]) / max(centred.var(), 1e-12)
     if not (unlike := np.flatnonzero(alike < -0.1)).size:
         return None
     for i in range(max(unlike[0] + 1, _SHORTEST_STEP - 1), len(alike) - 1):
-        if alike[i] >= max(_REPEATS, alike[i - 1], alike[i + 1], 0.7 * alike[unlike[0] :].max()):
+        by_chance = 4.5 / np.sqrt(centred[:, lags[i] :].size)
+        if alike[i] >= max(_REPEATS, by_chance, alike[i - 1], alike[i + 1], 0.7 * alike[unlike[0] :].max()):
             return lags[i]
     return None

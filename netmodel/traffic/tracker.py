@@ -186,6 +186,10 @@ class Tracker:
 
     def _remaining(self, now_s: float, ages_s: Mapping[FlowKey, float]) -> dict[FlowKey, float]:
         lifetimes_s = [seconds for ended_s, seconds in self._lifetimes if now_s - ended_s < _LIFETIMES_KEPT_S]
+        fading = (flow for flow in self._heavy.values() if not flow.ended and now_s - flow.alive_s > _SUCCEEDED_S)
+        # One that falls silent as others begin has ended. Otherwise it may only be starving.
+        newest_s = max((flow.born_s for flow in self._heavy.values() if flow.elastic), default=-math.inf)
+        lifetimes_s += (flow.alive_s - flow.born_s for flow in fading if newest_s > flow.alive_s - _SUCCEEDED_S)
         # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
         longer = {age_s: [life_s for life_s in lifetimes_s if life_s > age_s - 1] for age_s in set(ages_s.values())}
         return {key: max(0.0, fmean(longer[age_s]) - age_s) for key, age_s in ages_s.items() if longer[age_s]}

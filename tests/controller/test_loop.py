@@ -202,7 +202,7 @@ def test_a_restart_under_steady_traffic_sends_no_flow_change(rig, router):
 def test_a_measurement_begun_before_start_up_ended_moves_no_flow(rig):
     lab = rig("optical:8x3", planner="static").start()
     lab.flows = [Flow("h1", "h3", 20), Flow("h9", "h11", 20), Flow("h2", "h4", 20), Flow("h10", "h3", 12, "udp")]
-    lab.turns()
+    lab.settle()
     sent, read = lab.network.modifications(), lab.read
     lab.kill()
 

@@ -102,7 +102,7 @@ def test_a_flow_is_counted_once_and_where_it_enters_under_either_reading(rig, re
     assert placed.read().flows[0].mbps == pytest.approx(10, rel=1e-3)
     assert plain.port_rates() == pytest.approx({(16, 1): 1, (16, 2): 2})
     assert plain.ports_up() == {(16, 1): True, (16, 2): True}
-    assert [method for method, _ in rig.requests].count("PUT") == 2, "definitions that exist are not reset"
+    assert [method for method, _ in rig.requests].count("PUT") == 4, "definitions that exist are not reset"
     # The flow log, events, the other modes of merging and the counts of discards are all open to doubt.
     known = r"/(agents|flow(/\w+)?|table/ALL/of_dpid,of_port,if(index|outoctets|operstatus))/json|/activeflows.*=max"
     assert all(re.fullmatch(known, target) for _, target in rig.requests)
@@ -123,7 +123,7 @@ def test_a_definition_lost_during_a_reading_is_never_taken_for_an_idle_network(r
     with suppress(SflowError):
         assert not client.read().warm
     rig.alter = lambda target, reply: reply
-    assert not client.read().warm and len(tables) == 2
+    assert not client.read().warm and len(tables) == 4
 
 
 @pytest.mark.parametrize("formula", ["exponential", "window"])
@@ -132,7 +132,7 @@ def test_rates_are_trusted_only_once_either_formula_of_smoothing_has_risen(rig, 
         times = max(rig.now_s - 1, 0) / SMOOTHING_S  # The first samples come a second late.
         risen = 1 - math.exp(-times) if formula == "exponential" else min(times, 1)
         flow = {"key": "10.0.0.1,10.0.0.2,17,41", "value": 1.25e6 * risen}
-        return (200, [flow]) if target.startswith("/activeflows") else reply
+        return (200, [flow]) if re.match(r"/activeflows/ALL/mirrorplane_(bytes|frames)", target) else reply
 
     rig.alter, client, trusted = smoothed, rig.client(), []
     client.read()

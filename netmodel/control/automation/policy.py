@@ -19,10 +19,12 @@ STAGE_S = 0.25
 OUTAGE_S = 0.3
 """What a partition costs all traffic: the dark time, and then TCP's retransmission timeout."""
 
+SHORTEST_S = 2.0
+"""Traffic that will end sooner is not worth a plan. Its end is seen a second late, and TCP takes as long to gain."""
+
 Verdict = Literal["better", "same", "worse", "unclear"]
 
 _MAX_BACKOFF, _MAX_PATIENCE = 64, 8  # In cooldowns.
-_SHORTEST_S = 2.0  # Traffic is seen to end about a second late, and TCP takes as long to gain from a new circuit.
 
 
 def cost_s(topology: Topology, staging: Staging) -> float:
@@ -62,8 +64,6 @@ class RewirePolicy(Part):
 
     def pays(self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf) -> bool:
         """Whether, over the horizon and net of its cost, the change clearly beats staying as we are."""
-        if lasting_s < _SHORTEST_S:
-            return False
         horizon_s = min(self._settings.horizon_s, lasting_s)
         return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
 

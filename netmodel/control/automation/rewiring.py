@@ -1,11 +1,10 @@
 """Rewires, automatic and on request: from the question, through the change, to the verdict on it."""
 
 import math
-from statistics import median_low
 from typing import NamedTuple
 
 from netmodel.control.actions import AskProposal, Note, Respond
-from netmodel.control.automation.policy import RewirePolicy
+from netmodel.control.automation.policy import SHORTEST_S, RewirePolicy
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.routing import RoutingState
@@ -157,8 +156,11 @@ class Rewiring(Part):
         troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
         if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None) or not _proven(rerouting):
             return
-        self._policy.declined(step.now_s)
         rewire = Rewire("rewire", f"contention on {listed(rerouting.contention)} outlasts rerouting", step.now_s)
+        if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S:
+            self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon")
+            return
+        self._policy.declined(step.now_s)
         silent = rerouting.traffic.silent if rerouting.traffic else ()
         if obstacle := network.obstacle(step.now_s) or (silent and f"{silent[0]} sends no sFlow"):
             self._remark(step, rewire, "hold", (_flows(rerouting), obstacle), f"{rewire.why}, but {obstacle}")
@@ -195,14 +197,9 @@ class Rewiring(Part):
         before, after, flows = proposal.before.speed, proposal.after.speed, _flows(rerouting)
         if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
             return False  # The traffic that the plan was made for has ended.
-        if not self._policy.pays(before, after, proposal.cost_s):
+        if not self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand)):
             text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)
-            return False
-        if not self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand)):
-            self._remark(
-                step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon to pay"
-            )
             return False
         if self._settings.advise_only:
             text = f"would replace {proposal}: {rewire.why}"
@@ -299,7 +296,8 @@ def _proven(rerouting: Rerouting) -> bool:
 
 
 def _lasting_s(routing: RoutingState, demand: Traffic | None) -> float:
-    """How long the contending flows can be expected to go on."""
+    """How long three quarters of the contending flows can be expected to go on."""
     remaining_s = demand.remaining_s if demand else {}
     contending = {key for parts in routing.contended.values() for key in parts}
-    return median_low([remaining_s.get(key, math.inf) for key in contending] or [math.inf])
+    times_s = sorted(remaining_s.get(key, math.inf) for key in contending)
+    return times_s[len(times_s) // 4] if times_s else math.inf

@@ -34,9 +34,22 @@ def test_rewires_are_rate_limited_and_bad_ones_double_the_wait(policy):
     assert first_due(policy, 0) == 10
     waits = []
     for now_s in (100, 200):
-        policy.judged(now_s, good=False)
+        policy.judged(now_s, "worse")
         waits.append(first_due(policy, now_s) - now_s)
     assert waits == [20, 40]
+
+
+def test_only_a_second_rewire_in_vain_doubles_the_wait(policy):
+    waits = []
+    for now_s, verdict in ((100, "unclear"), (200, "same"), (300, "unclear"), (400, "better"), (500, "same")):
+        policy.rewired(now_s)
+        policy.judged(now_s, verdict)
+        waits.append(first_due(policy, now_s) - now_s)
+    assert waits == [10, 20, 40, 10, 10]
+
+
+def test_traffic_that_will_soon_end_shortens_the_horizon(policy):
+    assert policy.pays(0.5, 0.7, cost_s=1) and not policy.pays(0.5, 0.7, cost_s=1, lasting_s=3)
 
 
 def test_declined_trouble_rests_but_new_trouble_does_not(policy):
