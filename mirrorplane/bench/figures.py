@@ -66,7 +66,23 @@ FIGURES = {
         _experiment("paper --congestion-control bbr --steps 40 --arms ideal,static,reroute,radrl"),
     ),
     "routing": _live("results.md", "Each router's throughput on a fat tree", 12, _experiment("routing")),
-    "shifting": _live("results.md", "Jobs that come and go, and the simulator's error", 22, _experiment("shifting")),
+    "shifting": _live("results.md", "Jobs that come and go, and the simulator's error", 30, _experiment("shifting")),
+    "llm": _live("results.md", "Two tenants' 3D-parallel jobs", 30, _experiment("llm")),
+    "jobs": _live(
+        "results.md",
+        "Connections between two racks, and announced jobs' first and predicted steps",
+        5,
+        *(_experiment(f"examples/{name}.yaml") for name in ("connections-16", "connections-3", "announced")),
+    ),
+    "harm": _live(
+        "results.md",
+        "The default beside fixed circuits, on traffic that rewiring cannot help",
+        8,
+        *(
+            _experiment(f"examples/harm/{name}.yaml")
+            for name in ("uniform", "on-and-off", "alternating", "short-lived")
+        ),
+    ),
     "hitless": _live("results.md", "Packets lost in rewires", 2, _experiment("hitless")),
     "failover": _live("results.md", "The gap after a link fails", 1, _experiment("failover")),
     "peers": _live(
@@ -81,6 +97,12 @@ FIGURES = {
     "chaos": _live("reliability.md", "Recovery from seeded faults", 10, _experiment("chaos")),
     "soak": _live("reliability.md", "Memory, threads and rules over many rewires", 21, _experiment("soak")),
     "loop": _offline("results.md", "One turn of the control loop, by size of fabric", 1, "mirrorplane bench loop"),
+    "full-mesh": _offline(
+        "results.md",
+        "Jobs that come and go on a full mesh, simulated",
+        1,
+        _experiment("shifting --simulate --fabric optical:8x7@10 --arms reroute"),
+    ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(
         "collector.md",
@@ -202,7 +224,9 @@ def _write(log: TextIO, text: str) -> None:
 
 
 def _run(argv: list[str], log: TextIO) -> int:
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
+    with subprocess.Popen(
+        argv, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
         assert process.stdout
         try:
             for line in process.stdout:

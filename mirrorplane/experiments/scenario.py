@@ -112,6 +112,8 @@ class TrafficSpec(Timed):
     connections: Connections = 1
     interval_ms: float = Field(5.0, ge=1, le=10_000)
     seconds: Seconds | None = None
+    count: int = Field(1, ge=1, le=MAX_ENTRIES)
+    every_s: Seconds = 1.0
 
     @model_validator(mode="after")
     def _one_rate(self) -> Self:
@@ -120,6 +122,8 @@ class TrafficSpec(Timed):
             raise InputError("udp takes either mbps or load, tcp may take one of them, and probes take neither")
         if self.kind == "probes" and self.connections > 1:
             raise InputError("probes take no connections")
+        if self.count > 1 and (self.seconds or MAX_SECONDS) > self.every_s:
+            raise InputError("traffic that recurs needs seconds, and no more than every_s")
         return self
 
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 from agents.catalogue import planners, routers
@@ -20,6 +20,7 @@ from runtime.settings import Settings
 
 MAX_PAIRS = 20_000
 MAX_DISRUPTIONS = 10_000
+MAX_STREAMS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +92,15 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
             jobs[job.name] = PlacedJob(start, job, placed, own.steps or job.steps or steps)
     for i, traffic in enumerate(scenario.traffic):
         with _blaming(("traffic", i)):
-            pairs = _between(traffic.pairs, fabric, random.Random(f"{seed} traffic {i}"), hosts)
+            if len(streams) + traffic.count > MAX_STREAMS:
+                raise InputError(f"past the limit of {MAX_STREAMS:,} bursts of traffic a run")
             link_mbps = min(fabric.rate_mbps[port] for port in fabric.trunks or fabric.rate_mbps)
             mbps = traffic.load * link_mbps if traffic.load else traffic.mbps
-            if own.background or traffic.kind == "probes":
-                streams.append(Stream(_start(traffic, jobs), traffic, pairs, mbps))
+            rng, first = random.Random(f"{seed} traffic {i}"), _start(traffic, jobs)
+            for burst in range(1 if rehearsal else traffic.count):
+                pairs, delay_s = _between(traffic.pairs, fabric, rng, hosts), first.delay_s + burst * traffic.every_s
+                if own.background or traffic.kind == "probes":
+                    streams.append(Stream(replace(first, delay_s=delay_s), traffic, pairs, mbps))
     for i, fault in enumerate(scenario.faults):
         with _blaming(("faults", i)):
             count = steps if fault.count == "steps" else fault.count

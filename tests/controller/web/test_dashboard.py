@@ -41,6 +41,14 @@ def visit(browser, site):
     assert not faults
 
 
+def test_announced_jobs_are_listed_with_their_names_as_text(site, visit):
+    web = site()
+    page = visit(web)
+    expect(page.locator("#jobs")).to_be_hidden()
+    web.post("/api/jobs", name=MARKUP, hosts=["h1", "h3"], groups=[{"kind": "ring", "ranks": [0, 1], "megabytes": 2}])
+    expect(page.locator("#job-rows tr > *")).to_contain_text([MARKUP, "waiting", "0.855 s"], timeout=60_000)
+
+
 def test_a_user_sees_contention_previews_its_cure_applies_it_undoes_it_and_lets_automation_do_it(site, visit):
     web = site()
     page = visit(web)

@@ -76,8 +76,8 @@ def test_a_failed_link_is_routed_round_unless_the_controller_is_down(others, gap
 def test_a_rewire_that_outlasts_the_run_is_counted(monkeypatch):
     """With many racks, the stages of one rewire take longer than a short job."""
     monkeypatch.setattr(equipment, "SWITCHING_S", 0.9)
-    ring = {"kind": "ring", "hosts": [f"h{i}" for i in (1, 3, 5, 7, 2, 4, 6, 8)], "megabytes": 0.3}
-    record = simulated(fabric="optical:8x3", jobs=[ring], steps=6)
+    job = {"kind": "pipeline", "hosts": [f"h{i}" for i in (1, 3, 5, 7, 2, 4, 6, 8)], "megabytes": 0.3}
+    record = simulated(fabric="optical:8x3", jobs=[job], steps=8)
     [rewire] = [event for event in record.events if event.kind == "rewire"]
     assert rewire.time_s == record.seconds
 

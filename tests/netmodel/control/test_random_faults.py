@@ -35,7 +35,7 @@ class Storm:
         for switch in world.switch.values():
             switch.delay_s = rng.choice([0, 0, 0.002, 0.02])
         self.kinds = rng.sample(FAULTS, rng.randint(3, len(FAULTS)))
-        self.kinds += [Storm.new_traffic] + [Storm.rewire] * bool(world.fabric.uplinks)
+        self.kinds += [Storm.new_traffic] + [Storm.rewire] * bool(world.fabric.uplinks) + [Storm.job] * (seed % 4 == 0)
 
     def run(self):
         while self.faults < FAULTS_EACH:
@@ -64,7 +64,13 @@ class Storm:
 
     def as_desired(self):
         state, equipment = self.world.state, self.equipment
-        if not state.ready or state.optics.change or state.rewiring.rewire or state.optics.failed:
+        if (
+            not state.ready
+            or state.optics.change
+            or state.rewiring.rewire
+            or state.optics.failed
+            or state.announcing.busy
+        ):
             return False
         rules = state.forwarding.desired.rules
         return (
@@ -198,8 +204,21 @@ class Storm:
     def new_traffic(self, _):
         hosts = list(self.world.fabric.host)
         ends = sorted({tuple(self.rng.sample(hosts, 2)) for _ in range(self.rng.randint(0, 7))})
-        self.world.flows, self.world.slowdown = [Flow(*pair, 20) for pair in ends], self.rng.choice([1, 0.3])
+        ends[:1] = [(hosts[0], hosts[1])] * bool(ends)  # One pair passes from each kind of route to each other.
+        self.world.flows = [flow for pair in sorted(set(ends)) for flow in self.connections(*pair)]
+        self.world.slowdown = self.rng.choice([1, 0.3])
         yield
+
+    def connections(self, src, dst):
+        few = [Flow(src, dst, 20, ports=(port, 80)) for port in self.rng.sample(range(1, 5), 2)]
+        return self.rng.choice([[Flow(src, dst, 20)], [Flow(src, dst, 20)], few, [Flow(src, dst, 40, connections=16)]])
+
+    def job(self, _):
+        hosts, name = self.rng.sample(list(self.world.fabric.host), 3), str(self.rng.random())
+        groups = [{"kind": "ring", "ranks": [0, 1, 2], "megabytes": 1}]
+        self.world.announce({"name": name, "hosts": hosts, "groups": groups})
+        yield
+        self.world.withdraw(name)
 
 
 OF_ONE_SWITCH = [
@@ -218,7 +237,14 @@ OF_THE_WHOLE = [
     Storm.controller_freezes,
     Storm.user_pauses,
 ]
-SEVERAL_AT_ONCE = [Storm.link_fails, Storm.circuit_is_lost, Storm.message_is_lost, Storm.rewire, Storm.new_traffic]
+SEVERAL_AT_ONCE = [
+    Storm.link_fails,
+    Storm.circuit_is_lost,
+    Storm.message_is_lost,
+    Storm.rewire,
+    Storm.new_traffic,
+    Storm.job,
+]
 FAULTS = [*OF_ONE_SWITCH, *OF_THE_WHOLE, *SEVERAL_AT_ONCE[:3]]
 
 

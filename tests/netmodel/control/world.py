@@ -9,12 +9,14 @@ from netmodel.control.actions import MoveMirrors
 from netmodel.control.answers import answer
 from netmodel.control.core import Setup
 from netmodel.control.health import health
-from netmodel.control.observations import PauseRequested, RewireRequested
+from netmodel.control.observations import JobAnnounced, JobWithdrawn, PauseRequested, RewireRequested
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from netmodel.routing.rules import destination
+from netmodel.jobs.announcement import Announcement
+from netmodel.jobs.job import job_on
+from netmodel.routing.rules import destination, wider
 from netmodel.traffic.flows import Flow, FlowKey
 from netmodel.traffic.tracker import Traffic
 
@@ -77,6 +79,15 @@ class World:
         self.controller.tell(PauseRequested(ticket := next(self._tickets), paused))
         return ticket
 
+    def announce(self, body):
+        job = job_on(self.fabric, Announcement.model_validate(body))
+        self.controller.tell(JobAnnounced(ticket := next(self._tickets), job))
+        return ticket
+
+    def withdraw(self, name):
+        self.controller.tell(JobWithdrawn(ticket := next(self._tickets), name))
+        return ticket
+
     def response(self, ticket):
         self.until(lambda: ticket in self.controller.responses)
         return self.controller.responses[ticket]
@@ -99,7 +110,7 @@ class World:
         return [key for key in keys if not self.equipment.path(key, "")]
 
     def _measure(self):
-        sent = {flow.key: flow.mbps for flow in self.flows}
+        sent = {flow.pair: flow.mbps for flow in self.flows}
         carried = {key: mbps * self.slowdown for key, mbps in sent.items()}
         return Traffic(tuple(self.flows), carried, sent, sent, silent=self.silent)
 
@@ -121,9 +132,9 @@ class World:
 
     def _loops(self, match):
         """Peels off the switches that lead to no other. What is left has a cycle."""
-        peer, host, ahead = self.equipment.topology.peer, destination(match), {}
+        peer, matches, ahead = self.equipment.topology.peer, (match, *wider(match)), {}
         for name, switch in self.switch.items():
-            ports = (Port(name, number) for number, _ in switch.rules.get(match) or switch.rules.get(host, ()))
+            ports = (Port(name, number) for number, _ in next(filter(None, map(switch.rules.get, matches)), ()))
             ahead[name] = {peer[port].node for port in ports if port in peer}
         while ends := [name for name, following in ahead.items() if following.isdisjoint(ahead)]:
             for name in ends:
