@@ -14,7 +14,7 @@ import typer
 from typer.testing import CliRunner
 
 from controller.journal import KINDS
-from mirrorplane import Settings, load_fabric, load_scenario, load_settings
+from mirrorplane import Settings, load_fabric, load_scenario, load_settings, read_job
 from mirrorplane.cli import build
 from tests.topo.live import BIN, CHECKOUT
 
@@ -45,7 +45,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for language, code in blocks(page, "sh", "python", "yaml"):
         if language == "yaml":
             (file := tmp_path / "example.yaml").write_text(code)
-            (load_fabric if "switches:" in code else load_scenario if "arms:" in code else load_settings)(file)
+            readers = {"switches:": load_fabric, "arms:": load_scenario, "groups:": read_job, "": load_settings}
+            next(read for key, read in readers.items() if key in code)(file)
         elif language == "sh":
             run_shell(code)
         else:

@@ -107,6 +107,10 @@ class OpenVSwitch:
         """Only the target changes. Removing a bridge's sFlow would renumber and restart the others' sub-agents."""
         _vsctl("set", "sflow", self._devices.bridge[switch], f'targets="{self._sflow if up else _DISCARD}"')
 
+    def cache_exact_flows(self) -> None:
+        """Open vSwitch 3.1.0 can update the wrong one of two cached flows that overlap. Exact ones never do."""
+        run("ovs-appctl", "-t", str(FOLDER / f"ovs-vswitchd.{self.pid}.ctl"), "upcall/disable-megaflows")
+
     def ofctl(self, switch: str, command: str, *arguments: str) -> str:
         return run("ovs-ofctl", "-O", "OpenFlow13", command, self._devices.bridge[switch], *arguments)
 

@@ -108,6 +108,9 @@ class Calls:
     def ofctl(self, switch: str, arguments: list[str]) -> str:
         return self._network.openvswitch.ofctl(self._network.switch(switch), *arguments)
 
+    def cache_exact_flows(self) -> None:
+        self._network.openvswitch.cache_exact_flows()
+
     def switch_load(self) -> tuple[float, int, float]:
         return self._network.openvswitch.load()
 

@@ -33,7 +33,7 @@ PARALLEL = ("dp", "pp", "tp", "ep")
 MODEL = ("parameters", "hidden", "layers", "sequence", "microbatch", "microbatches", "top_k", "bytes_per_value")
 PLAIN = ("compute_s", "ranks_per_host", "connections")
 # The name, the hosts and their order are Slurm's to give.
-JSON_KEYS = ("groups", "parallel", "model", *PLAIN)
+JSON_KEYS = ("groups", "parallel", "model", "transport", *PLAIN)
 
 
 @dataclass(frozen=True)

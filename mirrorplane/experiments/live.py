@@ -7,15 +7,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
 
 import requests
 
-from mirrorplane.experiments.announcements import announcement_of
+from mirrorplane.experiments.announcer import Announcer, launched_late
 from mirrorplane.experiments.disruptions import Disruption
 from mirrorplane.experiments.record import CHANGES, Event, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
@@ -54,12 +51,6 @@ def _driver(trial: Trial) -> Callable[["LiveRun"], object] | None:
         raise InputError(f"driver {trial.scenario.driver}: {error}") from None
 
 
-def _launched_late(placed: PlacedJob) -> bool:
-    """Whether its workers can only be started once the controller has said where."""
-    job = placed.job
-    return job.announce and (job.choose_hosts or (job.reorder and (job.kind != "llm" or bool(job.command))))
-
-
 def run_live(trial: Trial, logs: Path, progress: Progress) -> Record:
     control = trial.scenario.congestion_control
     with Lab(trial.settings, folder=logs, congestion_control=control) as lab:
@@ -81,9 +72,7 @@ class LiveRun:
         self._orderer = ThreadPoolExecutor(1)  # Rewires and announcements take their time, one after another.
         self._disturbed_s = -SETTLE_S
         self._ports = iter(_PORTS)
-        self._starting: list[Callable[[], bool]] = []
-        """For each announced job that has not started, what to try until it returns True."""
-        self._announced: list[str] = []
+        self._announcer = Announcer(lab, self.record, self._orderer, self._ports)
 
     @property
     def now_s(self) -> float:
@@ -163,10 +152,10 @@ class LiveRun:
 
         for placed in trial.jobs:
             self._runners.append(workers := JobRunner(*post(placed.job.name)))
-            if not _launched_late(placed):
+            if not launched_late(placed):
                 workers.launch(placed, ports)
             self._schedule.add(
-                placed.start, partial(self._announce if placed.job.announce else self._begin, workers, placed)
+                placed.start, partial(self._announcer.announce if placed.job.announce else self._begin, workers, placed)
             )
         for stream in trial.streams:
             kind = stream.traffic.kind
@@ -197,58 +186,19 @@ class LiveRun:
     def _finished(self) -> bool:
         working = any(job.end_s is None for job in self.record.jobs.values())
         rested = self.now_s >= max(self._trial.least_s, self._disturbed_s + SETTLE_S)
-        return rested and not (working or self._schedule or self._orders or self._starting)
+        return rested and not (working or self._schedule or self._orders or self._announcer.waiting)
 
     def _turn(self) -> None:
         for runner in self._runners:
             runner.poll()
-        for name in [name for name in self._announced if self.record.jobs[name].finished]:
-            self._announced.remove(name)
-            self._orderer.submit(self.lab.api, "DELETE", f"/api/jobs/{quote(name, safe='')}")
+        self._announcer.poll(self._origin)
         for action in self._schedule.take(self.now_s):
             action()
-        for start in list(self._starting):
-            if start():
-                self._starting.remove(start)
         while self._orders and self._orders[0].done():
             self._orders.pop(0).result()
             self._disturbed_s = self.now_s
         if self.now_s > (limit_s := self._trial.scenario.limit_s):
             raise TestbedError(f"the arm {self._trial.arm} is still running after its limit_s of {limit_s:g} s")
-
-    def _announce(self, workers: JobRunner, placed: PlacedJob) -> None:
-        """The job starts once the controller has answered. If that fails, it starts all the same."""
-        asked_s, body = self.now_s, announcement_of(placed).model_dump(mode="json")
-
-        def post() -> tuple[dict[str, Any], float]:
-            try:
-                return self.lab.api("POST", "/api/jobs", body), self.now_s - asked_s
-            except requests.RequestException as error:
-                self.record.failures.append(f"the job {placed.job.name} could not be announced: {error}")
-                return {}, self.now_s - asked_s
-
-        def place() -> bool:
-            if not answer.done():
-                return False
-            hosts = tuple(answer.result()[0].get("hosts", placed.hosts))
-            if _launched_late(placed):
-                workers.launch(replace(placed, hosts=hosts), self._ports)
-            elif hosts != placed.hosts:
-                workers.reorder(hosts)
-            self._starting.append(start)
-            return True
-
-        def start() -> bool:
-            if not workers.ready:
-                return False
-            workers.start(self._origin)
-            job, (reply, waited_s) = self.record.jobs[placed.job.name], answer.result()
-            job.waited_s, job.predicted_step_s = waited_s, reply.get("predicted_step_s")
-            self._announced.append(placed.job.name)
-            return True
-
-        answer = self._orderer.submit(post)
-        self._starting.append(place)
 
     def _begin(self, runner: WorkloadRunner, activity: PlacedJob | Stream) -> None:
         runner.start(self._origin)

@@ -226,6 +226,7 @@ class Lab:
         if not 0 <= priority <= 0xFFFF:
             raise InputError(f"a rule's priority is 0 to 65535, not {priority}")
         if present:
+            self._driver.call("cache_exact_flows")  # Or some of its drops could outlive the rule.
             self.ofctl(name, "add-flow", f"table=0,priority={priority},actions=drop")
         else:  # The cookie spares a rule that the controller has since put in the same place.
             self.ofctl(name, "del-flows", "--strict", f"table=0,priority={priority},cookie=0/-1")

@@ -117,8 +117,9 @@ class Tracker:
         for key, flow in heavy.items():
             flow.add(now_s, data.get(key), self._link_mbps)
         newest_s = max((flow.born_s for flow in heavy.values() if flow.elastic and not flow.ended), default=-math.inf)
+        phased = {key for job in self._jobs if job.phases for key in job.flows}
         for flow in (flow for flow in heavy.values() if not flow.ended):
-            succeeded = newest_s > max(flow.alive_s, flow.born_s + HOLD_S) - _SUCCEEDED_S
+            succeeded = flow.key not in phased and newest_s > max(flow.alive_s, flow.born_s + HOLD_S) - _SUCCEEDED_S
             if now_s - flow.alive_s >= (_SUCCEEDED_S if succeeded else HOLD_S):
                 flow.ended = True
                 self._lifetimes.append((now_s, flow.alive_s - flow.born_s))

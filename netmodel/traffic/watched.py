@@ -9,6 +9,7 @@ from netmodel.traffic.flows import FlowKey, Sending, host_groups
 from netmodel.traffic.heavy import WINDOW_S, HeavyFlow
 from netmodel.traffic.rhythm import SLOT_S, find_rhythm
 
+_WATCHED_STEPS = 5  # Older ones would hide a change of pace.
 _DESCRIBED_STEPS = 3  # Between one description of a job and the next, each of which makes the router run.
 
 
@@ -30,7 +31,8 @@ def watch_jobs(now_s: float, flows: Mapping[FlowKey, HeavyFlow], before: Sequenc
 
 def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) -> WatchedJob:
     keys = [flow.key for flow in flows]
-    slots = int(min(WINDOW_S, now_s - min(flow.first_s for flow in flows)) / SLOT_S)
+    window_s = min(WINDOW_S, _WATCHED_STEPS * before.step_s) if before and before.step_s else WINDOW_S
+    slots = int(min(window_s, now_s - min(flow.first_s for flow in flows)) / SLOT_S)
     times_s = now_s - SLOT_S * np.arange(slots, -1, -1)
     mbps = np.array([flow.rates_mbps(times_s) for flow in flows])
     if not (rhythm := find_rhythm(mbps)):

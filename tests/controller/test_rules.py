@@ -19,7 +19,7 @@ from netmodel.traffic.flows import FlowKey
 from tests.controller.fake_switch import FakeNetwork
 
 
-class Tables:
+class HeldTables:
     def __init__(self, fabric):
         self.topology = Topology.initial(load_fabric(fabric))
         self.network = FakeNetwork(self.topology.fabric)
@@ -90,7 +90,7 @@ def random_routes(topology, rng):
 @settings(max_examples=60)
 @given(st.sampled_from(["paper", "optical:8x3", "optical:6x4", "examples/hybrid.yaml"]), st.integers(0, 2**32))
 def test_no_packet_loops_or_is_lost_between_any_two_messages(fabric, seed):
-    rng, tables = random.Random(seed), Tables(fabric)
+    rng, tables = random.Random(seed), HeldTables(fabric)
     tables.install(random_routes(tables.topology, rng), rng)
 
     def check():
@@ -104,7 +104,7 @@ def test_no_packet_loops_or_is_lost_between_any_two_messages(fabric, seed):
 @settings(max_examples=25)
 @given(st.integers(0, 2**32))
 def test_replaying_changes_nothing_and_reverting_restores_the_tables(seed):
-    rng, tables = random.Random(seed), Tables("optical:8x3")
+    rng, tables = random.Random(seed), HeldTables("optical:8x3")
     first, second = random_routes(tables.topology, rng), random_routes(tables.topology, rng)
     tables.install(first, rng)
     sizes = [(len(switch.flows), len(switch.groups)) for switch in tables.network.switch.values()]
@@ -130,7 +130,7 @@ def test_slots_are_within_one_of_the_shares(weights):
 
 
 def test_one_hash_for_all_tiers_still_reaches_every_core():
-    tables = Tables("fattree:4")
+    tables = HeldTables("fattree:4")
     tables.install(Routes(Ecmp().tables(tables.topology, {}, ["h16"])), random.Random(0))
     cores, packet = Counter(), tables.network.packet("h1", "h16")
     for slot in range(SLOTS):
@@ -142,7 +142,7 @@ def test_one_hash_for_all_tiers_still_reaches_every_core():
 
 
 def test_nothing_is_flooded():
-    tables = Tables("paper")
+    tables = HeldTables("paper")
     tables.install(Routes(Ecmp().tables(tables.topology, {}, ["h1", "h2"])), random.Random(0))
     strangers = [{"eth_type": 0x86DD}, {"eth_type": 0x88CC}, {"eth_type": 0x0806, "arp_tpa": "10.9.9.9"}]
     assert not any(switch.outputs(packet) for switch in tables.network.switch.values() for packet in strangers)

@@ -110,13 +110,10 @@ def job_flows(topology, name, hosts, groups, compute_s=0):
 
 @pytest.mark.parametrize(("phase", "contended"), [("0", True), ("1", False)])
 def test_phases_that_take_turns_do_not_contend(phase, contended):
-    line = Topology.initial(load_fabric("optical:2x1@10"))
-    groups = [
-        {"kind": "pipeline", "ranks": ranks, "megabytes": 1, "phase": p}
-        for ranks, p in (([0, 1], "0"), ([2, 3], phase))
-    ]
-    flows = job_flows(line, "j", ["h1", "h2", "h3", "h4"], groups, compute_s=0.5)
-    outcome = simulate(line, routed(line, flows), flows)
+    pairs = (([0, 1], "0"), ([2, 3], phase))
+    groups = [{"kind": "pipeline", "ranks": ranks, "megabytes": 1, "phase": own} for ranks, own in pairs]
+    flows = job_flows(MESH, "j", ["h1", "h2", "h5", "h6"], groups, compute_s=0.5)
+    outcome = simulate(MESH, routed(MESH, []), flows)  # Both pairs take the direct circuit.
     assert outcome.steps_s["job j"] == pytest.approx(0.5 + 2 * 0.8 * (1 + ACKS) / PAYLOAD)
     assert bool(outcome.contended) == contended
 

@@ -23,7 +23,7 @@ def add_flow(priority):
     return struct.pack("!QQBBHHHIIIH2xHH4x", 0, 0, 0, 0, 0, 0, priority, *[2**32 - 1] * 3, 0, 1, 4)
 
 
-class Peer:
+class BareController:
     """The controller's end of one switch's connection."""
 
     def __init__(self, connection):
@@ -80,7 +80,7 @@ def peer(lab):
     with socket.create_server(Address.parse(lab.settings.openflow)) as listener:
         listener.settimeout(LIMIT_S)
         with listener.accept()[0] as connection:
-            yield Peer(connection)
+            yield BareController(connection)
 
 
 def test_a_full_table_refuses_only_new_rules(lab, peer):

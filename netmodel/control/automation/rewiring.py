@@ -286,7 +286,10 @@ class Rewiring(Part):
 
 
 def _flows(rerouting: Rerouting) -> frozenset[object]:
-    return frozenset(flow.pair for flow in rerouting.routing.traffic.flows) if rerouting.routing else frozenset()
+    """What names the present traffic: its pairs of hosts, and the jobs that do not count as announced."""
+    pairs = (flow.pair for flow in (rerouting.routing.traffic.flows if rerouting.routing else ()))
+    doubted = (name for name, job in rerouting.jobs.known.items() if job.state in ("idle", "contradicted"))
+    return frozenset([*pairs, *doubted])
 
 
 def _proven(rerouting: Rerouting) -> bool:

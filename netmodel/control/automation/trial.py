@@ -15,6 +15,7 @@ from netmodel.traffic.flows import FlowKey
 from netmodel.traffic.tracker import Traffic
 
 _FROM_S, _UNTIL_S = 1.5, 2.8  # Before that, TCP is recovering and the collector is catching up.
+_PATIENCE_STEPS = 6
 _WORSE, _BETTER = 0.25, 0.15  # Going back costs a second rewire, so it takes the clearer change.
 
 
@@ -46,6 +47,8 @@ class RewireTrial(Part):
             return None
         if traffic is None or traffic.silent or not traffic.flows or topology != self._topology:
             return "unclear"
+        if self._step_s and not traffic.steps_s:  # A new pace takes some steps to be recognized.
+            return None if now_s - self.started_s < _UNTIL_S + _PATIENCE_STEPS * self._step_s else "unclear"
         if traffic.carried_mbps.keys() != self.before.carried_mbps.keys():
             return "unclear"
         self._paces_mbps += (pace_mbps(traffic.carried_mbps, self.protected),)

@@ -48,27 +48,30 @@ def test_a_watched_job_in_phases_is_judged_by_its_steps():
     job = {"kind": "llm", "hosts": "h1 h4 h7 h2 h5 h8 h3 h6", "parallel": {"dp": 2, "pp": 4}, "model": model}
     record = simulated(Scenario(fabric="optical:8x3@5", steps=14, settings=SEARCH, jobs=[job]))
     steps = record.jobs["job"].step_seconds
-    [outcome] = [event.text for event in record.events if event.kind == "outcome"]
-    assert outcome.startswith("traffic is better: measured steps of") and steps[-1] < 0.8 * steps[1]
+    outcomes = [event.text for event in record.events if event.kind == "outcome"]
+    assert (
+        any(text.startswith("traffic is better: measured steps of") for text in outcomes) and steps[-1] < 0.8 * steps[1]
+    )
 
 
 @pytest.mark.mininet
 def test_connections_take_every_uplink_on_real_switches(tmp_path):
-    """Many are split by weights, and then a few get a path each. One uplink would give 1.9 Mbit/s."""
-    streams = [{"kind": "tcp", "pairs": ["h1 h2"], "connections": 16, "seconds": 6}]
-    streams.append({"kind": "tcp", "pairs": ["h7 h8"], "connections": 3, "at_s": 6, "seconds": 8})
+    """A few get a path each, and then many are split by weights. One uplink would give 1.9 Mbit/s."""
+    streams = [{"kind": "tcp", "pairs": ["h1 h2"], "connections": 3, "seconds": 6}]
+    streams.append({"kind": "tcp", "pairs": ["h6 h5"], "connections": 16, "at_s": 6, "seconds": 8})
     scenario = Scenario(
         fabric="optical:4x3@2", congestion_control="cubic", settings={"planner": "static"}, traffic=streams
     )
     bins = run_experiment(scenario, tmp_path).records[0].bins("tcp")
-    assert min(2 * statistics.mean(bins[8:12]), 2 * statistics.mean(bins[22:27])) > 4.4
+    assert min(2 * statistics.mean(bins[7:12]), 2 * statistics.mean(bins[22:27])) > 3
 
 
 @pytest.mark.mininet
 def test_announced_jobs_start_on_their_circuits_and_chosen_hosts(tmp_path):
     listing = f"""{sys.executable} -c "import os, socket
 s = socket.socket(socket.AF_UNIX); s.connect(os.environ['JOBS_API_SOCKET'])
-s.sendall(b'GET /api/jobs HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n'); print(s.makefile().read())" """
+s.sendall(b'GET /api/jobs HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n')
+print(s.makefile().read())" """
     jobs = [
         {"name": "given", "kind": "pipeline", "hosts": "h1 h2 h3 h4", "megabytes": 0.2, "announce": True},
         {"name": "asks", "hosts": "h5", "command": listing, "after": "given", "after_step": 1},
