@@ -1,6 +1,7 @@
 """`ryu-manager`, which os-ken no longer supplies. It owns shutdown, because os-ken would hang on Ctrl-C."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -41,6 +42,7 @@ def main() -> None:
     )
     logging.getLogger("os_ken").setLevel(logging.DEBUG if args.verbose else logging.WARNING)
 
+    gc.set_threshold(20_000)  # The default scans the many objects of os-ken and SciPy again and again.
     from controller.openflow.framework import CONF, AppManager
 
     CONF(args=[], default_config_files=[])

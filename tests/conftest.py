@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+gc.set_threshold(50_000)  # The default scans the many objects of torch and of the collected tests again and again.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -21,7 +21,6 @@ from netmodel.traffic.simulator import STARVED, simulate
 MARGIN = 0.03
 """The gain in speed for which flows that have paths of their own are moved."""
 
-_FEW_FLOWS = 64
 _POWERS = (2, 3, 4, 6)  # Of the norm, sweep by sweep. Low ones first find short paths.
 
 Candidates = Callable[[Topology, str, str], Sequence[Path]]
@@ -39,25 +38,16 @@ def balance(
     choices = {f.key: paths for f in phased if (paths := candidates(topology, hosts[f.src].switch, f.dst))}
     if not choices:
         return routes
-    # A descent from the present paths moves few flows, but can be stuck where one from the shortest paths is not.
-    starts = [routes, replace(routes, pins={key: path for key, path in routes.pins.items() if key not in choices})]
-    kept = routes if choices.keys() <= routes.pins.keys() else None
-    for start in starts if len(choices) <= _FEW_FLOWS and starts[0] != starts[1] else starts[:1]:
-        found = _descend(_Links(topology, light, flows, start, choices), start)
-        if kept is None:
-            kept = found
-        elif found != kept:
-            before, after = (simulate(topology, option, flows).speed() for option in (kept, found))
-            kept = found if after > before * (1 + MARGIN) else kept
-    return kept or routes
-
-
-def _descend(links: "_Links", routes: Routes) -> Routes:
+    links = _Links(topology, light, flows, routes, choices)
     best = links.cost(), dict(links.paths)
     for power in _POWERS:
         links.sweep(power)
         best = min(best, (links.cost(), dict(links.paths)), key=lambda found: found[0])
-    return replace(routes, pins={**routes.pins, **best[1]})
+    balanced = replace(routes, pins={**routes.pins, **best[1]})
+    if balanced == routes or not choices.keys() <= routes.pins.keys():
+        return balanced
+    before, after = (simulate(topology, option, flows).speed() for option in (routes, balanced))
+    return balanced if after > before * (1 + MARGIN) else routes
 
 
 class _Choice(NamedTuple):
