@@ -22,6 +22,8 @@ class Rhythm(NamedTuple):
     """None until the traffic has been seen to repeat."""
     idle: float
     """The part of the time in which nothing is sent."""
+    recurs: bool
+    """Whether most flows have come back after a silence, however unevenly."""
 
 
 def find_rhythm(mbps: np.ndarray) -> Rhythm | None:
@@ -34,7 +36,9 @@ def find_rhythm(mbps: np.ndarray) -> Rhythm | None:
     step_slots = _period(smooth) if active.mean(1).min() < 0.8 else None
     if len(phases) > MAX_PHASES or (len(phases) == 1 and not step_slots):
         return None
-    return Rhythm(phases, step_slots, float(1 - active[:, -(step_slots or 0) :].any(0).mean()))
+    bursts = active[:, 0] + (active[:, 1:] > active[:, :-1]).sum(1)
+    idle = float(1 - active[:, -(step_slots or 0) :].any(0).mean())
+    return Rhythm(phases, step_slots, idle, bool(np.median(bursts) >= 2))
 
 
 def _take_turns(mbps: np.ndarray) -> np.ndarray:

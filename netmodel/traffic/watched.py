@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmodel.traffic.flows import FlowKey, Sending, host_groups
-from netmodel.traffic.heavy import HOLD_S, WINDOW_S, HeavyFlow
+from netmodel.traffic.heavy import WINDOW_S, HeavyFlow
 from netmodel.traffic.rhythm import SLOT_S, find_rhythm
 
 _FEW_FLOWS = 64
@@ -30,12 +30,6 @@ def watch_jobs(now_s: float, flows: Mapping[FlowKey, HeavyFlow], before: Sequenc
     return [_watch(now_s, [flows[key] for key in keys], known.get(frozenset(keys))) for keys in groups]
 
 
-def _all_alive(flows: Sequence[HeavyFlow]) -> bool:
-    """Whether all have sent lately, as they do while a job is only changing its pace."""
-    newest_s = max(flow.alive_s for flow in flows)
-    return all(newest_s - flow.alive_s < HOLD_S for flow in flows)
-
-
 def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) -> WatchedJob:
     keys = [flow.key for flow in flows]
     window_s = min(WINDOW_S, _WATCHED_STEPS * before.step_s) if before and before.step_s else WINDOW_S
@@ -45,7 +39,7 @@ def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) 
     rhythm = find_rhythm(mbps)
     # Until it repeats, one set of flows that follows another may as well be one job that follows another.
     young = now_s - min(flow.first_s for flow in flows) < WINDOW_S / 2 and len(flows) <= _FEW_FLOWS
-    if not rhythm or not (rhythm.step_slots or young or (before and before.phases and _all_alive(flows))):
+    if not rhythm or not (rhythm.step_slots or young or rhythm.recurs):
         return WatchedJob(frozenset(keys))
     step_s = rhythm.step_slots and rhythm.step_slots * SLOT_S
     phases = frozenset(frozenset(keys[row] for row in phase) for phase in rhythm.phases)
