@@ -108,6 +108,8 @@ def _contended(topology: Topology, flows: Sequence[Flow], ways: _Ways) -> dict[P
                     users[port][phase].append((flow, flow.mbps * part))
     contended = {}
     for port, phases in users.items():
+        if sum(mbps for phase in phases.values() for _, mbps in phase) <= topology.fabric.rate_mbps[port]:
+            continue
         ranked = sorted(phases, key=lambda phase: sum(mbps for _, mbps in phases[phase]))
         together = [
             user for phase in {phase and phase[0]: phase for phase in ranked}.values() for user in phases[phase]

@@ -29,14 +29,18 @@ class HostUpdate:
         switches: Mapping[str, SwitchState],
         working: Topology,
         last_peer: Mapping[Port, Port],
+        among: Collection[str] | None = None,
     ) -> None:
-        """`switches` are those that have been read. `last_peer` also has the links that may come back."""
+        """`switches` are those that have been read. `last_peer` also has the links that may come back.
+
+        If it is known that only some switches can differ from what they should hold, `among` names them.
+        """
         self._host, self._wanted, self._switches = host, wanted, switches
         self._ahead, self._last_peer = working.ahead, last_peer
         self._pins = [match for match in wanted if not isinstance(match, str)]
         self._planned: dict[tuple[str, Match], Outputs | None] = {}
         self._stuck: Collection[str] = ()
-        self.differing = {match: names for match in wanted if (names := self._differing(match, wanted[match]))}
+        self.differing = {m: names for m in wanted if (names := self._differing(m, wanted[m], among))}
         """For each match, the switches that are not known to hold what they should."""
 
     @property
@@ -91,7 +95,8 @@ class HostUpdate:
         if not switches:
             return
         name = self._host.name
-        entered = {node for switch in self._switches for node in self._next(switch, *self._possible(match, switch))}
+        holders = self._switches.keys() & {*self._wanted[match], *self.differing.get(match, ())}
+        entered = {node for switch in holders for node in self._next(switch, *self._possible(match, switch))}
         for switch in switches:
             if self._delivers(match, switch):
                 routed = match == name or self._all_ahead([switch], set(), lambda node: self._new(name, table, node))
@@ -193,10 +198,13 @@ class HostUpdate:
         chains = ((key, *wider(key)) for key in self._pins if match in wider(key))
         return [c[0] for c in chains if all(None in self._possible(m, switch) for m in c[: c.index(match)])]
 
-    def _differing(self, match: Match, target: Entries) -> list[str]:
+    def _differing(self, match: Match, target: Entries, among: Collection[str] | None = None) -> list[str]:
+        switches = (
+            self._switches.items() if among is None else [(n, self._switches[n]) for n in among if n in self._switches]
+        )
         return [
             name
-            for name, switch in self._switches.items()
+            for name, switch in switches
             if switch.confirmed.get(match) != target.get(name) or match in switch.sent  # type: ignore[union-attr]
         ]
 

@@ -49,6 +49,8 @@ class Forwarding(Part):
         self._due_s: dict[str, float] = {}
         """The hosts whose rules may not be as desired, and when to look at each."""
         self._confirmed_s: dict[str, float] = {}
+        self._unsettled: dict[str, tuple[str, ...]] = {}
+        """For a host whose update is under way, the only switches that can still differ."""
 
     @property
     def in_sync(self) -> bool:
@@ -165,18 +167,22 @@ class Forwarding(Part):
             self._update(step, due, {name: connected[name] for name in self.fabric.index if name not in unread})
 
     def _look_at(self, hosts: Iterable[str]) -> None:
-        self._due_s |= dict.fromkeys(hosts, -math.inf)
+        for host in list(hosts):
+            self._due_s[host] = -math.inf
+            self._unsettled.pop(host, None)
 
     def _update(self, step: Step, hosts: list[str], switches: Mapping[str, SwitchState]) -> None:
         awaited = {destination(m) for name, switch in switches.items() if name not in self._slow for m in switch.sent}
-        wanted = self._wanted(switches)
+        wanted, refusing = self._wanted(switches), self.switches.refusing()
         writes: dict[str, dict[Match, Outputs | None]] = defaultdict(dict)
         for host in hosts:
             self._due_s[host] = math.inf
             if host in awaited:
                 continue
-            update = HostUpdate(self.fabric.host[host], wanted[host], switches, self._working, self._last_peer)
-            self._drop_refusals(host, update)
+            among = self._unsettled.pop(host, None)
+            update = HostUpdate(self.fabric.host[host], wanted[host], switches, self._working, self._last_peer, among)
+            unsettled = set[str]().union(*update.differing.values())
+            self._drop_refusals(host, update, refusing)
             drained_s = self._confirmed_s.get(host, -math.inf) + self._drain_s
             if not update.differing:
                 del self._due_s[host]
@@ -184,8 +190,11 @@ class Forwarding(Part):
             elif step.now_s < drained_s and not self.hurried and not update.urgent:
                 self._due_s[host] = drained_s  # Packets that are queued on the old route get time to leave it.
             else:
-                for (switch, match), outputs in self._changes(step, host, update, switches).items():
+                for (switch, match), outputs in self._changes(step, host, update, switches, refusing).items():
                     writes[switch][match] = outputs
+                    unsettled.add(switch)
+            if unsettled:
+                self._unsettled[host] = tuple(sorted(unsettled, key=self.fabric.index.__getitem__))
         step.reached(min((due_s for due_s in self._due_s.values() if due_s > step.now_s), default=math.inf))
         for name, rules in sorted(writes.items()):
             self.switches.send(step, WriteRules(name, step.new_id(), rules))
@@ -193,9 +202,9 @@ class Forwarding(Part):
             step.reached(step.now_s + _SLOW_IN_FAILOVER_S)
 
     def _changes(
-        self, step: Step, host: str, update: HostUpdate, switches: Mapping[str, SwitchState]
+        self, step: Step, host: str, update: HostUpdate, switches: Mapping[str, SwitchState], refusing: list[str]
     ) -> dict[tuple[str, Match], Outputs | None]:
-        resting = {name: s for name, s in switches.items() if s.refused and step.now_s < s.refused_s + RETRY_S}
+        resting = {n: switches[n] for n in refusing if n in switches and step.now_s < switches[n].refused_s + RETRY_S}
         for switch in resting.values():
             self._due_s[host] = min(self._due_s[host], switch.refused_s + RETRY_S)
         slow = self._slow if self._slow and update.broken else frozenset()
@@ -217,9 +226,9 @@ class Forwarding(Part):
             wanted[key.dst][key] = rules.get(key, {})
         return wanted
 
-    def _drop_refusals(self, host: str, update: HostUpdate) -> None:
+    def _drop_refusals(self, host: str, update: HostUpdate, refusing: list[str]) -> None:
         """A refusal no longer matters once the switch holds what it should."""
-        for name, switch in self.switches.connected.items():
-            if switch.refused:
-                over = {m for m in switch.refused if destination(m) == host and name not in update.differing.get(m, ())}
-                self.switches.update(name, refused=switch.refused - over)
+        for name in refusing:
+            refused = self.switches.connected[name].refused
+            over = {m for m in refused if destination(m) == host and name not in update.differing.get(m, ())}
+            self.switches.update(name, refused=refused - over)
