@@ -71,7 +71,7 @@ def read_document(path: Path, model: type[Model]) -> Model:
     try:
         _check_size(text)
         root = yaml.compose(text, yaml.CSafeLoader)
-        return model.model_validate({} if root is None else _plain(root, _field_names(model)))
+        return model.model_validate({} if root is None else _plain(root, _fields(model)))
     except yaml.MarkedYAMLError as error:
         raise fault(*_syntax_fault(error, text)) from None
     except yaml.YAMLError as error:
@@ -114,12 +114,16 @@ def _check_size(text: str) -> None:
             raise InputError(f"past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values")
 
 
-def _field_names(model: type[BaseModel]) -> set[str]:
+def _fields(model: type[BaseModel]) -> dict[str, bool]:
+    """Each field's name, and whether the keys under it are names that users choose."""
     schema = model.model_json_schema()
-    return {name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())}
+    fields = (
+        field for part in (schema, *schema.get("$defs", {}).values()) for field in part.get("properties", {}).items()
+    )
+    return {name: "additionalProperties" in field for name, field in fields}
 
 
-def _plain(node: yaml.Node, fields: set[str]) -> Any:
+def _plain(node: yaml.Node, fields: dict[str, bool], own_names: bool = False) -> Any:
     """Scalars stay text for the model to convert, since YAML would read `no` as false and `010` as 8."""
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, fields) for item in node.value]
@@ -127,16 +131,17 @@ def _plain(node: yaml.Node, fields: set[str]) -> Any:
         return None if node.tag.endswith(":null") else node.value
     merged: dict[str, Any] = {}
     own: dict[str, Any] = {}
+    known = {} if own_names else fields
     for key, value in node.value:
         name = str(key.value)
-        name = name.lower() if name.lower() in fields else name
+        name = name.lower() if name.lower() in known else name
         if name in own:
             raise yaml.MarkedYAMLError(problem=f"the key {name!r} is given twice", problem_mark=key.start_mark)
         if name == "<<" and isinstance(value, yaml.MappingNode):
-            merged |= _plain(value, fields)
+            merged |= _plain(value, fields, own_names)
         else:
-            own[name] = _plain(value, fields)
-    return {name: value for name, value in (merged | own).items() if value is not None or name not in fields}
+            own[name] = _plain(value, fields, known.get(name, False))
+    return {name: value for name, value in (merged | own).items() if value is not None or name not in known}
 
 
 def _line_of(node: yaml.Node | None, location: Location) -> int | None:

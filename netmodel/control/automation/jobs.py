@@ -21,7 +21,7 @@ IDLE_S = 15.0
 _MEMORY_S = 10.0  # Of what a job has sent, or four of its steps if those are longer.
 _JUDGED_AFTER_S = 2.0
 _AGREEMENT = 0.6  # The part of a job's bytes that must be where it announced them.
-_FADING_S = 3.0  # Until the flows of a job that has ended are no longer measured.
+_FADING_S = 10.0  # Until the tracker has forgotten the flows and connections of a job that has ended.
 _IDLE_COMPUTE_S = 1e6
 
 
@@ -124,10 +124,8 @@ class Jobs(Part):
         job, idle = known.job, known.state == "idle"
         made = self._flows.get(job.name)
         remembered = made.connections if made else {}
-        shown = {key: seen[key] for key in job.megabits().keys() & seen.keys()}
-        new = {
-            key: parts for key, parts in shown.items() if not _identities(parts) <= _identities(remembered.get(key, ()))
-        }
+        shown = {key: seen[key] for key in (job.megabits().keys() & seen.keys()) - self._ended_s.keys()}
+        new = {key: parts for key, parts in shown.items() if _identities(parts) != _identities(remembered.get(key, ()))}
         if not made or new or made.idle != idle:
             job, connections = replace(job, compute_s=_IDLE_COMPUTE_S) if idle else job, {**remembered, **new}
             made = self._flows[job.name] = _Flows(

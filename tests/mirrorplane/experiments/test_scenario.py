@@ -110,3 +110,13 @@ def test_each_drawn_rewire_changes_something_and_can_be_hitless(seed):
         circuits, staging = prepare(topology, disruption.circuits)
         assert staging.stages and staging.hitless
         topology = topology.rewired(circuits)
+
+
+def test_an_arm_keeps_its_name_even_if_that_is_also_a_key(tmp_path):
+    file = tmp_path / "arms.yaml"
+    file.write_text("traffic: [{kind: tcp}]\nArms:\n  reroute:\n  multipath:\n  Model: {Steps: 3}\n")
+    assert {name: arm.steps for name, arm in load_scenario(file).arms.items()} == {
+        "reroute": None,
+        "multipath": None,
+        "Model": 3,
+    }

@@ -132,3 +132,15 @@ def test_a_job_that_never_sends_gives_way():
     world.flows = both_ways(HOSTS)
     assert world.until(lambda: world.pairs() == BEST_RING, limit_s=IDLE_S + 5) > IDLE_S - 1
     assert state_of(world) == "idle"
+
+
+def test_what_is_still_measured_of_a_withdrawn_job_does_not_count_for_the_next():
+    world = World()
+    world.response(world.announce(pipeline(ALONG_FIRST_RING, "old")))
+    world.flows = [*both_ways(ALONG_FIRST_RING)[:4], *(Flow("h3", "h2", 10, ports=(port, 80)) for port in (1, 2))]
+    world.flows.remove(Flow("h3", "h2", 20))
+    world.run(1)
+    world.response(world.withdraw("old"))
+    job = world.response(world.announce(pipeline())).ready.job
+    world.run(1)
+    assert [flow.key for flow in world.state.rerouting.demand.flows] == list(job.megabits())
