@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.policy import cost_s
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
@@ -17,6 +19,10 @@ from netmodel.fabric.topology import Topology
 from netmodel.planning.proposal import acceptable, prepare
 from netmodel.planning.staging import Staging, stage
 from netmodel.routing.routes import Routes
+from netmodel.traffic.flows import demand_matrix
+
+_DENSE = 0.75  # Of all pairs of racks.
+_SHORTER = 0.93
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,23 @@ class Proposal:
     @property
     def cost_s(self) -> float:
         return cost_s(self.before.topology, self.staging)
+
+    @property
+    def reshuffles(self) -> bool:
+        """Whether nearly all racks send to each other, and their traffic would cross as many links as before.
+
+        Any gain that is predicted then comes from the luck of single paths, or from noise in the demand.
+        """
+        fabric = self.before.topology.fabric
+        demand = demand_matrix(fabric, self.before.traffic.flows)
+        if np.count_nonzero(demand) < _DENSE * len(fabric.tors) * (len(fabric.tors) - 1):
+            return False
+        names, cells = list(fabric.index), np.argwhere(demand).tolist()
+        before, after = (
+            sum(demand[a, b] * routing.topology.distances(names[a]).get(names[b], len(names)) for a, b in cells)
+            for routing in (self.before, self.after)
+        )
+        return _SHORTER * before < after < before / _SHORTER
 
     def details(self) -> dict[str, Any]:
         return {

@@ -197,7 +197,8 @@ class Rewiring(Part):
         before, after, flows = proposal.before.speed, proposal.after.speed, _flows(rerouting)
         if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
             return False  # The traffic that the plan was made for has ended.
-        if not self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand)):
+        pays = self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand))
+        if not pays or (_greedy(rerouting) and proposal.reshuffles):
             text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)
             return False
@@ -290,6 +291,13 @@ def _flows(rerouting: Rerouting) -> frozenset[object]:
     pairs = (flow.pair for flow in (rerouting.routing.traffic.flows if rerouting.routing else ()))
     doubted = (name for name, job in rerouting.jobs.known.items() if job.state in ("idle", "contradicted"))
     return frozenset([*pairs, *doubted])
+
+
+def _greedy(rerouting: Rerouting) -> bool:
+    """Whether all demand is an estimate of what elastic flows would take."""
+    return not rerouting.jobs.known and all(
+        flow.elastic for flow in (rerouting.demand.flows if rerouting.demand else ())
+    )
 
 
 def _proven(rerouting: Rerouting) -> bool:

@@ -144,3 +144,11 @@ def test_what_is_still_measured_of_a_withdrawn_job_does_not_count_for_the_next()
     job = world.response(world.announce(pipeline())).ready.job
     world.run(1)
     assert [flow.key for flow in world.state.rerouting.demand.flows] == list(job.megabits())
+
+
+def test_traffic_between_all_racks_is_not_rewired_for_the_luck_of_single_paths():
+    world = World("optical:6x3")
+    pairs = [(f"h{a}", f"h{b}") for a in range(1, 7) for b in range(1, 7) if a != b]
+    world.flows = [Flow(*pair, 12) for i, pair in enumerate(pairs) if i not in (1, 12, 23)]
+    world.run(5)
+    assert "hold" in world.kinds() and not world.moves()
