@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import permutations
 from typing import Any, Literal
 
@@ -142,8 +142,9 @@ def fabric_document(fabric: Fabric) -> dict[str, Any]:
         "dpids": {switch.name: f"{switch.dpid:016x}" for switch in fabric.switches},
         "host_ips": {host.name: host.ip for host in fabric.hosts},
         "ocs_size": fabric.ocs_size,
+        "optical_switches": [asdict(ocs) for ocs in fabric.ocs.values()],
         "uplinks": [
-            {"switch": u.port.node, "port": u.port.number, "ingress": u.ingress, "egress": u.egress}
+            {"switch": u.port.node, "port": u.port.number, "ingress": u.ingress, "egress": u.egress, "ocs": u.ocs}
             for u in fabric.uplinks
         ],
     }

@@ -1,16 +1,17 @@
-"""The built-in fabrics: `paper`, `optical:NxD` and `fattree:K`, each with an optional `@MBPS`."""
+"""The built-in fabrics: `paper`, `optical:NxD`, `optical:NxD/P` and `fattree:K`, each with an optional `@MBPS`."""
 
 import re
+from collections import Counter
 from itertools import product
 
 from netmodel.errors import InputError
 from netmodel.fabric.circuits import assign_ports
-from netmodel.fabric.model import MAX_SWITCHES, Fabric, Host, Link, Port, Switch, Uplink
+from netmodel.fabric.model import MAX_SWITCHES, CircuitSwitch, Fabric, Host, Link, Port, Switch, Uplink
 
 LINK_MBPS = 20.0
 MAX_UPLINKS = 64
 MAX_ARITY = 32
-_NAME = re.compile(r"(?:paper|optical:(\d{1,9})x(\d{1,9})|fattree:(\d{1,9}))(?:@(\d{1,7}(?:\.\d+)?))?")
+_NAME = re.compile(r"(?:paper|optical:(\d{1,9})x(\d{1,9})(?:/(\d{1,9}))?|fattree:(\d{1,9}))(?:@(\d{1,7}(?:\.\d+)?))?")
 
 
 def builtin(name: str) -> Fabric | None:
@@ -18,38 +19,64 @@ def builtin(name: str) -> Fabric | None:
     match = _NAME.fullmatch(name.strip().lower())
     if not match:
         return None
-    tors, uplinks, arity, rate = match.groups()
+    tors, uplinks, planes, arity, rate = match.groups()
     rate_mbps = float(rate or LINK_MBPS)
     if rate_mbps <= 0:
         raise InputError(f"{name}: the link rate must be above 0 Mbit/s")
     if tors:
-        return optical(int(tors), int(uplinks), rate_mbps)
+        return optical(int(tors), int(uplinks), rate_mbps, int(planes or 1))
     return fattree(int(arity), rate_mbps) if arity else paper(rate_mbps)
 
 
 def paper(rate_mbps: float = LINK_MBPS) -> Fabric:
     """The testbed of Sica et al.: h1..h4 on s1..s4, h5 on s1, h6 on s2, and the ring 1-3-2-4."""
-    return _optical(_named("paper", rate_mbps), 4, 2, 6, [(0, 2), (2, 1), (1, 3), (3, 0)], rate_mbps)
+    return _optical(_named("paper", rate_mbps), 4, 2, 6, [[(0, 2), (2, 1), (1, 3), (3, 0)]], rate_mbps)
 
 
-def optical(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS) -> Fabric:
-    """ToRs s1..sN on one OCS, wired as a ring with chords. Hosts hI and h(N+I) are on sI."""
-    name = f"optical:{tors}x{uplinks}"
+def optical(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS, planes: int = 1) -> Fabric:
+    """ToRs s1..sN, wired as a ring with chords. Hosts hI and h(N+I) are on sI.
+
+    Each ToR's uplinks go to the optical switches ocs1..ocsP in turn.
+    """
+    name = f"optical:{tors}x{uplinks}" + f"/{planes}" * (planes != 1)
     if not 2 <= tors <= MAX_SWITCHES or not 1 <= uplinks <= MAX_UPLINKS:
         raise InputError(f"{name}: give 2 to {MAX_SWITCHES} ToRs with 1 to {MAX_UPLINKS} uplinks each")
     if uplinks == 1 and tors > 2:
         raise InputError(f"{name}: one uplink each cannot connect more than 2 ToRs")
-    rings = uplinks // 2
+    if not planes or uplinks % planes:
+        raise InputError(f"{name}: {uplinks} uplinks cannot be dealt out evenly to {planes} optical switches")
+    rings, each = uplinks // 2, uplinks // planes
     # Strides that grow geometrically keep the diameter small.
     strides = [min(max(i + 1, round(tors ** (i / (uplinks / 2)))), tors // 2) for i in range(rings)]
-    pairs = [(i, (i + stride) % tors) for stride in strides for i in range(tors)]
-    if uplinks % 2:
-        pairs += [(i, i + tors // 2) for i in range(tors // 2)]
-    return _optical(_named(name, rate_mbps), tors, uplinks, 2 * tors, pairs, rate_mbps)
+    if planes > 1 and each % 2:
+        # A ring must be shared between two optical switches, and one of an odd stride falls into two matchings.
+        odd = [stride if stride % 2 else stride + 1 for stride in strides]
+        halves = [[(i, (i + stride) % tors) for i in range(first, tors, 2)] for stride in odd for first in (0, 1)]
+    else:
+        whole = [[(i, (i + stride) % tors) for i in range(tors)] for stride in strides]
+        halves = [half for ring in whole for half in (ring[: tors // 2], ring[tors // 2 :])]
+    halves += [[(i, i + tors // 2) for i in range(tors // 2)]] * (uplinks % 2)
+    pairs = [[pair for half in halves[k * each : (k + 1) * each] for pair in half] for k in range(planes)]
+    return _optical(_named(name, rate_mbps), tors, uplinks, 2 * tors, [_within(p, each) for p in pairs], rate_mbps)
 
 
-def _optical(name: str, tors: int, uplinks: int, hosts: int, pairs: list[tuple[int, int]], rate_mbps: float) -> Fabric:
-    names = [f"s{i + 1}" for i in range(tors)]
+def _within(pairs: list[tuple[int, int]], degree: int) -> list[tuple[int, int]]:
+    """With an odd number of ToRs, a matching leaves one out."""
+    kept, used = [], Counter[int]()
+    for pair in pairs:
+        if all(used[end] < degree for end in pair):
+            kept.append(pair)
+            used.update(pair)
+    return kept
+
+
+def _optical(
+    name: str, tors: int, uplinks: int, hosts: int, pairs: list[list[tuple[int, int]]], rate_mbps: float
+) -> Fabric:
+    """`pairs` has the circuits of each optical switch."""
+    names, planes = [f"s{i + 1}" for i in range(tors)], len(pairs)
+    size = tors * uplinks // planes
+    switches = tuple(CircuitSwitch(f"ocs{k + 1}", size, size) for k in range(planes))
     ports = [Port(tor, number + 1) for tor, number in product(names, range(uplinks))]
     host_mbps = 5 * uplinks * rate_mbps  # Well above all uplinks together, so never the bottleneck.
     return Fabric(
@@ -59,9 +86,17 @@ def _optical(name: str, tors: int, uplinks: int, hosts: int, pairs: list[tuple[i
             Host(f"h{i + 1}", numbered_ip(i + 1), Port(names[i % tors], uplinks + 1 + i // tors), host_mbps)
             for i in range(hosts)
         ),
-        uplinks=tuple(Uplink(port, i + 1, len(ports) + i + 1, rate_mbps) for i, port in enumerate(ports)),
-        circuits=tuple(assign_ports(ports, [(names[a], names[b]) for a, b in pairs])),
-        ocs_size=len(ports),
+        uplinks=tuple(
+            Uplink(port, i // planes + 1, size + i // planes + 1, rate_mbps, switches[i % planes].name)
+            for i, port in enumerate(ports)
+        ),
+        circuits=tuple(
+            circuit
+            for k, own in enumerate(pairs)
+            for circuit in assign_ports(ports[k::planes], [(names[a], names[b]) for a, b in own])
+        ),
+        ocs_size=size,
+        circuit_switches=switches if planes > 1 else (),
     )
 
 

@@ -1,10 +1,12 @@
 """From pairs of switches, in which planners think, to circuits between ports, and to the OCS's cross-connects."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from netmodel.errors import InputError
-from netmodel.fabric.model import Circuit, Fabric, Pair, Port
+from netmodel.fabric.dealing import Dealt, deal
+from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port
 from netmodel.fabric.topology import Topology
 
 
@@ -37,25 +39,79 @@ def usable_uplinks(topology: Topology) -> list[Port]:
 
 
 def realise(topology: Topology, pairs: Iterable[Pair]) -> frozenset[Circuit]:
-    """Circuits that join exactly these pairs, leaving every working circuit that they include in place."""
-    wanted = Counter((min(pair), max(pair)) for pair in pairs)
+    """Circuits that join exactly these pairs, leaving in place every working circuit among them that can stay."""
+    wanted, uplink = _counted(pairs), topology.fabric.uplink
+    assign_ports(usable_uplinks(topology), sorted(wanted.elements()))  # Refuses what exceeds a switch's uplinks.
+    dealt = _dealt(topology, wanted, {})
+    if missing := wanted - _counted(pair for pair, _ in dealt.elements()):
+        raise InputError(f"no optical switch has a free port at both ends of the circuit {'-'.join(min(missing))}")
     kept = set()
     for circuit in sorted(topology.circuits):
-        if wanted[circuit.pair] and circuit.a in topology.peer:
-            wanted[circuit.pair] -= 1
+        if dealt[place := (circuit.pair, uplink[circuit.a].ocs)] and circuit.a in topology.peer:
+            dealt[place] -= 1
             kept.add(circuit)
-    taken = {end for circuit in kept for end in circuit}
-    free = (port for port in usable_uplinks(topology) if port not in taken)
-    return frozenset(kept).union(assign_ports(free, sorted(wanted.elements())))
+    taken = ends(kept)
+    return frozenset(kept) | on_ports(topology.fabric, [p for p in usable_uplinks(topology) if p not in taken], dealt)
 
 
-def cross_connects(fabric: Fabric, circuits: Iterable[Circuit]) -> dict[int, int]:
-    """From ingress to egress, two for each circuit."""
+def fitting(topology: Topology, pairs: Iterable[Pair], worth: Mapping[Pair, float]) -> list[Pair]:
+    """Those of the pairs that the optical switches can hold together. Pairs of least `worth` (0..1) go first."""
+    return sorted(pair for pair, _ in _dealt(topology, _counted(pairs), worth).elements())
+
+
+def on_ports(fabric: Fabric, ports: list[Port], dealt: Dealt) -> frozenset[Circuit]:
+    """The circuits, each on the first of `ports` that are free on its OCS."""
+    return frozenset(
+        circuit
+        for name in fabric.ocs
+        for circuit in assign_ports(
+            (port for port in ports if fabric.uplink[port].ocs == name),
+            sorted(pair for pair, ocs in dealt.elements() if ocs == name),
+        )
+    )
+
+
+def places(fabric: Fabric, circuits: Iterable[Circuit]) -> Dealt:
+    return Counter((circuit.pair, fabric.uplink[circuit.a].ocs) for circuit in circuits)
+
+
+def frozen(topology: Topology, ports: frozenset[Port]) -> Topology:
+    """The topology for a plan that leaves these uplinks alone: their circuits are fixed links."""
+    if not ports:
+        return topology
+    fabric, held = topology.fabric, sorted(c for c in topology.circuits if not ports.isdisjoint(c))
+    links = (*fabric.links, *(Link(a, b, fabric.rate_mbps[a]) for a, b in held))
+    gone = ports | ends(held)
+    uplinks = tuple(uplink for uplink in fabric.uplinks if uplink.port not in gone)
+    fabric = replace(fabric, links=links, uplinks=uplinks, circuits=())
+    return Topology(fabric, topology.circuits.difference(held), topology.down)
+
+
+def beams(circuits: Iterable[Circuit]) -> dict[Port, Port]:
+    """Where each uplink's light goes."""
+    return {a: b for circuit in circuits for a, b in (circuit, circuit[::-1])}
+
+
+def cross_connects(fabric: Fabric, circuits: Iterable[Circuit], ocs: str | None = None) -> dict[int, int]:
+    """From ingress to egress, two for each circuit. Where there are several optical switches, name one."""
     ends = [way for a, b in circuits for way in ((a, b), (b, a))]
     for port, _ in ends:
         if port not in fabric.uplink:
             raise InputError(f"{port} is not cabled to the OCS")
-    connections = {fabric.uplink[a].ingress: fabric.uplink[b].egress for a, b in ends}
-    if len(connections) < len(ends):
+    if len(dict(ends)) < len(ends):
         raise InputError("an uplink can be in only one circuit")
-    return connections
+    ways = [(fabric.uplink[a], fabric.uplink[b]) for a, b in ends]
+    for near, far in ways:
+        if near.ocs != far.ocs:
+            raise InputError(f"{near.port} is on {near.ocs} and {far.port} on {far.ocs}, so no circuit can join them")
+    return {near.ingress: far.egress for near, far in ways if ocs in (None, near.ocs)}
+
+
+def _counted(pairs: Iterable[Pair]) -> Counter[Pair]:
+    return Counter((min(pair), max(pair)) for pair in pairs)
+
+
+def _dealt(topology: Topology, wanted: Counter[Pair], worth: Mapping[Pair, float]) -> Dealt:
+    fabric = topology.fabric
+    ports = Counter((port.node, fabric.uplink[port].ocs) for port in usable_uplinks(topology))
+    return deal(wanted, places(fabric, (c for c in topology.circuits if c.a in topology.peer)), ports, worth)

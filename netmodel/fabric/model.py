@@ -1,4 +1,4 @@
-"""A fabric: what is cabled to what. It never changes while the network runs."""
+"""A fabric: what is cabled to what."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -10,6 +10,10 @@ from netmodel.errors import InputError
 
 MAX_SWITCHES = 2048
 MAX_HOSTS = 16384
+FIRST_OCS = "ocs1"
+
+SUBPORT = 2**32
+"""Learned hosts may share a port, so each has a number of its own: the port's, plus a multiple of this."""
 
 Pair = tuple[str, str]
 """Two switches that a circuit joins, whichever ports it uses."""
@@ -21,8 +25,12 @@ class Port(NamedTuple):
     node: str
     number: int
 
+    @property
+    def physical(self) -> "Port":
+        return Port(self.node, self.number % SUBPORT)
+
     def __str__(self) -> str:
-        return f"{self.node}:{self.number}"
+        return f"{self.node}:{self.number % SUBPORT}"
 
 
 class Circuit(NamedTuple):
@@ -44,20 +52,55 @@ class Circuit(NamedTuple):
 
 
 @dataclass(frozen=True)
+class PipelineOverride:
+    """What a fabric file says that a switch can do. Whatever is None is asked of the switch."""
+
+    tables: tuple[int, ...] | None = None
+    """The one table to use, or the one that packets enter and the one for routes."""
+    groups: bool | None = None
+    arp_match: bool | None = None
+    max_rules: int | None = None
+    counter_cache_s: float | None = None
+
+
+@dataclass(frozen=True)
+class SflowIdentity:
+    """How a switch's sFlow names it and its ports, where it sends no OpenFlow port record."""
+
+    agent: str
+    ifindex_offset: int = 0
+    ifindexes: tuple[tuple[int, int], ...] = ()
+    """Ports whose ifIndex is not their number plus the offset, each with its ifIndex."""
+
+    def ifindex(self, port: int) -> int:
+        return dict(self.ifindexes).get(port, port + self.ifindex_offset)
+
+
+@dataclass(frozen=True)
 class Switch:
     name: str
     dpid: int
     address: str | None = None
     """On a fat tree, the switch's address after Al-Fares et al. (2008), by which Mistill knows it."""
+    pipeline: PipelineOverride = PipelineOverride()  # noqa: RUF009
+    sflow: SflowIdentity | None = None
 
 
 @dataclass(frozen=True)
 class Host:
+    """One address on one NIC."""
+
     name: str
     ip: str
     port: Port
     """The switch port that the host is plugged into."""
     rate_mbps: float
+    server: str | None = None
+    """For a server's further NICs, the host that is its first."""
+
+    @property
+    def learned(self) -> bool:
+        return self.port.number >= SUBPORT
 
     @property
     def switch(self) -> str:
@@ -79,12 +122,22 @@ class Link:
 
 @dataclass(frozen=True)
 class Uplink:
-    """A switch port that sends into one ingress of the OCS and receives from one egress."""
+    """A switch port that sends into one ingress of an OCS and receives from one egress."""
 
     port: Port
     ingress: int
     egress: int
     rate_mbps: float
+    ocs: str = FIRST_OCS
+
+
+@dataclass(frozen=True)
+class CircuitSwitch:
+    """An OCS with ingress ports 1..N and egress ports N+1..N+M. Those that no uplink names are not ours."""
+
+    name: str
+    ingresses: int
+    egresses: int
 
 
 @dataclass(frozen=True)
@@ -97,7 +150,9 @@ class Fabric:
     circuits: tuple[Circuit, ...] = ()
     """The circuits to start from."""
     ocs_size: int = 0
-    """The OCS has ingress ports 1..N and egress ports N+1..2N. Those that no uplink names are not ours."""
+    """The ingress ports of the first OCS."""
+    circuit_switches: tuple[CircuitSwitch, ...] = ()
+    """If none is given, there is one square OCS of that size."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.switches) <= MAX_SWITCHES or len(self.hosts) > MAX_HOSTS:
@@ -108,16 +163,18 @@ class Fabric:
         _each_once("datapath id", (s.dpid for s in self.switches))
         _each_once("IP address", (h.ip for h in self.hosts))
         _each_once("port", ports)
-        _each_once("OCS port", (number for u in self.uplinks for number in (u.ingress, u.egress)))
+        _each_once("OCS port", (f"{number} of {u.ocs}" for u in self.uplinks for number in (u.ingress, u.egress)))
         _each_once("circuit end", (end for circuit in self.circuits for end in circuit))
         for port in ports:
             if port.node not in self.index:
                 raise InputError(f"port {port} is on no switch of the fabric")
         for u in self.uplinks:
-            if not 1 <= u.ingress <= self.ocs_size < u.egress <= 2 * self.ocs_size:
+            if not (ocs := self.ocs.get(u.ocs)):
+                raise InputError(f"uplink {u.port} is on {u.ocs}, which is no OCS of the fabric")
+            if not 1 <= u.ingress <= ocs.ingresses < u.egress <= ocs.ingresses + ocs.egresses:
                 raise InputError(
-                    f"uplink {u.port} needs an ingress in 1..{self.ocs_size} and an egress in "
-                    f"{self.ocs_size + 1}..{2 * self.ocs_size}, not {u.ingress} and {u.egress}"
+                    f"uplink {u.port} needs an ingress in 1..{ocs.ingresses} and an egress in "
+                    f"{ocs.ingresses + 1}..{ocs.ingresses + ocs.egresses}, not {u.ingress} and {u.egress}"
                 )
         for a, b in [(link.a, link.b) for link in self.links] + list(self.circuits):
             if a.node == b.node:
@@ -125,6 +182,9 @@ class Fabric:
         for end in (end for circuit in self.circuits for end in circuit):
             if end not in self.uplink:
                 raise InputError(f"circuit end {end} is not cabled to the OCS")
+        for a, b in self.circuits:
+            if self.uplink[a].ocs != self.uplink[b].ocs:
+                raise InputError(f"circuit {a}-{b} has its ends on two optical switches")
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -143,6 +203,16 @@ class Fabric:
     @cached_property
     def uplink(self) -> dict[Port, Uplink]:
         return {uplink.port: uplink for uplink in self.uplinks}
+
+    @cached_property
+    def ocs(self) -> dict[str, CircuitSwitch]:
+        """The optical switches that have uplinks on them, by name."""
+        used = {uplink.ocs for uplink in self.uplinks}
+        listed = self.circuit_switches or (CircuitSwitch(FIRST_OCS, self.ocs_size, self.ocs_size),)
+        return {ocs.name: ocs for ocs in listed if ocs.name in used}
+
+    def uplinks_on(self, ocs: str) -> list[Uplink]:
+        return [uplink for uplink in self.uplinks if uplink.ocs == ocs]
 
     @cached_property
     def tors(self) -> tuple[str, ...]:

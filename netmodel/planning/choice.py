@@ -10,7 +10,7 @@ from netmodel.fabric.model import Pair
 from netmodel.fabric.topology import Topology
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
-from netmodel.planning.proposal import must_be_hitless, prepare
+from netmodel.planning.proposal import acceptable, must_be_hitless, prepare
 from netmodel.planning.wirings import Wirings
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
@@ -76,7 +76,9 @@ def first_allowed(space: Wirings, wirings: Iterable[np.ndarray]) -> list[Pair]:
     """The first of the wirings that can be reached without a hit, where that is asked for."""
     topology = space.problem.topology
     for pairs in map(space.pairs, wirings):
-        if not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless:
+        # Circuits that did not fit the optical switches are left out, which may split the fabric.
+        whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
+        if whole and (not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless):
             return pairs
     return space.pairs(space.origin)
 

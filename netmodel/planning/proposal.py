@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import assign_ports, realise, usable_uplinks
+from netmodel.fabric.circuits import on_ports, places, realise, usable_uplinks
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Planner, Problem
@@ -32,13 +32,13 @@ def prepare(topology: Topology, pairs: Iterable[Pair]) -> tuple[frozenset[Circui
         raise InputError(f"it partitions the fabric into {islands:.200}")
     staging = stage(topology, circuits)
     kept = circuits & topology.circuits
-    new = [circuit.pair for circuit in sorted(circuits - kept)]
+    new = places(topology.fabric, circuits - kept)
     taken = {end for circuit in kept for end in circuit}
     free = [port for port in usable_uplinks(topology) if port not in taken]
     # Which old circuit must go before a new one can come depends on the ports that the new one is given.
     rng = random.Random(0)
     for _ in range(_PORT_ORDERS if not staging.hitless and must_be_hitless(topology) else 0):
-        other = kept.union(assign_ports(rng.sample(free, len(free)), new))
+        other = kept | on_ports(topology.fabric, rng.sample(free, len(free)), new)
         if (attempt := stage(topology, other)).hitless:
             return other, attempt
     return circuits, staging

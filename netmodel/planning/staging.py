@@ -1,15 +1,17 @@
 """Cutting a change of circuits into stages.
 
-A stage removes the one or two circuits that stand in the way of a new one, and makes every new circuit whose
-ports are then free. Any connected staging can be cut this fine, so only the order is left to search for.
+A stage removes circuits that stand in the way of new ones, and makes every new circuit whose ports are then free.
+Each can take seconds, so it removes as many as leave the fabric connected, and leave room for traffic of fixed rates.
+Where that leads nowhere, stages remove one or two circuits. Any connected staging can be cut that fine.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
+from netmodel.planning.detours import FixedLoad
 
 MAX_DEAD_ENDS = 300
 """The search for a connected order gives up after this many. With three uplinks it rarely meets one."""
@@ -30,7 +32,7 @@ class Staging:
     """Whether the fabric stays connected throughout. ToRs that are cut off before and after do not count."""
 
 
-def stage(topology: Topology, target: frozenset[Circuit]) -> Staging:
+def stage(topology: Topology, target: frozenset[Circuit], load: FixedLoad | None = None) -> Staging:
     """The stages that lead from the topology's circuits to exactly the target's.
 
     Where no order keeps the fabric connected, everything moves at once: the gap is then one switching time.
@@ -39,7 +41,8 @@ def stage(topology: Topology, target: frozenset[Circuit]) -> Staging:
     if not remove and not add:
         return Staging((), True)
     after = topology.rewired(target)
-    stages = _Order(topology, remove, add).find() if keeps_together(topology, after) else None
+    orders = (_Order(topology, remove, add, load, bold).find() for bold in (True, False))
+    stages = next(filter(None, orders), None) if keeps_together(topology, after) else None
     if stages is None:
         return Staging((Stage(tuple(remove), tuple(add)),), False)
     return Staging(stages, keeps_together(after, topology))
@@ -51,10 +54,13 @@ def keeps_together(before: Topology, after: Topology) -> bool:
 
 
 class _Order:
-    """A depth-first search over what has been removed so far, trying the gentlest next stage first."""
+    """A depth-first search over what has been removed so far, trying the largest next stage first if `bold`."""
 
-    def __init__(self, topology: Topology, remove: list[Circuit], add: list[Circuit]) -> None:
-        self.topology = topology
+    def __init__(
+        self, topology: Topology, remove: list[Circuit], add: list[Circuit], load: FixedLoad | None, bold: bool
+    ) -> None:
+        self.topology, self.bold = topology, bold
+        self.circuits, self.loads = set(topology.circuits), [load]
         holder = {end: circuit for circuit in remove for end in circuit}
         self.blockers = {new: frozenset(holder[end] for end in new if end in holder) for new in add}
         self.standing, self.waiting = set(remove), set(add)
@@ -83,11 +89,32 @@ class _Order:
         return (*stages, Stage(tuple(sorted(self.standing)), ())) if self.standing else tuple(stages)
 
     def _next_stages(self) -> Iterator[Stage]:
-        blocked = {new: self.blockers[new] & self.standing for new in self.waiting}
+        blocked = {new: self.blockers[new] & self.standing for new in sorted(self.waiting)}
+
+        def removing(gone: Iterable[Circuit]) -> Stage:
+            gone = frozenset(gone)
+            return Stage(tuple(sorted(gone)), tuple(new for new, old in blocked.items() if old <= gone))
+
+        if self.bold and (largest := removing(self._most(blocked.values()))).add:
+            yield largest
         for remove in sorted({tuple(sorted(old)) for old in blocked.values()}, key=self._harm):
             if self._survives(remove):
-                gone = frozenset(remove)
-                yield Stage(remove, tuple(sorted(new for new, old in blocked.items() if old <= gone)))
+                yield removing(remove)
+
+    def _most(self, blockers: Iterable[frozenset[Circuit]]) -> frozenset[Circuit]:
+        """As many circuits as can be dark together. Each next new circuit is the one that needs the fewest more."""
+        gone, left = frozenset[Circuit](), list(dict.fromkeys(blockers))
+        while left := [old for old in left if not old <= gone]:
+            left.remove(old := min(left, key=lambda old: len(old - gone)))
+            if self._survives(more := old - gone) and self._detoured(gone | more)[1]:
+                self._switch(more, -1)
+                gone |= more
+        self._switch(gone, 1)
+        return gone
+
+    def _detoured(self, dark: Iterable[Circuit]) -> tuple[FixedLoad | None, bool]:
+        load = self.loads[-1]
+        return load.around(self.topology.rewired(self.circuits.difference(dark))) if load else (None, True)
 
     def _harm(self, remove: tuple[Circuit, ...]) -> tuple[float, float, tuple[Circuit, ...]]:
         """The capacity that goes dark, and then how little the worst-hit switch is left with."""
@@ -98,7 +125,7 @@ class _Order:
         least_left = min((self.capacity_mbps[node] - mbps for node, mbps in lost.items()), default=0.0)
         return sum(lost.values()), -least_left, remove
 
-    def _survives(self, remove: tuple[Circuit, ...]) -> bool:
+    def _survives(self, remove: Collection[Circuit]) -> bool:
         """Whether, without these circuits, all ToRs that could reach each other at the start still can."""
         self._switch(remove, -1)
         whole = all(island <= self._reach(min(island)) for island in self.topology.islands)
@@ -115,12 +142,16 @@ class _Order:
         return seen
 
     def _apply(self, step: Stage) -> None:
+        self.loads.append(self._detoured(step.remove)[0])
+        self.circuits.symmetric_difference_update(step.remove + step.add)
         self.standing.difference_update(step.remove)
         self.waiting.difference_update(step.add)
         self._switch(step.remove, -1)
         self._switch(step.add, 1)
 
     def _undo(self, step: Stage) -> None:
+        self.loads.pop()
+        self.circuits.symmetric_difference_update(step.remove + step.add)
         self.standing.update(step.remove)
         self.waiting.update(step.add)
         self._switch(step.remove, 1)

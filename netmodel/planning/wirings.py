@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import usable_uplinks
+from netmodel.fabric.circuits import fitting, usable_uplinks
 from netmodel.fabric.model import Pair
 from netmodel.planning.estimate import ROUNDS, Splitting, split
 from netmodel.planning.mlu import capacity_matrix, reachable
@@ -58,6 +58,10 @@ class Wirings:
         self.unit_mbps = float(rates_mbps.mean()) if uplinks else 1.0
         self.ports = np.bincount(owners, minlength=size)
         self.rate = np.bincount(owners, rates_mbps, size) / np.maximum(self.ports, 1) / self.unit_mbps
+        planes = np.zeros((size, len(fabric.ocs)))
+        planes[owners, [list(fabric.ocs).index(fabric.uplink[port].ocs) for port in uplinks]] = 1
+        self.joinable = planes @ planes.T > 0
+        """The switches that have uplinks on the same OCS. A slot of any others holds no circuit."""
         self.fixed = capacity_matrix(topology.rewired(())) / self.unit_mbps
         lit = (circuit.pair for circuit in sorted(topology.circuits) if circuit.a in topology.peer)
         self.present = self.of((fabric.index[a], fabric.index[b]) for a, b in lit)
@@ -93,7 +97,13 @@ class Wirings:
         return stacked
 
     def pairs(self, wiring: np.ndarray) -> list[Pair]:
-        return [(self.names[a], self.names[b]) for a, b in np.sort(wiring).tolist() if b != self.spare]
+        """Its circuits, as far as the optical switches can hold them together."""
+        slots = [(a, b) for a, b in np.sort(wiring).tolist() if b != self.spare]
+        pairs, topology = [(self.names[a], self.names[b]) for a, b in slots], self.problem.topology
+        if len(topology.fabric.ocs) < 2:
+            return pairs
+        worth = {(min(pair), max(pair)): self._affinity[slot] for pair, slot in zip(pairs, slots, strict=True)}
+        return fitting(topology, pairs, worth)
 
     def counts(self, wirings: np.ndarray) -> np.ndarray:
         """The number of circuits between each two switches."""
@@ -104,7 +114,8 @@ class Wirings:
         return one_way + one_way.transpose(0, 2, 1)
 
     def capacity(self, wirings: np.ndarray) -> np.ndarray:
-        return self.fixed.astype(np.float32) + self.counts(wirings) * self.rate[:, None].astype(np.float32)
+        rates = (self.rate[:, None] * self.joinable).astype(np.float32)
+        return self.fixed.astype(np.float32) + self.counts(wirings) * rates
 
     def changes(self, wirings: np.ndarray) -> np.ndarray:
         """How many new circuits each wiring needs."""
@@ -160,8 +171,10 @@ class Wirings:
         free, circuits = self.ports - links.sum(1), wiring.tolist()
         links += self.fixed
         while np.count_nonzero(free) > 1:
-            gain = (self._affinity + 1e-6) / (1 + links) ** 2 * np.outer(free > 0, free > 0)
+            gain = (self._affinity + 1e-6) / (1 + links) ** 2 * np.outer(free > 0, free > 0) * self.joinable
             np.fill_diagonal(gain, 0)
+            if not gain.any():
+                break
             a, b = np.unravel_index(gain.argmax(), gain.shape)
             circuits.append([a, b])
             free[[a, b]] -= 1

@@ -148,6 +148,18 @@ def _settle(
         for flow in group:
             load.add(flow, ways[flow], sign)
 
+    def collides(group: list[Flow], ways: Mapping[Flow, _Parts]) -> bool:
+        """Moves take effect in any order. A fixed flow that has room does not move where another may still be."""
+        if not vacated_mbps or any(flow.elastic for flow in group):
+            return False
+        has_room = all(load.fixed_mbps[port] <= fabric.rate_mbps[port] for flow in group for port in parts[flow])
+        new = [(flow, port) for flow in group for port in ways[flow].keys() - parts[flow].keys()]
+        return has_room and any(
+            vacated_mbps[port] and load.fixed_mbps[port] + vacated_mbps[port] + flow.mbps > fabric.rate_mbps[port]
+            for flow, port in new
+        )
+
+    vacated_mbps: dict[Port, float] = defaultdict(float)
     fell_back = set()
     for _ in range(min(_MAX_SWEEPS, math.ceil(_MAX_OFFERS / max(len(groups), 1)))):
         moved = False
@@ -158,12 +170,15 @@ def _settle(
             if failed:
                 fell_back.add(name)
             ways = {flow: spread(topology, proposal, flow.key) for flow in group}
-            if all(way == parts[flow] for flow, way in ways.items()):
+            if all(way == parts[flow] for flow, way in ways.items()) or collides(group, ways):
                 continue
             before = merit(group, parts)
             shift(group, parts, -1)
             shift(group, ways, 1)
             if merit(group, ways).beats(before):
+                for flow in (flow for flow in group if not flow.elastic):
+                    for port in parts[flow].keys() - ways[flow].keys():
+                        vacated_mbps[port] += flow.mbps * parts[flow][port]
                 parts |= ways
                 tables |= proposal.tables
                 pins |= proposal.pins

@@ -45,7 +45,7 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     space = Wirings(problem)
     if space.settled:
         return Solution(space.pairs(space.origin), mlu(problem.topology, space.demand_mbps), True)
-    pairs = np.argwhere(np.triu(np.outer(space.ports, space.ports), 1))
+    pairs = np.argwhere(np.triu(space.joinable, 1))
     solver = _solver(space, pairs)
     columns = np.arange(len(pairs), dtype=np.int32)
     solver.setSolution(len(pairs), columns, space.counts(space.origin[None])[0][*pairs.T].astype(float))
@@ -66,7 +66,7 @@ def solve(problem: Problem, limit_s: float) -> Solution:
 def _solver(space: Wirings, pairs: np.ndarray) -> highspy.Highs:
     """Columns: the circuits of each pair, the multiple of the demand, the traffic, the connecting flow."""
     size, count = space.spare, len(pairs)
-    possible = (space.fixed > 0) | (np.outer(space.ports, space.ports) > 0)
+    possible = (space.fixed > 0) | space.joinable
     tails, heads = np.nonzero(possible & ~np.eye(size, dtype=bool))
     if (variables := len(tails) * np.count_nonzero(space.demand.any(1))) > MAX_VARIABLES:
         raise InputError(f"milp would need {variables:,} variables, past its limit of {MAX_VARIABLES:,}")
