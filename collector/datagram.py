@@ -12,8 +12,13 @@ _EXPANDED_FLOW = struct.Struct("!11I").unpack_from
 _GENERIC = struct.Struct("!IIQIIQIIIIIIQIIIIII")
 _OPENFLOW_PORT = struct.Struct("!QI")
 _FAMILIES = {1: (socket.AF_INET, 4), 2: (socket.AF_INET6, 16)}
-_NO_PORT = 0x3FFFFFFF  # This, and any value with format bits above it, is not an ifIndex.
+_FRAME = struct.Struct("!I6s2x6s2xI")
+_IP_RECORDS = {3: (0x0800, struct.Struct("!II4s4sII")), 4: (0x86DD, struct.Struct("!II16s16sII"))}
+_FRAMING_BYTES = 18  # Ethernet's header and checksum.
 _MAX_NAME_BYTES = 255
+
+DISCARD, MULTIPLE, INTERNAL = -1, -2, -3
+"""In place of an ifIndex: the packet was dropped, left by several ports, or began or ended in the switch."""
 
 
 class Malformed(ValueError):
@@ -21,15 +26,29 @@ class Malformed(ValueError):
 
 
 # These are named tuples, not dataclasses, because one is made for every sample.
+class Decoded(NamedTuple):
+    """What the frame and IP records say, which some switches send in place of a header."""
+
+    mac_src: bytes | None = None
+    mac_dst: bytes | None = None
+    ethertype: int | None = None
+    protocol: int | None = None
+    src: bytes | None = None
+    dst: bytes | None = None
+    src_port: int | None = None
+    dst_port: int | None = None
+
+
 class FlowSample(NamedTuple):
     sequence: int
     source: int  # The ifIndex that the sample is credited to.
     rate: int  # One packet in this many is sampled.
-    input: int  # An ifIndex, or 0 if the packet did not use exactly one known port.
+    input: int  # An ifIndex, one of the three codes above, or 0 if it is not known.
     output: int
-    frame_bytes: int  # With the checksum. 0 if the sample has no packet header.
+    frame_bytes: int  # With the checksum. 0 if the sample does not say.
     header: bytes  # The start of the frame. Empty unless it is Ethernet.
     vlan: int | None
+    decoded: Decoded | None = None
 
 
 class Counters(NamedTuple):
@@ -101,12 +120,12 @@ def decode(data: bytes) -> Datagram:
 def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
     if expanded:
         sequence, kind, index, rate, _, _, in_format, in_port, out_format, out_port, count = _EXPANDED_FLOW(body)
-        in_port, out_port, end = 0 if in_format else in_port, 0 if out_format else out_port, 44
+        in_port, out_port, end = _interface(in_format, in_port, 32), _interface(out_format, out_port, 32), 44
     else:
         sequence, source, rate, _, _, in_port, out_port, count = _FLOW(body)
         kind, index, end = source >> 24, source & 0xFFFFFF, 32
-    in_port, out_port = in_port if in_port < _NO_PORT else 0, out_port if out_port < _NO_PORT else 0
-    frame_bytes, header, vlan = 0, b"", None
+        in_port, out_port = (_interface(port >> 30, port % 2**30, 30) for port in (in_port, out_port))
+    frame_bytes, header, vlan, decoded = 0, b"", None, None
     for _ in range(count):
         tag, length = _TWO(body, end)
         start, end = end + 8, end + 8 + length
@@ -117,11 +136,26 @@ def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
             header = body[start + 16 : start + 16 + size] if protocol == 1 else b""
         elif tag == 1001 and length >= 16:
             (vlan,) = _WORD(body, start)
+        elif tag == 2 and length >= _FRAME.size:
+            size, mac_src, mac_dst, ethertype = _FRAME.unpack_from(body, start)
+            frame_bytes = frame_bytes if header else size
+            decoded = (decoded or Decoded())._replace(mac_src=mac_src, mac_dst=mac_dst, ethertype=ethertype)
+        elif tag in _IP_RECORDS and length >= _IP_RECORDS[tag][1].size:
+            ethertype, record = _IP_RECORDS[tag]
+            size, *fields = record.unpack_from(body, start)
+            frame_bytes = frame_bytes or size + _FRAMING_BYTES
+            decoded = Decoded(*(decoded or Decoded())[:2], ethertype, *fields)
     if end > len(body):
         raise Malformed("a record runs past the end of its sample")
     # Open vSwitch has one sampler for a whole bridge (class 2), so the input port serves as the data source.
-    source = index if kind == 0 and index else in_port
-    return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan)
+    source = index if kind == 0 and index else max(in_port, 0)
+    return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan, decoded)
+
+
+def _interface(form: int, value: int, bits: int) -> int:
+    if form:
+        return {1: DISCARD, 2: MULTIPLE}.get(form, 0)
+    return INTERNAL if value == (1 << bits) - 1 else value
 
 
 def _counter_sample(body: bytes, expanded: bool) -> CounterSample:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from collector.datagram import FlowSample
+from collector.datagram import DISCARD, INTERNAL, MULTIPLE, Decoded, FlowSample
 
 _SHORT = struct.Struct("!H").unpack_from
 _PORTS = struct.Struct("!HH").unpack_from
@@ -16,14 +16,18 @@ _PLAIN = struct.Struct("!6s6sHB5xHxB2x4s4sHH")  # Ethernet, IPv4 with no options
 _NO_PORTS = (None, None)
 
 
+def _interface(index: int) -> str:
+    return {DISCARD: "discard", MULTIPLE: "multiple", INTERNAL: "internal"}.get(index) or str(index)
+
+
 def _mac(address: bytes) -> str:
     return address.hex().upper()
 
 
 # Each key, in the order of `dissect`, with how sFlow-RT writes its values.
 KEYS: dict[str, Callable[[Any], str]] = {
-    "inputifindex": str,
-    "outputifindex": str,
+    "inputifindex": _interface,
+    "outputifindex": _interface,
     "macsource": _mac,
     "macdestination": _mac,
     "ethernetprotocol": str,
@@ -45,13 +49,22 @@ Packet = tuple[int | bytes | None, ...]
 
 def dissect(sample: FlowSample) -> Packet:
     """A value for each of `KEYS`, or None where the packet has none or the sampled header ends before it."""
-    _, _, _, in_port, out_port, _, header, vlan = sample
+    _, _, _, in_port, out_port, _, header, vlan, decoded = sample
+    if decoded and not header:
+        return in_port, out_port, *_from_records(decoded, vlan)
     if len(header) >= _PLAIN.size:  # Fast path: plain TCP or UDP over IPv4 needs only one unpack.
         mac_dst, mac_src, ethertype, first, fragment, protocol, src, dst, one, two = _PLAIN.unpack_from(header)
         if ethertype == 0x0800 and first == 0x45 and not fragment & 0x1FFF and protocol in (6, 17):
             layers = in_port, out_port, mac_src, mac_dst, ethertype, vlan, src, dst, protocol, None, None
             return layers + ((one, two, None, None) if protocol == 6 else (None, None, one, two))
     return in_port, out_port, *_by_layer(header, vlan)
+
+
+def _from_records(decoded: Decoded, vlan: int | None) -> Packet:
+    mac_src, mac_dst, ethertype, protocol, src, dst, *ports = decoded
+    network = (None, None, None, src, dst) if src and len(src) == 16 else (src, dst, protocol, None, None)
+    tcp, udp = (ports if protocol == number else _NO_PORTS for number in (6, 17))
+    return mac_src, mac_dst, ethertype, vlan, *network, *tcp, *udp
 
 
 def _by_layer(header: bytes, vlan: int | None) -> Packet:

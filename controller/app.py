@@ -12,9 +12,9 @@ from typing import Any
 
 from controller.openflow import listener
 from controller.openflow.channel import Answer, Channel
+from controller.openflow.entries import COOKIE, encode
 from controller.openflow.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
 from controller.openflow.outbox import Outbox
-from controller.openflow.pipeline import COOKIE, encode
 from controller.process import ControllerProcess
 from netmodel.errors import InputError
 from runtime.settings import load_settings
@@ -26,8 +26,10 @@ _REPLIES = [
     ofp_event.EventOFPErrorMsg,
     ofp_event.EventOFPFlowStatsReply,
     ofp_event.EventOFPGroupDescStatsReply,
+    ofp_event.EventOFPGroupFeaturesStatsReply,
     ofp_event.EventOFPGroupStatsReply,
     ofp_event.EventOFPPortStatsReply,
+    ofp_event.EventOFPTableFeaturesStatsReply,
 ]
 _STATES = [handler.HANDSHAKE_DISPATCHER, handler.MAIN_DISPATCHER, handler.DEAD_DISPATCHER]
 _WATCH_S = 0.1
@@ -41,6 +43,7 @@ class Mirrorplane(App):
         sys.setswitchinterval(0.001)  # A port's failure passes through four threads before it is routed round.
         self._outbox = Outbox()
         self._channels: dict[Any, Channel | None] = {}
+        self._table_counts: dict[int, int] = {}
         try:
             settings = load_settings()
             listener.configure(settings)
@@ -69,10 +72,15 @@ class Mirrorplane(App):
                 send=lambda data: self._outbox.put(lambda: datapath.send(data)),
                 hang_up=lambda: self._outbox.put(lambda: datapath.socket.shutdown(socket.SHUT_RDWR)),
             )
+            channel.table_count = self._table_counts.pop(datapath.id, channel.table_count)
             # The ports again, since one may have changed while the framework was shaking hands.
             channel.send(encode(parser.OFPPortDescStatsRequest(ANY_SWITCH)))
             described = channel.ask(parser.OFPDescStatsRequest(ANY_SWITCH))
             described.done.add_done_callback(lambda _: self._described(described))
+
+    @handler.set_ev_cls(ofp_event.EventOFPSwitchFeatures, handler.CONFIG_DISPATCHER)
+    def _features_given(self, event: Any) -> None:
+        self._table_counts[event.msg.datapath_id] = event.msg.n_tables
 
     @handler.set_ev_cls(ofp_event.EventOFPPortDescStatsReply, handler.MAIN_DISPATCHER)
     def _ports_described(self, event: Any) -> None:

@@ -1,6 +1,6 @@
 """The live driver of the decision core. It decides nothing: it passes on observations, and carries out actions.
 
-One thread runs the core, and never waits. The collector, the OCS, the router, the planner and the journal each have
+One thread runs the core, and never waits. The collector, each OCS, the router, the planner and the journal each have
 a thread of their own, so none of them can hold up another, or the switches.
 """
 
@@ -17,7 +17,8 @@ from functools import partial
 from controller.agent.advisor import AgentAdvisor
 from controller.agent.client import AgentClient
 from controller.journal import Journal
-from controller.ocs.driver import OcsDriver
+from controller.ocs.driver import load_driver
+from controller.ocs.link import OcsLink
 from controller.openflow.connections import Connections, News
 from controller.recorder import Recorder
 from controller.status import Status
@@ -26,7 +27,7 @@ from controller.worker import JobQueue, Worker
 from netmodel.control import actions, observations
 from netmodel.control.answers import answer
 from netmodel.control.automation.advisor import NotNow
-from netmodel.control.automation.proposal import Proposal, ProposalQuestion, make_proposal
+from netmodel.control.automation.proposal import Proposal, make_proposal
 from netmodel.control.core import NOT_STARTED, STANDING_BY, Setup, State, step
 from netmodel.control.health import health
 from netmodel.control.observations import Observation, Seniority
@@ -34,7 +35,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.jobs.announcement import Announcement
 from netmodel.jobs.job import job_on
-from runtime.settings import Address, Settings
+from runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -53,15 +54,18 @@ class Controller:
     def __init__(
         self, fabric: Fabric, settings: Settings, journal: Journal, agent: AgentClient, refused: Callable[[str], None]
     ) -> None:
-        self.fabric, self.settings, self.journal, self.status = fabric, settings, journal, Status()
+        self.settings, self.journal, self.status = settings, journal, Status()
         journal.fabric_name = fabric.name
         seniority = Seniority(True, int(time.time() * 1000), secrets.randbits(64))
         self.state = State(Setup(fabric, settings, journal.intent(fabric), seniority))
         """The core's latest state, which is replaced and never changed."""
         self._news: deque[News] = deque()
         self._core = Worker("decisions", self._step)
-        self.connections = Connections(fabric, self.status, self.tell, lambda: self.state.seniority)
-        self.ocs = OcsDriver(fabric, Address.parse(settings.ocs), self.tell)
+        self.connections = Connections(
+            self.fabric, self.status, self.tell, lambda: self.state.seniority, settings.max_learned_hosts > 0
+        )
+        addresses = settings.ocs_addresses(fabric.ocs)
+        self.ocs = {name: OcsLink(fabric, name, load_driver(at, settings), self.tell) for name, at in addresses.items()}
         self.telemetry = Telemetry(fabric, settings, self.status)
         self.advisor = AgentAdvisor(fabric, settings, agent, self.status, refused, self.tell)
         self.turns = 0
@@ -73,11 +77,10 @@ class Controller:
         self._waiting: dict[int, Future[actions.Respond]] = {}
         self._stepped = threading.Condition()
         self._routing, self._planning = JobQueue("routing"), JobQueue("planning")
-        self._switching, self._storing = JobQueue("switching"), JobQueue("storing")
-        self._workers = [self._core, self._routing, self._planning, self._switching, self._storing]
+        self._switching, self._storing = {name: JobQueue(f"switching {name}") for name in self.ocs}, JobQueue("storing")
+        self._workers = [self._core, self._routing, self._planning, *self._switching.values(), self._storing]
         self._workers += [Worker("measuring", self._measure), self.advisor.worker]
-        if fabric.uplinks:
-            self._workers.append(Worker("OCS polling", self._poll_ocs))
+        self._workers += [Worker(f"polling {name}", partial(self._poll_ocs, link)) for name, link in self.ocs.items()]
 
     def start(self) -> None:
         for worker in self._workers:
@@ -92,6 +95,11 @@ class Controller:
     def tell(self, news: News) -> None:
         self._news.append(news)
         self._core.wake()
+
+    @property
+    def fabric(self) -> Fabric:
+        """With the hosts that have been learned."""
+        return self.state.forwarding.fabric
 
     @property
     def ready(self) -> bool:
@@ -121,8 +129,7 @@ class Controller:
         if pairs is None and state.rerouting.traffic is None:
             raise NotNow(f"the traffic is not known: {self.status.health['collector'] or 'starting'}")
         source = (planner or self.settings.planner) if pairs is None else tuple(pairs)
-        question = ProposalQuestion(state.rerouting.question(state.forwarding), state.optics.suspect, source)
-        return make_proposal(self.advisor, question)
+        return make_proposal(self.advisor, state.network.question(source))
 
     def apply(self, pairs: Iterable[Pair] | None) -> Proposal:
         """Change to these circuits, and return when that is done."""
@@ -181,6 +188,8 @@ class Controller:
             for ticket in list(self._waiting):
                 self._respond(actions.Respond(ticket, error=f"the controller failed: {error!r}"))
             raise
+        if self.fabric is not self.connections.fabric:
+            self.connections.refit(self.fabric)
         for action in decided:
             self._carry_out(action)
         if self._recorder:
@@ -206,7 +215,7 @@ class Controller:
             case actions.Respond():
                 self._storing.put(partial(self._respond, action))
             case actions.MoveMirrors():
-                self._storing.put(partial(self._switching.put, partial(self.ocs.move, action)))
+                self._storing.put(partial(self._switching[action.ocs].put, partial(self.ocs[action.ocs].move, action)))
             case _:
                 self.connections.carry_out(action)
 
@@ -229,6 +238,6 @@ class Controller:
         interval_s = self.settings.interval_s if self.state.started_s else min(self.settings.interval_s, 0.2)
         return max(0.01, begun_s + interval_s - clock())
 
-    def _poll_ocs(self) -> float:
-        self.ocs.poll()
+    def _poll_ocs(self, link: OcsLink) -> float:
+        link.poll()
         return min(self.settings.interval_s, _IDLE_S)

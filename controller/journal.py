@@ -1,4 +1,4 @@
-"""The journal: decisions in SQLite, and what a restart must not forget: a pause, the desired circuits and jobs."""
+"""The journal: decisions in SQLite, and what a restart must not forget: the core's `Intent`."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ KINDS = {
     "repair": "The circuits were changed to restore the desired ones",
     "adopt": "Someone else's sound circuits became the desired ones",
     "job": "A job was announced or withdrawn, or its traffic stopped or began to agree with its announcement",
+    "host": "A host that the fabric does not list was learned, or has moved",
     "pause": "Automation was paused",
     "resume": "Automation was resumed",
 }
@@ -54,7 +55,9 @@ _FORMAT_1 = f"""
     CREATE TABLE intents (fabric TEXT PRIMARY KEY, time REAL, circuits TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
 """
-_FORMAT_2 = "CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT, jobs TEXT);"
+_FORMAT_2 = """
+    CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT, jobs TEXT, light_s TEXT, hosts TEXT);
+"""
 _UPGRADES = (_FORMAT_1, _FORMAT_2)
 """What leads to each format from the one before. `intents` has the circuits of a rewire that is under way."""
 
@@ -184,10 +187,11 @@ class Journal:
     def store(self, fabric: Fabric, intent: Intent) -> None:
         circuits = None if intent.circuits is None else json.dumps(sorted(intent.circuits))
         jobs = _JOBS.dump_json(intent.jobs).decode()
+        values = intent.paused, jobs, json.dumps(intent.light_s), json.dumps(intent.hosts), fabric.name
         statements: list[tuple[str, tuple[object, ...]]] = [
             ("DELETE FROM intents WHERE fabric = ?", (fabric.name,)),
-            ("INSERT OR IGNORE INTO desired VALUES (?, 0, NULL, NULL)", (fabric.name,)),
-            ("UPDATE desired SET paused = ?, jobs = ? WHERE fabric = ?", (intent.paused, jobs, fabric.name)),
+            ("INSERT OR IGNORE INTO desired (fabric) VALUES (?)", (fabric.name,)),
+            ("UPDATE desired SET paused = ?, jobs = ?, light_s = ?, hosts = ? WHERE fabric = ?", values),
         ]
         if intent.unfinished:
             statements.append(("INSERT INTO intents VALUES (?, ?, ?)", (fabric.name, time.time(), circuits)))
@@ -197,16 +201,20 @@ class Journal:
 
     def intent(self, fabric: Fabric) -> Intent:
         """What was stored for this fabric. Circuits and jobs on ports or hosts that it no longer has are left out."""
-        rows = self._rows("SELECT paused, circuits, jobs FROM desired WHERE fabric = ?", fabric.name)
-        paused, settled, stored = rows[0] if rows else (False, None, None)
-        jobs = tuple(job for job in _JOBS.validate_json(stored or "[]") if fabric.host.keys() >= set(job.hosts))
+        rows = self._rows("SELECT paused, circuits, jobs, light_s, hosts FROM desired WHERE fabric = ?", fabric.name)
+        paused, settled, stored, light_s, learned = rows[0] if rows else [None] * 5
+        hosts = tuple((ip, Port(*port)) for ip, port in json.loads(learned or "[]"))
+        known = {*fabric.host, *dict(hosts)}
+        jobs = tuple(job for job in _JOBS.validate_json(stored or "[]") if known >= set(job.hosts))
+        intent = Intent(bool(paused), jobs=jobs, light_s=tuple(json.loads(light_s or "[]")), hosts=hosts)
         query = "SELECT circuits FROM intents WHERE fabric = ? AND time > ?"
         under_way = [(text, True) for (text,) in self._rows(query, fabric.name, time.time() - INTENT_LIFE_S)]
+        on = {uplink.port: uplink.ocs for uplink in fabric.uplinks}
         for text, unfinished in (*under_way, (settled, False)):
             circuits = frozenset(Circuit(Port(*a), Port(*b)) for a, b in json.loads(text or "[]"))
-            if text and all(end in fabric.uplink for circuit in circuits for end in circuit):
-                return Intent(bool(paused), circuits, unfinished, jobs)
-        return Intent(bool(paused), jobs=jobs)
+            if text and all(a in on and on[a] == on.get(b) for a, b in circuits):
+                return replace(intent, circuits=circuits, unfinished=unfinished)
+        return intent
 
     def close(self) -> None:
         with self._lock:

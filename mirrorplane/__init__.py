@@ -21,6 +21,7 @@ _EXPORTS = {
     "netmodel.planning.planner": ("Planner", "Problem"),
     "netmodel.planning.mlu": ("mlu",),
     "netmodel.planning.proposal": ("propose",),
+    "controller.ocs.driver": ("OcsDriver", "OcsError"),
     "agents.catalogue": ("load_planner", "load_router"),
     "agents.routers.mistill.distil": ("distil",),
     "agents.planners.radrl.environment": ("RewiringEnv",),

@@ -1,5 +1,6 @@
-"""An optical circuit switch in software, driven over TCP in the Polatis dialect of SCPI.
+"""An optical circuit switch in software, driven in the Polatis dialects of SCPI and RESTCONF.
 
 `scpi` parses messages, `session` carries them out, `switch` models the mirrors and `faults` what goes wrong
-with them, and `server` owns the sockets. The testbed implements `switch.Fibres` to connect the data plane.
+with them, `server` owns the sockets and `restconf` is the other interface.
+The testbed implements `switch.Fibres` to connect the data plane.
 """

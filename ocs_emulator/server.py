@@ -11,7 +11,8 @@ from typing import Self
 from netmodel.errors import InputError
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.scpi import Framer
-from ocs_emulator.session import Session, StatusRegisters
+from ocs_emulator.session import Session
+from ocs_emulator.status import StatusRegisters
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address
 
@@ -97,30 +98,29 @@ class Server:
     def _serve(self, client: socket.socket, session: Session) -> None:
         try:
             with suppress(OSError):
-                _converse(client, session)
+                client.setblocking(True)
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                self.converse(client, session)
         finally:
             with self._left:
                 del self._clients[client]
                 client.close()
                 self._left.notify_all()
 
-
-def _converse(client: socket.socket, session: Session) -> None:
-    client.setblocking(True)
-    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    writable = select.poll()
-    writable.register(client, select.POLLOUT)
-    framer, reading = Framer(), True
-    while not session.closed and (data := client.recv(65536)):
-        for message in framer.feed(data):
-            if _HTTP.match(message):
-                return
-            if not (reply := session.answer(message)):
-                continue
-            # Some scripts never read, or hang up without reading. Their commands must run all the same.
-            if reading := bool(writable.poll(_UNREAD_MS if reading else 0)):
-                with suppress(OSError):
-                    client.sendall(reply)
-            else:
-                session.status.report(-410)
+    def converse(self, client: socket.socket, session: Session) -> None:
+        writable = select.poll()
+        writable.register(client, select.POLLOUT)
+        framer, reading = Framer(), True
+        while not session.closed and (data := client.recv(65536)):
+            for message in framer.feed(data):
+                if _HTTP.match(message):
+                    return
+                if not (reply := session.answer(message)):
+                    continue
+                # Some scripts never read, or hang up without reading. Their commands must run all the same.
+                if reading := bool(writable.poll(_UNREAD_MS if reading else 0)):
+                    with suppress(OSError):
+                        client.sendall(reply)
+                else:
+                    session.status.report(-410)

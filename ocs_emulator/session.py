@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Collection
 from functools import cache
 
@@ -17,12 +16,11 @@ from ocs_emulator.scpi import (
     parse,
     spellings,
 )
+from ocs_emulator.status import SUMMARY_BIT, StatusRegisters
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address
 
-MAX_ERRORS = 32
 LAUNCH_DBM, LOSS_DB, DARK_DBM = -1.0, 1.5, -50.0
-_EVENT_BITS = {1: 32, 2: 16, 3: 8, 4: 4}  # By the hundreds of an error's code (IEEE 488.2).
 _BOOT_MODES = {word: mode.upper() for mode in ("DARK", "RESTore", "AUTosave") for word in spellings(mode)}
 
 log = logging.getLogger(__name__)
@@ -46,38 +44,10 @@ def _arity(handler: Handler) -> tuple[int, int]:
     return sum(p.default is p.empty for p in parameters), len(parameters)
 
 
-class StatusRegisters:
-    """The error queue and the event register."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._errors: list[int] = []
-        self._events = 0
-
-    def report(self, code: int) -> None:
-        with self._lock:
-            self._events |= _EVENT_BITS[-code // 100]
-            if len(self._errors) < MAX_ERRORS:
-                self._errors.append(code)
-            else:
-                self._errors[-1] = -350
-
-    def complete(self) -> None:
-        with self._lock:
-            self._events |= 1
-
-    def next_error(self) -> int:
-        with self._lock:
-            return self._errors.pop(0) if self._errors else 0
-
-    def take_events(self) -> int:
-        with self._lock:
-            events, self._events = self._events, 0
-            return events
-
-    def clear(self) -> None:
-        with self._lock:
-            self._errors, self._events = [], 0
+def _byte(text: str) -> int:
+    if not 0 <= (value := number(text)) <= 255:
+        raise ScpiError(-222)
+    return value
 
 
 class Session:
@@ -92,11 +62,12 @@ class Session:
         self.closed = False  # Set from another thread, it stops the message that is being carried out.
         self._switch = switch
         self._quirks = quirks
+        self._replies: list[str] = []
         self._host = address.host if address else "127.0.0.1"
 
     def answer(self, message: bytes) -> bytes:
         """Carry out one message. The reply includes its terminator, or is empty if there was no query."""
-        replies = []
+        replies = self._replies = []
         for command in parse(message):
             if self.closed:
                 break
@@ -196,7 +167,7 @@ class Session:
 
     @_on("OXC:SWITch:SIZE?")
     def _size(self) -> str:
-        return f"{self._switch.size},{self._switch.size}"
+        return f"{len(self._switch.ingresses)},{len(self._switch.egresses)}"
 
     @_on("OXC:SWITch:PORT:ENABle")
     def _enable(self, ports: str) -> None:
@@ -232,9 +203,27 @@ class Session:
     def _network(self) -> str:
         return f'IP="{self._host}" Gateway="0.0.0.0" Mask="255.255.255.255" Broadcast="{self._host}"'
 
-    @_on("SYSTem:ERRor?", "SYSTem:ERRor:NEXT?")
+    @_on("SYSTem:ERRor?", "SYSTem:ERRor:NEXT?", "STATus:QUEue?", "STATus:QUEue:NEXT?")
     def _next_error(self) -> str:
-        code = self.status.next_error()
+        return self._described(self.status.next_error())
+
+    @_on("SYSTem:ERRor:ALL?")
+    def _all_errors(self) -> str:
+        return ",".join(map(self._described, self.status.take_errors()))
+
+    @_on("SYSTem:ERRor:CODE?", "SYSTem:ERRor:CODE:NEXT?")
+    def _next_code(self) -> str:
+        return str(self.status.next_error())
+
+    @_on("SYSTem:ERRor:CODE:ALL?")
+    def _all_codes(self) -> str:
+        return ",".join(map(str, self.status.take_errors()))
+
+    @_on("SYSTem:ERRor:COUNt?")
+    def _error_count(self) -> str:
+        return str(self.status.error_count())
+
+    def _described(self, code: int) -> str:
         return f'{code},{"" if Quirk.TIGHT_ERRORS in self._quirks else " "}"{ERROR_TEXTS[code]}"'
 
     @_on("SYSTem:VERSion?")
@@ -243,8 +232,7 @@ class Session:
 
     @_on("*IDN?")
     def _identity(self) -> str:
-        # Drivers read the size from the `-NxM-` of the product code.
-        return f"Mirrorplane Polatis emulator,N-OST-{self._switch.size}x{self._switch.size}-EMU,000001,1.0"
+        return ",".join(self._switch.identity)
 
     @_on("*RST")
     def _reset(self) -> None:
@@ -259,6 +247,30 @@ class Session:
     @_on("*ESR?")
     def _events(self) -> str:
         return str(self.status.take_events())
+
+    @_on("*ESE")
+    def _set_event_mask(self, mask: str) -> None:
+        self.status.event_mask = _byte(mask)
+
+    @_on("*ESE?")
+    def _event_mask(self) -> str:
+        return str(self.status.event_mask)
+
+    @_on("*SRE")
+    def _set_service_mask(self, mask: str) -> None:
+        self.status.service_mask = _byte(mask) & ~SUMMARY_BIT
+
+    @_on("*SRE?")
+    def _service_mask(self) -> str:
+        return str(self.status.service_mask)
+
+    @_on("*STB?")
+    def _status_byte(self) -> str:
+        return str(self.status.status_byte(reply_waiting=bool(self._replies)))
+
+    @_on("*OPT?")
+    def _options(self) -> str:
+        return "0"
 
     @_on("*TST?")
     def _self_test(self) -> str:

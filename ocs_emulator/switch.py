@@ -27,17 +27,26 @@ class Fibres(Protocol):
 
 
 class OpticalSwitch:
-    """An N x N switch, with ingress ports 1..N and egress ports N+1..2N. Safe to share between threads.
+    """An N x M switch, with ingress ports 1..N and egress ports N+1..N+M. Safe to share between threads.
 
     It starts with no connections, and assumes that every egress is dark.
     """
 
-    def __init__(self, size: int, fibres: Fibres | None = None, switching_s: float = 0.025) -> None:
-        if not 1 <= size <= MAX_SIZE:
-            raise InputError(f"an OCS has 1 to {MAX_SIZE} ports a side, not {size}")
+    def __init__(
+        self, size: int, fibres: Fibres | None = None, switching_s: float = 0.025, egresses: int | None = None
+    ) -> None:
+        """It is square unless `egresses` says otherwise."""
+        egresses = size if egresses is None else egresses
+        for count in (size, egresses):
+            if not 1 <= count <= MAX_SIZE:
+                raise InputError(f"an OCS has 1 to {MAX_SIZE} ports a side, not {count}")
         if not 0 <= switching_s <= MAX_SWITCHING_S:
             raise InputError(f"the switching time is 0 to {MAX_SWITCHING_S:g} s, not {switching_s:g} s")
         self.size = size
+        self.ingresses, self.egresses = range(1, size + 1), range(size + 1, size + egresses + 1)
+        self.ports = range(1, size + egresses + 1)
+        # Drivers read the size from the `-NxM-` of the product code.
+        self.identity = "Mirrorplane Polatis emulator", f"N-OST-{size}x{egresses}-EMU", "000001", "1.0"
         self.switching_s = switching_s
         self.boot_mode = "DARK"
         self._fibres = fibres
@@ -49,18 +58,6 @@ class OpticalSwitch:
         self._disabled: set[int] = set()
         self._faults: list[Fault] = []
         self._stuck_on: dict[int, tuple[int, int] | None] = {}
-
-    @property
-    def ingresses(self) -> range:
-        return range(1, self.size + 1)
-
-    @property
-    def egresses(self) -> range:
-        return range(self.size + 1, 2 * self.size + 1)
-
-    @property
-    def ports(self) -> range:
-        return range(1, 2 * self.size + 1)
 
     def connections(self, settled: bool = False) -> dict[int, int]:
         """The commanded connections, from ingress to egress. `settled` leaves out those still switching."""

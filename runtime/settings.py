@@ -2,12 +2,13 @@
 
 import ipaddress
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, explain, unknown
@@ -50,6 +51,35 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class OcsAddress(NamedTuple):
+    driver: str
+    address: Address
+    name: str = ""
+    """Of the OCS, if the setting gives it."""
+
+    @classmethod
+    def parse(cls, text: str) -> "OcsAddress":
+        """From `[NAME=][DRIVER://]HOST:PORT`."""
+        if "@" in text:
+            raise InputError("give an OCS's login in ocs_user and ocs_password, not in its address")
+        name, _, rest = text.rpartition("=")
+        driver, _, address = rest.rpartition("://")
+        return cls(driver.lower() or "scpi", Address.parse(address.removesuffix("/")), name)
+
+    def __str__(self) -> str:
+        return f"{self.name}=" * bool(self.name) + f"{self.driver}://" * (self.driver != "scpi") + str(self.address)
+
+
+def _ocs_list(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        value = [f"{name}={address}" for name, address in value.items()]
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _ocs_addresses(text: str) -> list[OcsAddress]:
+    return [OcsAddress.parse(word) for word in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split() or [text]]
+
+
 def _token(text: str) -> str:
     """pydantic's own check of a length would repeat the secret in its message."""
     if len(text) < _TOKEN_CHARACTERS or not all("!" <= character <= "~" for character in text):
@@ -59,6 +89,9 @@ def _token(text: str) -> str:
 
 Token = Annotated[str, AfterValidator(_token)]
 Endpoint = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
+OcsList = Annotated[
+    str, BeforeValidator(_ocs_list), AfterValidator(lambda text: ",".join(map(str, _ocs_addresses(text))))
+]
 
 
 class Settings(ControlSettings):
@@ -67,7 +100,10 @@ class Settings(ControlSettings):
     )
     openflow: Endpoint = Field(default="127.0.0.1:6653", description="Where the controller listens for switches")
     http: Endpoint = Field(default="127.0.0.1:8080", description="Where the controller serves its dashboard and API")
-    ocs: Endpoint = Field(default="127.0.0.1:5025", description="The OCS's SCPI socket")
+    ocs: OcsList = Field(default="127.0.0.1:5025", description="Each OCS, as [NAME=][DRIVER://]HOST:PORT")
+    ocs_user: str = Field(default="admin", description="The login at an OCS that asks for one")
+    ocs_password: str | None = Field(default=None, repr=False, description="Its password")
+    ocs_timeout_s: float = Field(default=1.0, gt=0, le=60, description="How long an OCS may take to answer")
     collector: Endpoint = Field(default="127.0.0.1:8008", description="The REST API of the collector, or of sFlow-RT")
     sflow: Endpoint = Field(default="127.0.0.1:6343", description="Where the collector receives sFlow")
     agent: Endpoint | None = Field(
@@ -82,6 +118,25 @@ class Settings(ControlSettings):
     tls_key: Path | None = Field(default=None, description="The controller's private key, for OpenFlow over TLS")
     tls_cert: Path | None = Field(default=None, description="The controller's certificate")
     tls_ca: Path | None = Field(default=None, description="The authority that signed the switches' certificates")
+
+    @property
+    def ocs_login(self) -> tuple[str, str] | None:
+        return None if self.ocs_password is None else (self.ocs_user, self.ocs_password)
+
+    def ocs_addresses(self, names: Collection[str]) -> dict[str, OcsAddress]:
+        """For these optical switches: by name, or in order. From one on loopback, they take the ports in turn."""
+        given = _ocs_addresses(self.ocs)
+        if not names:
+            return {}
+        if any(one.name for one in given):
+            by_name = {one.name.lower(): one for one in given}
+            if len(by_name) == len(given) and by_name.keys() == {name.lower() for name in names}:
+                return {name: by_name[name.lower()] for name in names}
+        elif len(given) == len(names):
+            return dict(zip(names, given, strict=True))
+        elif len(given) == 1 and (first := given[0].address).loopback and first.port + len(names) <= 2**16:
+            return {n: given[0]._replace(address=Address(first.host, first.port + i)) for i, n in enumerate(names)}
+        raise InputError(f"the setting ocs must give one address for each of {', '.join(names)}, not {self.ocs}")
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric, Host, Port
-from topo.devices import HOST_NIC, Devices
+from topo.devices import Devices, nic_name
 from topo.errors import TestbedError
 from topo.programs import batch, run
 
@@ -31,7 +31,7 @@ def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int]) -
     # The kernel holds back carrier events for up to a second if both ends of a veth have the same index.
     commands += [
         f"link add name {name[host.port]} index {100_000 + i} type veth "
-        f"peer name {HOST_NIC} address {mac_address(host)} netns {host_pids[host.name]}"
+        f"peer name {nic_name(host)} address {mac_address(host)} netns {host_pids[host.name]}"
         for i, host in enumerate(fabric.hosts)
     ]
     batch("ip", commands + [f"link set dev {device} up" for device in name.values()])
@@ -53,18 +53,25 @@ def set_dropping(fabric: Fabric, devices: Devices, ends: Iterable[Port], droppin
 def configure_host(host: Host, congestion_control: str | None) -> None:
     """From inside the host's namespace. Every other address is on-link, whatever the fabric's numbering."""
     silence_ipv6()
+    nic = nic_name(host)
     # The userspace datapath fills in no checksum, and a shaper must see frames at their size on the wire.
-    run("ethtool", "-K", HOST_NIC, "tx", "off", "rx", "off", "tso", "off", "gso", "off")
-    batch("tc", [_shaper(HOST_NIC, host.rate_mbps)])
+    run("ethtool", "-K", nic, "tx", "off", "rx", "off", "tso", "off", "gso", "off")
+    batch("tc", [_shaper(nic, host.rate_mbps)])
     # A namespace's sysctl may refuse any congestion control but the machine's; a route takes them all.
     choice = f" congctl {congestion_control}" if congestion_control else ""
     commands = [
         "link set dev lo up",
-        f"address add {host.ip}/32 dev {HOST_NIC}",
-        f"link set dev {HOST_NIC} up",
+        f"address add {host.ip}/32 dev {nic}",
+        f"link set dev {nic} up",
     ]
+    table = ""
+    if host.server:  # As on any server with several NICs in one subnet: each sends, and asks, in its own name alone.
+        table = f" table {100 + int(nic.removeprefix('eth'))}"
+        commands.append(f"rule add from {host.ip}{table}")
+        for setting, value in (("arp_ignore", "1"), ("arp_announce", "2"), ("rp_filter", "2")):
+            Path("/proc/sys/net/ipv4/conf/all", setting).write_text(value)
     try:
-        batch("ip", [*commands, f"route add default dev {HOST_NIC}{choice}"])
+        batch("ip", [*commands, f"route add default dev {nic}{choice}{table}"])
     except TestbedError as error:
         if "congestion" not in str(error):
             raise
@@ -78,7 +85,7 @@ def add_static_neighbours(host: Host, fabric: Fabric) -> None:
     """
     if len(fabric.hosts) * (len(fabric.hosts) - 1) > _ARP_ENTRIES:
         others = (other for other in fabric.hosts if other != host)
-        batch("ip", (f"neighbour add {other.ip} lladdr {mac_address(other)} dev {HOST_NIC}" for other in others))
+        batch("ip", (f"neighbour add {other.ip} lladdr {mac_address(other)} dev {nic_name(host)}" for other in others))
 
 
 def default_congestion_control() -> str:

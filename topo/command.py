@@ -21,6 +21,7 @@ from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace, run_isolated
 from topo.network import Testbed
+from topo.optics import served_at
 from topo.options import Options
 from topo.programs import as_user, missing_packages, search_path
 from topo.prompt import Prompt
@@ -58,6 +59,7 @@ def _for_person(arguments: argparse.Namespace) -> int:
     except ValidationError as error:
         raise InputError(explain(error)) from None
     fabric = _checked(settings, options)
+    optics = ",".join(map(str, served_at(fabric, settings, options).values()))
 
     def work(machine: NetworkNamespace) -> int:
         collector = None if arguments.no_collector else _start_collector(settings, machine)
@@ -70,7 +72,7 @@ def _for_person(arguments: argparse.Namespace) -> int:
         )
         print(
             f"*** Controller expected at {settings.openflow}; collector at {settings.collector}"
-            + (f"; OCS at {settings.ocs} (try: circuits)" if fabric.uplinks else ""),
+            + (f"; OCS at {optics} (try: circuits)" if fabric.uplinks else ""),
             flush=True,
         )
         Prompt(network)
@@ -108,6 +110,9 @@ def _checked(settings: Settings, options: Options) -> Fabric:
     tls = [options.switch_key, options.switch_cert, settings.tls_ca]
     if any(tls) and not all(path and path.is_file() for path in tls):
         raise InputError("OpenFlow over TLS needs three files: --switch-key, --switch-cert and the tls_ca setting")
+    if any(tls) and options.limits_openflow:
+        raise InputError("the switches' limits need plain OpenFlow, since the testbed cannot read messages inside TLS")
+    served_at(fabric, settings, options)
     if os.geteuid():
         raise TestbedError("the testbed needs root: sudo python topo/testbed.py")
     if missing := missing_packages():

@@ -4,13 +4,17 @@ import re
 from dataclasses import dataclass
 
 from netmodel.errors import InputError
-from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.model import Fabric, Host, Port
 
-HOST_NIC = "eth0"
 MAX_NODES = 512
 MAX_PORTS = 2048
 MAX_OPENFLOW_PORT = 65279  # The highest that Open vSwitch gives out on request.
 _INTERFACE_NAME = re.compile(r"(?!(?:lo|all|default|dev|ovs-.*)$)[A-Za-z][A-Za-z0-9_-]{0,14}")
+
+
+def nic_name(host: Host) -> str:
+    """In its server's namespace. The further NICs of gpu1 are the hosts gpu1.1, gpu1.2..."""
+    return f"eth{host.name.rpartition('.')[2] if host.server else 0}"
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Devices:
         """Mininet's names, such as s1-eth2. If the kernel would refuse any, the bridges are sw1, sw2..."""
         ports = sorted(port for port in fabric.rate_mbps if port.node in fabric.index)
         _check_limits(fabric, ports)
-        fibre = {uplink.port: f"ocs-{uplink.ingress}" for uplink in fabric.uplinks}
+        number = {name: i + 1 if i else "" for i, name in enumerate(fabric.ocs)}
+        fibre = {uplink.port: f"ocs{number[uplink.ocs]}-{uplink.ingress}" for uplink in fabric.uplinks}
 
         def named(bridge: dict[str, str]) -> Devices:
             return cls(bridge, {port: f"{bridge[port.node]}-eth{port.number}" for port in ports}, fibre)

@@ -35,6 +35,7 @@ def unreachable(
         for host in {source for source, _ in silent}:
             with namespaces[host].entered():
                 sockets[host] = stack.enter_context(socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP))
+            sockets[host].bind((fabric.host[host].ip, 0))
             sockets[host].setblocking(False)
             selector.register(sockets[host], selectors.EVENT_READ, host)
 

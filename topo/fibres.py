@@ -6,19 +6,20 @@ while light reaches it, so the switch sees carrier come and go as it would on a 
 """
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.model import Port, Uplink
 from topo.devices import Devices
 from topo.isolation import NetworkNamespace
 from topo.programs import batch
 
 
 class VethFibres:
-    def __init__(self, fabric: Fabric, devices: Devices) -> None:
-        self._end = devices.fibre
-        self._sender = {uplink.ingress: uplink.port for uplink in fabric.uplinks}
-        self._receiver = {uplink.egress: uplink.port for uplink in fabric.uplinks}
+    def __init__(self, uplinks: Sequence[Uplink], devices: Devices) -> None:
+        """For the uplinks of one OCS."""
+        self._end = {uplink.port: devices.fibre[uplink.port] for uplink in uplinks}
+        self._sender = {uplink.ingress: uplink.port for uplink in uplinks}
+        self._receiver = {uplink.egress: uplink.port for uplink in uplinks}
         self._lock = threading.Lock()
         self._home = NetworkNamespace()  # SCPI clients' threads are in the machine's.
         self._beams: dict[Port, Port] = {}

@@ -14,10 +14,11 @@ from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Circuit, Fabric, Port
 from runtime.settings import Address, Settings
 from topo import cabling, echo
-from topo.devices import HOST_NIC, Devices
+from topo.devices import Devices, nic_name
+from topo.hardware_sflow import HardwareSflow
 from topo.isolation import NetworkNamespace
 from topo.openvswitch import OpenVSwitch, use_private_daemons
-from topo.optics import TestbedOptics, circuits_in
+from topo.optics import TestbedOptics
 from topo.options import Options
 from topo.programs import batch
 from topo.relay import Relay
@@ -45,7 +46,8 @@ class Testbed:
         batch("ip", ["link set dev lo up"])
         Mininet.inited = True  # Or it would raise a dozen limits for the whole machine.
         self.mininet = Mininet(controller=None, build=False)
-        pids = {host.name: self.mininet.addHost(host.name).pid for host in fabric.hosts}
+        servers = {host.name: self.mininet.addHost(host.name).pid for host in fabric.hosts if not host.server}
+        self._pids = pids = {host.name: servers[host.server or host.name] for host in fabric.hosts}
         self._namespaces = {name: NetworkNamespace(pid) for name, pid in pids.items()}
         cabling.lay_cables(fabric, self.devices, pids)
         for host in fabric.hosts:
@@ -53,14 +55,11 @@ class Testbed:
                 cabling.configure_host(host, options.congestion_control)
                 cabling.add_static_neighbours(host, fabric)
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
-        self._optics = None
-        if fabric.uplinks:
-            self._optics = TestbedOptics(
-                fabric, self.devices, options.switching_s, Address.parse(settings.ocs), machine
-            )
+        self._optics = TestbedOptics(fabric, self.devices, settings, options, machine) if fabric.uplinks else None
 
         openflow, sflow = Address.parse(settings.openflow), Address.parse(settings.sflow)
-        self.relay = Relay(fabric.index, openflow, sflow, machine, tls=options.switch_key is not None)
+        rewrite = HardwareSflow(fabric, self.devices) if options.hardware_sflow else bytes
+        self.relay = Relay(fabric.index, openflow, sflow, machine, options, rewrite)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
         self._describe_to_mininet()
         self.openvswitch.connect(self.relay, settings.tls_ca)
@@ -73,7 +72,7 @@ class Testbed:
 
     def circuits(self) -> frozenset[Circuit]:
         """Those that the OCS has been told to make."""
-        return circuits_in(self.fabric, self._optics.switch.connections()) if self._optics else frozenset()
+        return self._optics.ordered() if self._optics else frozenset()
 
     def set_link(self, port: Port, up: bool) -> None:
         """Pull or replace the cable in a port. For an uplink, that is its pair of fibres."""
@@ -91,8 +90,7 @@ class Testbed:
         self.relay.set_control(name, up and name not in self._cut_switches)
         if not up:
             self._apply(ends)
-            self.openvswitch.ofctl(name, "del-flows")
-            self.openvswitch.ofctl(name, "del-groups")
+            self.openvswitch.empty_tables(name)
 
     def set_control(self, name: str, up: bool) -> None:
         (self._cut_switches.discard if up else self._cut_switches.add)(self.switch(name))
@@ -122,9 +120,7 @@ class Testbed:
     def popen(self, host: str, argv: list[str], **options: Any) -> subprocess.Popen:
         """Start a command on a host, in a session of its own."""
         with self._namespaces[self.host(host)].entered():
-            return subprocess.Popen(
-                ["mnexec", "-a", str(self.mininet[host].pid), *argv], start_new_session=True, **options
-            )
+            return subprocess.Popen(["mnexec", "-a", str(self._pids[host]), *argv], start_new_session=True, **options)
 
     def host(self, name: str) -> str:
         if name not in self.fabric.host:
@@ -143,7 +139,7 @@ class Testbed:
         fixed = [port for port in ports if port not in self.fabric.uplink]
         batch("ip", (f"link set dev {self.devices.port[p]} {'up' if self._works(p) else 'down'}" for p in fixed))
         if self._optics:
-            self._optics.fibres.set_unplugged(port for port in self.fabric.uplink if not self._works(port))
+            self._optics.set_unplugged(frozenset(port for port in self.fabric.uplink if not self._works(port)))
 
     def _describe_to_mininet(self) -> None:
         """Mininet would run several commands for each interface; ours were made in a few batches."""
@@ -163,12 +159,12 @@ class Testbed:
             )
         for host in self.fabric.hosts:
             nic = net.addLink(
-                net[host.name],
+                net[host.server or host.name],
                 net[host.switch],
-                0,
+                int(nic_name(host).removeprefix("eth")),
                 host.port.number,
                 cls=_Cable,
-                intfName1=HOST_NIC,
+                intfName1=nic_name(host),
                 intfName2=name[host.port],
                 up=None,
             ).intf1

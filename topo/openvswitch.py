@@ -61,6 +61,10 @@ class OpenVSwitch:
             raise TestbedError(f"the {self.datapath} datapath failed: {faults or _log_tail('ovs-vswitchd')}")
         if self.datapath == "userspace":
             self._enlarge_socket_buffers()
+        for switch in fabric.switches:
+            self._add_own_rule(switch.name)
+            if options.flow_limit:
+                self.set_flow_limit(switch.name, options.flow_limit)
 
     def connect(self, relay: Relay, authority: Path | None) -> None:
         """Point each switch at its controller, over TLS if the switches have a key."""
@@ -107,6 +111,16 @@ class OpenVSwitch:
         """Only the target changes. Removing a bridge's sFlow would renumber and restart the others' sub-agents."""
         _vsctl("set", "sflow", self._devices.bridge[switch], f'targets="{self._sflow if up else _DISCARD}"')
 
+    def empty_tables(self, switch: str) -> None:
+        self.ofctl(switch, "del-flows")
+        self.ofctl(switch, "del-groups")
+        self._add_own_rule(switch)
+
+    def _add_own_rule(self, switch: str) -> None:
+        """A switch whose first table is not 0 leads all packets there by itself."""
+        if first := min(self._options.tables, default=0):
+            self.ofctl(switch, "add-flow", f"table=0,priority=0,actions=goto_table:{first}")
+
     def cache_exact_flows(self) -> None:
         """Open vSwitch 3.1.0 can update the wrong one of two cached flows that overlap. Exact ones never do."""
         run("ovs-appctl", "-t", str(FOLDER / f"ovs-vswitchd.{self.pid}.ctl"), "upcall/disable-megaflows")
@@ -128,7 +142,7 @@ class OpenVSwitch:
         description = f"mirrorplane {self._fabric.name}".replace("\\", "\\\\").replace('"', '\\"')
         commands = [
             *("--", "--id=@sflow", "create", "sflow", "agent=lo", f'targets="{sflow}"', "header=128"),
-            *(f"sampling={self._options.sampling}", "polling=1"),
+            *(f"sampling={self._options.sampling}", f"polling={self._options.polling_s}"),
             *("--", "add-br", bridge, "--", "set", "bridge", bridge, "sflow=@sflow", "fail_mode=secure"),
             f"datapath_type={'system' if self.datapath == 'kernel' else 'netdev'}",
             "protocols=OpenFlow13",

@@ -91,7 +91,8 @@ class Prompt(CLI):
             optics.set_circuits(realise(Topology(fabric, optics.circuits()), zip(names[::2], names[1::2], strict=True)))
         for circuit in sorted(optics.circuits()):
             a, b = (fabric.uplink[end] for end in circuit)
-            output(f"{circuit.a} <-> {circuit.b}   (OCS {a.ingress}>{b.egress}, {b.ingress}>{a.egress})\n")
+            ocs = a.ocs if len(fabric.ocs) > 1 else "OCS"
+            output(f"{circuit.a} <-> {circuit.b}   ({ocs} {a.ingress}>{b.egress}, {b.ingress}>{a.egress})\n")
 
     def do_link(self, line: str) -> None:
         """Pull or replace the cables between two nodes, or the one in a port.

@@ -15,16 +15,24 @@ from typing import Any, TypeVar
 from netmodel.errors import InputError
 from runtime.settings import Address
 from topo.isolation import NetworkNamespace
+from topo.options import Options
 from topo.switch_faults import SwitchFault, error_for, is_swallowed, take_messages
+from topo.switch_limits import SwitchLimits
 
 _T = TypeVar("_T")
 
 
 class Relay:
     def __init__(
-        self, switches: Iterable[str], openflow: Address, sflow: Address, machine: NetworkNamespace, tls: bool
+        self,
+        switches: Iterable[str],
+        openflow: Address,
+        sflow: Address,
+        machine: NetworkNamespace,
+        options: Options,
+        rewrite_sflow: Callable[[bytes], bytes],
     ) -> None:
-        self._openflow, self._tls = openflow, tls
+        self._openflow, self._options, self._tls = openflow, options, options.switch_key is not None
         self._cut: set[str] = set()
         self._faults: dict[str, set[SwitchFault]] = {name: set() for name in switches}
         self._greeted: set[str] | None = None
@@ -38,7 +46,7 @@ class Relay:
         with machine.entered():
             family, kind, _, _, target = socket.getaddrinfo(*sflow, type=socket.SOCK_DGRAM)[0]
             outlet = socket.socket(family, kind)
-            threading.Thread(target=_pass_datagrams, args=(samples, outlet, target), daemon=True).start()
+            threading.Thread(target=_pass_datagrams, args=(samples, outlet, target, rewrite_sflow), daemon=True).start()
             threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
         self.controllers = self.listen_for(openflow)
@@ -104,7 +112,9 @@ class Relay:
                 await self._greeting_over.wait()
             elif switch not in self._cut and "stalled" not in faults:
                 from_controller, to_controller = await asyncio.open_connection(*controller)
-                connection = connections[controller] = _ControlConnection(to_switch, to_controller, faults, self._tls)
+                connection = connections[controller] = _ControlConnection(
+                    to_switch, to_controller, faults, self._options
+                )
                 if switch in self._cut:  # It was cut while we connected.
                     connection.abort()
                 await connection.carry(from_switch, from_controller)
@@ -116,10 +126,15 @@ class _ControlConnection:
     """One connection between a switch and a controller. `faults` is the switch's own set, which may change."""
 
     def __init__(
-        self, to_switch: asyncio.StreamWriter, to_controller: asyncio.StreamWriter, faults: set[SwitchFault], tls: bool
+        self,
+        to_switch: asyncio.StreamWriter,
+        to_controller: asyncio.StreamWriter,
+        faults: set[SwitchFault],
+        options: Options,
     ) -> None:
         self._to_switch, self._to_controller, self._faults = to_switch, to_controller, faults
-        self._take: Callable[[bytearray], list[bytes]] = _take_all if tls else take_messages
+        self._take: Callable[[bytearray], list[bytes]] = _take_all if options.switch_key else take_messages
+        self._limits = SwitchLimits(options) if options.limits_openflow else None
         self._requests, self._replies = bytearray(), bytearray()
 
     async def carry(self, from_switch: asyncio.StreamReader, from_controller: asyncio.StreamReader) -> None:
@@ -137,10 +152,12 @@ class _ControlConnection:
         if "stalled" in self._faults:
             return
         replies = [reply for reply in self._take(self._replies) if not is_swallowed(reply, self._faults)]
+        replies = list(map(self._limits.passed, replies)) if self._limits else replies
         requests = []
         for request in self._take(self._requests):
-            if self._faults and (error := error_for(request, self._faults)):
-                replies.append(error)  # Sent now, so that it precedes the reply to any later barrier.
+            refusal = error_for(request, self._faults) if self._faults else None
+            if answer := refusal or (self._limits.answer(request) if self._limits else None):
+                replies.append(answer)  # Sent now, so that it precedes the reply to any later barrier.
             else:
                 requests.append(request)
         for sink, messages in ((self._to_controller, replies), (self._to_switch, requests)):
@@ -162,7 +179,10 @@ def _take_all(buffer: bytearray) -> list[bytes]:
     return [data] if data else []
 
 
-def _pass_datagrams(source: socket.socket, sink: socket.socket, target: tuple) -> None:
+def _pass_datagrams(
+    source: socket.socket, sink: socket.socket, target: tuple, rewrite: Callable[[bytes], bytes]
+) -> None:
     while True:
         with suppress(OSError):
-            sink.sendto(source.recv(1 << 16), target)
+            if datagram := rewrite(source.recv(1 << 16)):
+                sink.sendto(datagram, target)

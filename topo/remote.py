@@ -114,25 +114,26 @@ class Calls:
     def switch_load(self) -> tuple[float, int, float]:
         return self._network.openvswitch.load()
 
-    def ocs_lit(self) -> list[tuple[int, int]]:
-        return list(self._network.optics.switch.lit().items())
+    def ocs_lit(self) -> dict[str, list[tuple[int, int]]]:
+        return {name: list(paths.items()) for name, paths in self._network.optics.lit().items()}
 
     def ocs_set_circuits(self, circuits: list[list[tuple[str, int]]]) -> None:
         self._network.optics.set_circuits(Circuit.between(Port(*a), Port(*b)) for a, b in circuits)
 
-    def ocs_inject(self, fault: dict[str, Any]) -> None:
-        self._network.optics.switch.inject(_fault(**fault))
+    def ocs_inject(self, fault: dict[str, Any], name: str | None) -> None:
+        self._network.optics.switches(name)[0].inject(_fault(**fault))
 
-    def ocs_heal(self, fault: dict[str, Any] | None) -> None:
-        self._network.optics.switch.heal(_fault(**fault) if fault else None)
+    def ocs_heal(self, fault: dict[str, Any] | None, name: str | None) -> None:
+        for switch in self._network.optics.switches(name):
+            switch.heal(_fault(**fault) if fault else None)
 
-    def ocs_serve(self, up: bool) -> None:
-        optics = self._network.optics
+    def ocs_serve(self, up: bool, name: str | None) -> None:
         with self._one_change:
-            (optics.serve if up else optics.server.stop)()
+            self._network.optics.serve(up, name)
 
     def ocs_drop_clients(self) -> None:
-        self._network.optics.server.drop_clients()
+        for server in self._network.optics.servers():
+            server.drop_clients()
 
     def _report(self, job: int, process: subprocess.Popen) -> None:
         assert process.stdout

@@ -1,6 +1,7 @@
 """Asks for routes and plans, and checks them. `ksp` and `ecmp` run here, so they need no agent."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from controller.agent.client import AgentClient, AgentError, AgentRefusal, Reply
 from controller.status import Status
@@ -8,6 +9,7 @@ from controller.worker import Worker
 from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.control.health import STARTING
 from netmodel.control.observations import Availability, RouterSeen
+from netmodel.fabric.learning import without_learned
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.routing.placement import place
@@ -30,6 +32,11 @@ from runtime.messages import (
 from runtime.settings import Settings
 
 _CHECK_S = 0.5
+
+
+def _listed(topology: Topology) -> TopologyMessage:
+    """A distilled router knows only the hosts that it was trained for, so learned ones fall back to `ksp`."""
+    return TopologyMessage.of(replace(topology, fabric=without_learned(topology.fabric)))
 
 
 class AgentAdvisor:
@@ -78,19 +85,21 @@ class AgentAdvisor:
         if self._local:
             return Advice(Routes(self._local.tables(topology, {}, hosts)))
         try:
-            answer = self._ask(
-                AskTables(network=TopologyMessage.of(topology), router=self._settings.router), RoutesMessage
-            )
+            answer = self._ask(AskTables(network=_listed(topology), router=self._settings.router), RoutesMessage)
         except AgentError:
             return Advice(*repair(topology, Routes()))
         return Advice(*repair(topology, Routes(answer.tables)))
 
     def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
+        if not self._local:
+            host = topology.fabric.host
+            listed = tuple(flow for flow in traffic.flows if not (host[flow.src].learned or host[flow.dst].learned))
+            traffic = replace(traffic, flows=listed)
         if self._local or not traffic.flows:
             return Advice(*place(self._local or self._ksp, topology, traffic.light, traffic.flows, routes))
         hosts = {flow.dst for flow in traffic.flows}
         question = AskPlacement(
-            network=TopologyMessage.of(topology),
+            network=_listed(topology),
             router=self._settings.router,
             utilization=list(traffic.light.items()),
             flows=list(traffic.flows),

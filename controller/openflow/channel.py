@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
+from controller.openflow.entries import BARRIER, encode
+from controller.openflow.features import ALL_TABLES
 from controller.openflow.framework import ofp, parser
-from controller.openflow.pipeline import BARRIER, encode
 
 ANSWER_TIMEOUT_S = 5.0
 
@@ -48,6 +49,7 @@ class Channel:
         self.closed = False
         self.description: str | None = None
         """What the switch calls itself, once it has said."""
+        self.table_count = ALL_TABLES
         self.ports_up: dict[int, bool] = {}
         self._xids = itertools.count(1)
         self._answers: dict[int, Answer] = {}

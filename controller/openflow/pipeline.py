@@ -1,50 +1,48 @@
 """Our part of a switch's OpenFlow tables: rules to messages, and what a switch reports back to rules.
 
-Table 0 belongs to users, but for its two extremes: the highest priority hands each trunk's probes to the
-controller, and the lowest leads on to table 1. Table 1 has a rule for IP and one for ARP towards each host, so ARP
-travels like any other packet and nothing is flooded, and a rule for each flow or connection with a route of its own.
-All else is dropped.
+With two tables, the first belongs to users, but for its two extremes: the highest priority hands each trunk's probes
+to the controller, and the lowest leads on to the second. That has a rule for IP and one for ARP towards each host, so
+ARP travels like any other packet and nothing is flooded, and a rule for each flow or connection with a route of its
+own. ARP is copied to the controller, which learns hosts from it. All else is dropped.
+
+With one table, it holds all of these. With no ARP address match, all ARP goes by way of the controller.
 """
 
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from controller.openflow.entries import (
+    BARRIER,
+    COOKIE,
+    DROP,
+    TO_CONTROLLER,
+    Effect,
+    Slot,
+    action_of,
+    encode,
+    flow_mod,
+    is_copied,
+    shown,
+    slot_of,
+)
+from controller.openflow.features import after_refusal, overridden
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
-from netmodel.fabric.model import Fabric
-from netmodel.routing.rules import SLOTS, Match, Outputs
+from netmodel.control.forwarding.abilities import Abilities
+from netmodel.fabric.model import SUBPORT, Fabric, Port
+from netmodel.routing.rules import SLOTS, Match, Outputs, destination
 from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
-
-COOKIE = 0x4D50_0000_0000_0000
-"""Marks our rules ("MP"). One with any other cookie is touched only if it has taken the place of one of ours."""
 
 GROUPS = range(0x4D50_0000, 0x4D60_0000)
 """The group ids that are ours."""
 
-TABLE = 1
 PROBE_ETHERTYPE = 0x88B5  # IEEE 802's local experimental type.
 
 _IP, _ARP = 0x0800, 0x0806
 _PROTOCOLS: dict[Protocol, int] = {"tcp": 6, "udp": 17}
-_HOST_PRIORITY, _PIN_PRIORITY, _CONNECTION_PRIORITY, _PROBE_PRIORITY = 100, 200, 300, 0xFFFF
-
-_Slot = tuple[int, int, tuple[tuple[str, Any], ...]]
-"""A place for one flow entry: the table, the priority and the match's fields."""
-
-_Action = tuple[str, int]
-_DROP: _Action = ("drop", 0)
-_TABLE_MISS: _Slot = (0, 0, ())
-
-
-def encode(message: Any) -> bytes:
-    message.xid = 0
-    message.serialize()
-    return bytes(message.buf)
-
-
-BARRIER = encode(parser.OFPBarrierRequest(ANY_SWITCH))
+_ARP_PRIORITY, _HOST_PRIORITY, _PIN_PRIORITY, _CONNECTION_PRIORITY, _PROBE_PRIORITY = 50, 100, 200, 300, 0xFFFF
 
 
 class Tables(NamedTuple):
@@ -55,25 +53,48 @@ class Tables(NamedTuple):
     """Whether the fixed rules are right, and nothing of ours is left over."""
     foreign: tuple[str, ...]
     """Other people's rules that take traffic away from ours."""
+    room: int | None
+    """How many flows and connections can have a rule of their own."""
 
 
 class Pipeline:
     """Speaks for one switch, and knows its groups. A group is never changed: a rule moves to a new one."""
 
-    def __init__(self, fabric: Fabric, switch: str) -> None:
-        self._fabric = fabric
+    def __init__(self, fabric: Fabric, switch: str, learning: bool = True) -> None:
+        self.fabric = fabric
+        self._switch, self._learning = switch, learning
+        self.adapt(Abilities())
         self._groups: dict[Outputs, int] = {}
         self._split_rules: dict[Match, Outputs] | None = None
         """The rules that point to groups. None while that is not known."""
-        self._fixed: dict[_Slot, _Action] = {_TABLE_MISS: ("table", TABLE)}
-        for port in sorted(port for port in fabric.trunks if port.node == switch):
-            fields = (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))
-            self._fixed[0, _PROBE_PRIORITY, fields] = ("port", ofp.OFPP_CONTROLLER)
         # All switches compute the same hash of a connection. If all dealt out their slots alike, traffic that
         # went left at one tier would go left at the next, and half of a fat tree's core would lie idle.
         self._slot_order = random.Random(switch).sample(range(SLOTS), SLOTS)
         self._stray_groups: list[int] = []
         self._preparation: list[bytes] = []
+
+    def adapt(self, abilities: Abilities) -> None:
+        self.abilities = abilities = overridden(
+            abilities, self.fabric.switches[self.fabric.index[self._switch]].pipeline
+        )
+        entry, self.table = abilities.tables[0], abilities.tables[-1]
+        self._fixed: dict[Slot, Effect] = {(entry, 0, ()): DROP if entry == self.table else ("table", self.table)}
+        for port in sorted(port for port in self.fabric.trunks if port.node == self._switch):
+            self._fixed[entry, _PROBE_PRIORITY, (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))] = (
+                TO_CONTROLLER
+            )
+        if self._learning or not abilities.arp_match:
+            self._fixed[self.table, _ARP_PRIORITY, (("eth_type", _ARP),)] = TO_CONTROLLER
+
+    def resume(self, flows: Sequence[Any]) -> None:
+        """Keep what an earlier connection found out by being refused, which shows in the rules that it left."""
+        hosts = [flow for flow in flows if flow.cookie == COOKIE and flow.priority == _HOST_PRIORITY]
+        abilities = self.abilities
+        if hosts and all(flow.table_id == abilities.tables[0] for flow in hosts):
+            abilities = replace(abilities, tables=abilities.tables[:1])
+        if hosts[1:] and not any(flow.match.get("arp_tpa") for flow in hosts):
+            abilities = replace(abilities, arp_match=False)
+        self.adapt(abilities)
 
     def load(self, flows: Sequence[Any], groups: Sequence[Any]) -> Tables:
         """Take what the switch reports."""
@@ -81,23 +102,32 @@ class Pipeline:
         self._groups = {outputs: number for number, outputs in ours.items() if outputs}
         self._stray_groups = [number for number in ours if number not in self._groups.values()]
         named = {("group", number): outputs for outputs, number in self._groups.items()}
-        found = {_slot_of(flow): _action_of(flow) for flow in flows if flow.cookie == COOKIE}
-        theirs = {_slot_of(flow): _action_of(flow) for flow in flows if flow.cookie != COOKIE}
+        found = {slot_of(flow): action_of(flow) for flow in flows if flow.cookie == COOKIE}
+        theirs = {slot_of(flow): action_of(flow) for flow in flows if flow.cookie != COOKIE}
+        copying = {slot_of(flow) for flow in flows if flow.cookie == COOKIE and is_copied(flow)}
         rules: dict[Match, Outputs] = {}
         self._split_rules = {}
-        self._preparation = [_flow_mod(s, a) for s, a in self._fixed.items() if found.get(s, theirs.get(s)) != a]
+        self._preparation = [flow_mod(s, a) for s, a in self._fixed.items() if found.get(s, theirs.get(s)) != a]
         for slot, action in found.items():
             if match := self._match_at(slot):
                 whole = all(found.get(twin) == action for twin in self._slots(match))
-                if not whole or action != _DROP or not isinstance(match, str):
-                    outputs = ((action[1], SLOTS),) if action[0] == "port" else named.get(action, ())
+                if not whole or action != DROP or not isinstance(match, str):
+                    outputs = (
+                        ((self._numbered(match, action[1]), SLOTS),) if action[0] == "port" else named.get(action, ())
+                    )
                     rules[match] = outputs if whole else ()
+                if whole and (slot in copying) != self._copies(slot, action) and action[0] in ("port", "group"):
+                    self._preparation.append(self._rule(slot, action))
                 if action[0] == "group":
                     self._split_rules[match] = named.get(action, ())
             elif slot not in self._fixed:
-                self._preparation.append(_flow_mod(slot, None))
-        foreign = tuple(_shown(s) for s, action in theirs.items() if s not in self._fixed and _intercepts(s, action))
-        return Tables(rules, not self._preparation, foreign)
+                self._preparation.append(flow_mod(slot, None))
+        foreign = tuple(
+            shown(s) for s, action in theirs.items() if s not in self._fixed and self._intercepts(s, action)
+        )
+        others = sum(slot[0] == self.table for slot in {*theirs, *self._fixed})
+        taken, most = others + len(self.fabric.hosts) * (1 + self.abilities.arp_match), self.abilities.max_rules
+        return Tables(rules, not self._preparation, foreign, None if most is None else max(most - taken, 0))
 
     def messages(self, rules: Mapping[Match, Outputs | None], prepare: bool = False) -> list[bytes]:
         """What to send for these changes, new groups first.
@@ -106,7 +136,7 @@ class Pipeline:
         """
         groups, flows = [], self._preparation * prepare
         for match, outputs in rules.items():
-            action = _DROP if isinstance(match, str) else None
+            action = DROP if isinstance(match, str) else None
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
                     taken = {*self._groups.values(), *self._stray_groups}
@@ -114,16 +144,19 @@ class Pipeline:
                     groups.append(self._add_group(outputs))
                 action = ("group", self._groups[outputs])
             elif outputs:
-                action = ("port", outputs[0][0])
-            flows += [_flow_mod(slot, action) for slot in self._slots(match)]
+                action = ("port", outputs[0][0] % SUBPORT)
+            flows += [self._rule(slot, action) for slot in self._slots(match)]
         if self._split_rules is not None:
             kept = {match: outputs for match, outputs in self._split_rules.items() if match not in rules}
             self._split_rules = kept | {match: outputs for match, outputs in rules.items() if outputs and outputs[1:]}
         return [*groups, BARRIER, *flows] if groups else flows
 
-    def refused(self) -> None:
-        """Some of the messages were not carried out, so no group is known to be unused until the next `load`."""
-        self._split_rules = None
+    def refused(self, errors: Sequence[Any], sent_for: Abilities) -> bool:
+        """Returns whether the errors show that the switch can do less than the messages were made for."""
+        self._split_rules = None  # No group is known to be unused until the next `load`.
+        for error in errors:
+            self.adapt(after_refusal(self.abilities, error, _HOST_PRIORITY))
+        return self.abilities != sent_for
 
     def sweep(self) -> list[bytes]:
         """The messages that delete our groups that no rule points to. Call it once all changes are confirmed."""
@@ -135,7 +168,26 @@ class Pipeline:
         return [encode(parser.OFPGroupMod(ANY_SWITCH, ofp.OFPGC_DELETE, group_id=number)) for number in unused]
 
     def match_of(self, flow: Any) -> Match | None:
-        return self._match_at(_slot_of(flow))
+        return self._match_at(slot_of(flow))
+
+    def _rule(self, slot: Slot, action: Effect | None) -> bytes:
+        return flow_mod(slot, action, self._copies(slot, action))
+
+    def _copies(self, slot: Slot, action: Effect | None) -> bool:
+        return self._learning and action not in (None, DROP) and slot[2][0][0] == "arp_tpa"
+
+    def _numbered(self, match: Match, number: int) -> int:
+        """A learned host's port has a number of its own in the core."""
+        port = self.fabric.host[destination(match)].port
+        return port.number if port.physical == Port(self._switch, number) else number
+
+    def _intercepts(self, slot: Slot, action: Effect) -> bool:
+        """In a table of our own, any rule that may beat ours. Before it, one that takes all IP or ARP of a port."""
+        (table, priority, fields), entry = slot, self.abilities.tables[0]
+        wide = all(name == "in_port" or (name == "eth_type" and value in (_IP, _ARP)) for name, value in fields)
+        if table == self.table:
+            return priority >= _HOST_PRIORITY and (wide or table != entry)
+        return table == entry and wide and action != ("table", self.table)
 
     def _add_group(self, outputs: Outputs) -> bytes:
         ports = [port for port, slots in outputs for _ in range(slots)]
@@ -145,22 +197,23 @@ class Pipeline:
         ]
         return encode(parser.OFPGroupMod(ANY_SWITCH, ofp.OFPGC_ADD, ofp.OFPGT_SELECT, self._groups[outputs], buckets))
 
-    def _slots(self, match: Match) -> list[_Slot]:
-        hosts = self._fabric.host
+    def _slots(self, match: Match) -> list[Slot]:
+        hosts = self.fabric.host
         if not isinstance(match, str):
             ends = ("ipv4_dst", hosts[match.dst].ip), ("ipv4_src", hosts[match.src].ip)
             fields = ("eth_type", _IP), ("ip_proto", _PROTOCOLS[match.protocol]), *ends
             if isinstance(match, FlowKey):
-                return [(TABLE, _PIN_PRIORITY, fields)]
+                return [(self.table, _PIN_PRIORITY, fields)]
             ports = (f"{match.protocol}_dst", match.dst_port), (f"{match.protocol}_src", match.src_port)
-            return [(TABLE, _CONNECTION_PRIORITY, (*fields, *ports))]
-        return [
-            (TABLE, _HOST_PRIORITY, (("eth_type", _IP), ("ipv4_dst", hosts[match].ip))),
-            (TABLE, _HOST_PRIORITY, (("arp_tpa", hosts[match].ip), ("eth_type", _ARP))),
+            return [(self.table, _CONNECTION_PRIORITY, (*fields, *ports))]
+        both: list[Slot] = [
+            (self.table, _HOST_PRIORITY, (("eth_type", _IP), ("ipv4_dst", hosts[match].ip))),
+            (self.table, _HOST_PRIORITY, (("arp_tpa", hosts[match].ip), ("eth_type", _ARP))),
         ]
+        return both[: 1 + self.abilities.arp_match]
 
-    def _match_at(self, slot: _Slot) -> Match | None:
-        fields, at_ip = dict(slot[2]), self._fabric.host_at
+    def _match_at(self, slot: Slot) -> Match | None:
+        fields, at_ip = dict(slot[2]), self.fabric.host_at
         dst = at_ip.get(fields.get("ipv4_dst") or fields.get("arp_tpa", ""))
         src = at_ip.get(fields.get("ipv4_src", ""))
         if dst is None:
@@ -172,55 +225,6 @@ class Pipeline:
             ports = fields.get(f"{protocol}_src", 0), fields.get(f"{protocol}_dst", 0)
             candidates += [FlowKey(src.name, dst.name, protocol), ConnectionKey(src.name, dst.name, protocol, *ports)]
         return next((match for match in candidates if slot in self._slots(match)), None)
-
-
-@lru_cache(16384)  # Most switches get the same few messages, and encoding is the slowest step.
-def _flow_mod(slot: _Slot, action: _Action | None) -> bytes:
-    table, priority, fields = slot
-    place = {"cookie": COOKIE, "table_id": table, "priority": priority, "match": parser.OFPMatch(**dict(fields))}
-    if action is None:
-        anywhere = {"cookie_mask": 2**64 - 1, "out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
-        return encode(parser.OFPFlowMod(ANY_SWITCH, command=ofp.OFPFC_DELETE_STRICT, **anywhere, **place))
-    kind, number = action
-    if kind == "table":
-        steps = [parser.OFPInstructionGotoTable(number)]
-    elif action == _DROP:
-        steps = []
-    else:
-        act = parser.OFPActionGroup(number) if kind == "group" else parser.OFPActionOutput(number, ofp.OFPCML_NO_BUFFER)
-        steps = [parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [act])]
-    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=steps, **place))
-
-
-def _slot_of(flow: Any) -> _Slot:
-    return flow.table_id, flow.priority, tuple(sorted(flow.match.items()))
-
-
-def _action_of(flow: Any) -> _Action:
-    match flow.instructions:
-        case []:
-            return _DROP
-        case [*_, parser.OFPInstructionGotoTable(table_id=table)]:
-            return "table", table
-        case [parser.OFPInstructionActions(actions=[parser.OFPActionOutput(port=port)])]:
-            return "port", port
-        case [parser.OFPInstructionActions(actions=[parser.OFPActionGroup(group_id=group)])]:
-            return "group", group
-    return "other", 0
-
-
-def _intercepts(slot: _Slot, action: _Action) -> bool:
-    """In our table, any rule that may beat ours. In table 0, one that takes all IP or ARP of a switch or port."""
-    table, priority, fields = slot
-    if table == TABLE:
-        return priority >= _HOST_PRIORITY
-    wide = all(name == "in_port" or (name, value) in (("eth_type", _IP), ("eth_type", _ARP)) for name, value in fields)
-    return table == 0 and wide and action != ("table", TABLE)
-
-
-def _shown(slot: _Slot) -> str:
-    table, priority, fields = slot
-    return ",".join(f"{name}={value}" for name, value in (("table", table), ("priority", priority), *fields))
 
 
 def _group_outputs(group: Any) -> Outputs:

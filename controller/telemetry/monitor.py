@@ -3,7 +3,8 @@
 import math
 
 from controller.status import Status
-from controller.telemetry.sflow_client import STALE_S, SflowClient, SflowError
+from controller.telemetry.pace import STALE_S
+from controller.telemetry.sflow_client import Reading, SflowClient, SflowError
 from netmodel.control.health import STARTING
 from netmodel.control.part import listed
 from netmodel.fabric.model import Fabric, Port
@@ -16,8 +17,23 @@ _COUNTERS_S = 0.35  # Between readings of the ports' counters.
 
 
 def sflow_client(fabric: Fabric, settings: Settings) -> SflowClient:
-    ports = {h.ip: (fabric.switches[fabric.index[h.switch]].dpid, h.port.number) for h in fabric.hosts}
-    return SflowClient(Address.parse(settings.collector), settings.token, host_ports=ports)
+    switch = {switch.name: switch for switch in fabric.switches}
+    interfaces = {
+        (identity.agent, str(identity.ifindex(port.number))): (switch[port.node].dpid, port.number)
+        for port in (*fabric.trunks, *(host.port for host in fabric.hosts if not host.learned))
+        if (identity := switch[port.node].sflow)
+    }
+    return SflowClient(
+        Address.parse(settings.collector),
+        settings.token,
+        host_ports={host.ip: (switch[host.switch].dpid, host.port.number) for host in fabric.hosts},
+        interfaces=interfaces,
+        link_mbps=min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf),
+    )
+
+
+def _silence(reading: Reading) -> str:
+    return f"no sFlow for over {reading.stale_s:.2g} s" if reading.age_s < math.inf else "no sFlow has come yet"
 
 
 class Telemetry:
@@ -36,16 +52,16 @@ class Telemetry:
         except SflowError as error:
             self._status.report("collector", str(error))
             return None
-        if reading.age_s > STALE_S or not reading.warm:
-            silent = reading.age_s > STALE_S
-            self._status.report("collector", f"no sFlow for over {STALE_S:g} s" if silent else STARTING)
+        if reading.age_s > reading.stale_s or not reading.warm:
+            silent = reading.age_s > reading.stale_s
+            self._status.report("collector", _silence(reading) if silent else STARTING)
             return None
         heard = reading.reporting
         unheard = tuple(s.name for s in self._fabric.switches if heard is not None and s.dpid not in heard)
         faults = [f"no sFlow from {listed(unheard)}, whose traffic is not known"] * bool(unheard)
         faults += ["at its limit of flows, so small ones are missed"] * reading.truncated
         self._status.report("collector", "; ".join(faults) or None)
-        return self._tracker.update(now_s, reading.flows, topology, routes, unheard, counted_mbps)
+        return self._tracker.update(now_s, reading.flows, topology, routes, unheard, counted_mbps, reading.slowness)
 
     def _port_rates(self, now_s: float) -> dict[Port, float]:
         if now_s >= self._counted[0] + _COUNTERS_S:

@@ -4,31 +4,30 @@ It keeps within what sFlow-RT documents: 20 flows a data source, and needs only 
 """
 
 import math
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import requests
 
+from controller.telemetry.pace import LONGEST_SMOOTHING_S, PATIENT_S, STALE_S, Periods, Sampling
 from netmodel.traffic.heavy import SMOOTHING_S, Measured, Ports
 from runtime.settings import Address
 
 WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.
-STALE_S = 2.5  # Switches that poll their counters every second are never silent for this long.
 FLOWS_PER_PORT = 20
 MAX_FLOWS = 20_000
 _FAINTEST = {"bytes": 125.0, "frames": 0.01}  # A second. Fainter flows have ended, and are fading out.
 _PORTS_S = 1.0  # Between readings of the table of ports.
-_STALE_COUNTERS_MS = 65_000  # Two of the longest polling intervals in common use.
 
 # Every hop samples a flow again. With the port in the key, the hops can be told apart without `dataSource`.
 _KEYS = "ipsource,ipdestination,ipprotocol,inputifindex"
 _DEFINITIONS = {
-    f"mirrorplane_{name}": {"keys": _KEYS + ports, "value": value, "t": SMOOTHING_S, "n": FLOWS_PER_PORT}
+    f"mirrorplane_{name}": {"keys": _KEYS + ports, "value": value, "n": FLOWS_PER_PORT}
     for name, value, ports in (
         ("bytes", "bytes", ""),
         ("frames", "frames", ""),
@@ -38,6 +37,7 @@ _DEFINITIONS = {
 }
 
 SwitchPort = tuple[int, int]  # A datapath id and an OpenFlow port number.
+Interface = tuple[str, str]  # An agent's address and an ifIndex.
 _Key = tuple[str, ...]
 
 
@@ -52,12 +52,17 @@ class Reading:
     warm: bool  # False while the rates are still rising from zero.
     truncated: bool  # A limit on the number of flows was reached, so small ones may be missing.
     reporting: frozenset[int] | None = None  # The datapath ids whose counters are fresh. None if none has sent any.
+    stale_s: float = STALE_S  # The age past which the agents have fallen silent, by their own periods.
+    slowness: float = 1.0  # How many times longer than `SMOOTHING_S` the rates are smoothed.
 
 
 class SflowClient:
     """With `host_ports`, the port of each host's address, a flow's rate is the one measured where it enters.
 
     Without, it is the largest over the flow's hops, which sampling noise makes a few percent too high.
+
+    `interfaces` names the ports of switches that send no OpenFlow port record. With `link_mbps`, rates are smoothed
+    for longer where a link of that rate gives too few samples.
     """
 
     def __init__(
@@ -67,11 +72,19 @@ class SflowClient:
         timeout_s: float = 1.0,
         host_ports: Mapping[str, SwitchPort] | None = None,
         clock: Callable[[], float] = time.monotonic,
+        interfaces: Mapping[Interface, SwitchPort] | None = None,
+        link_mbps: float = math.inf,
     ) -> None:
         self.address = address
         self.timeout_s = timeout_s
         self._host_ports = host_ports or {}
         self._clock = clock
+        self._interfaces = interfaces or {}
+        self._periods, self._sampling = Periods(), Sampling(link_mbps)
+        self._smoothing_s: float | None = None
+        self._whole_seconds = False  # sFlow-RT's manual allows a fraction for `t`, and its OpenAPI file does not.
+        self._fraction_sent = False
+        self._agent_of: dict[int, str] = {}  # For each switch that has an agent to itself.
         self._http = requests.Session()
         self._http.trust_env = False
         if token:
@@ -95,22 +108,24 @@ class SflowClient:
         """The flows now. This defines them first where the collector lacks them, as after its restart."""
         with self._understood():
             defined_for_s = self._define()
-            agents = self.agents().values()
+            by_address = self.agents()
+            agents = by_address.values()
             age_s = min((_amount(agent["lastSeen"]) / 1000 for agent in agents), default=math.inf)
             heard_for_s = max((_amount(agent["firstSeen"]) / 1000 for agent in agents), default=math.inf)
             (octets, agent_of), (frames, _) = self._active("bytes"), self._active("frames")
             if not octets:  # A definition that has just been lost may read as an idle network.
                 defined_for_s = self._define()
-            entries = self._entry_ports()
+            entries = self._entry_ports(by_address)
             hops: dict[_Key, dict[str, float]] = {}
             for key, value in octets.items():
                 hops.setdefault(key[:3], {})[key[3]] = value
             flows, connections = [], self._connections({protocol for _, _, protocol in hops})
+            at_agent = cache(lambda agent: self._active("bytes", agent)[0])
             for (src, dst, protocol), seen in hops.items():
                 port = entries[src] if entries.get(src) in seen else max(seen, key=seen.__getitem__)
                 count = frames.get((src, dst, protocol, port))
                 size = seen[port] / count if count else 0.0
-                last_hop_mbps = self._last_hop_mbps(dst, seen)
+                last_hop_mbps = self._last_hop_mbps((src, dst, protocol), seen, at_agent)
                 own = connections.get((src, dst, protocol, port), {})
                 flows.append(Measured(src, dst, int(protocol), seen[port] * 8e-6, size, last_hop_mbps, own))
             # A crowded port inside the fabric hides nothing if every flow is also seen where it enters.
@@ -118,13 +133,22 @@ class SflowClient:
             crowds = Counter((agent_of[key], key[3]) for key in octets if edge is None or key[3] in edge)
             truncated = len(octets) >= MAX_FLOWS or any(n >= FLOWS_PER_PORT for n in crowds.values())
             flows.sort(key=lambda flow: -flow.mbps)
-            return Reading(flows, age_s, min(defined_for_s, heard_for_s) >= WARM_S, truncated, self._reporting)
+            smoothing_s = self._wanted_t()
+            # A long smoothing time is not waited out in full.
+            warm = defined_for_s >= max(WARM_S, 1 + 2 * smoothing_s) and heard_for_s >= WARM_S
+            samples = sum(_amount(agent.get("sFlowFlowSamples", 0)) for agent in agents)
+            self._smoothing_s = self._sampling.smoothing_s(smoothing_s, self._clock(), samples, sum(frames.values()))
+            stale_s = self._periods.longest_s if self._host_ports else STALE_S
+            return Reading(flows, age_s, warm, truncated, self._reporting, stale_s, smoothing_s / SMOOTHING_S)
 
     def port_rates(self, within_s: float = math.inf) -> dict[SwitchPort, float]:
-        """What each port sends, in Mbit/s, over its last polling interval, if that ended within so many seconds."""
+        """What each port sends, in Mbit/s, over its last polling interval, if all that lies within so many seconds."""
         with self._understood():
-            cells = (item for item in self._cells("ifoutoctets").items() if item[1]["lastUpdate"] < 1000 * within_s)
-            return {port: _amount(cell["metricValue"]) * 8e-6 for port, cell in cells}
+            return {
+                port: _amount(cell["metricValue"]) * 8e-6
+                for port, cell in self._cells("ifoutoctets").items()
+                if max(cell["lastUpdate"] / 1000, self._periods.limit_s(port[0])) <= within_s
+            }
 
     def ports_up(self) -> dict[SwitchPort, bool]:
         """Whether each port that reports counters has carrier."""
@@ -137,24 +161,44 @@ class SflowClient:
     def _define(self) -> float:
         """For how long the definitions are known to have existed."""
         present = self._get("/flow/json")
+        t = float(present.get("mirrorplane_bytes", {}).get("t", SMOOTHING_S))
+        if self._smoothing_s is None and t in range(1, LONGEST_SMOOTHING_S + 1):
+            self._smoothing_s = t  # As an earlier controller found it right.
+        self._whole_seconds |= self._fraction_sent and t != SMOOTHING_S
+        self._fraction_sent = False
         for name, wanted in _DEFINITIONS.items():
             found = present.get(name, {})
             same = all(str(found.get(field)) == str(value) for field, value in wanted.items())
+            same = same and float(found.get("t", 0)) == self._wanted_t()
             if not same or found.get("filter") or found.get("fs", ",") != ",":
                 self._defined_s, self._entries_due_s = None, -math.inf
-                self._request("PUT", f"/flow/{name}/json", json=wanted)
+                self._put(name, wanted)
         if self._defined_s is None:
             self._defined_s = self._clock()
         return self._clock() - self._defined_s
 
-    def _active(self, name: str) -> tuple[dict[_Key, float], dict[_Key, str | None]]:
+    def _wanted_t(self) -> float:
+        t = self._smoothing_s or SMOOTHING_S
+        return math.ceil(t) if self._whole_seconds or t >= 1 else t
+
+    def _put(self, name: str, definition: Mapping[str, Any]) -> None:
+        self._fraction_sent = (t := self._wanted_t()) < 1
+        try:
+            self._request("PUT", f"/flow/{name}/json", json={**definition, "t": t})
+        except SflowError:
+            if not self._fraction_sent:
+                raise
+            self._request("PUT", f"/flow/{name}/json", json={**definition, "t": 1})
+            self._whole_seconds = True
+
+    def _active(self, name: str, agent: str = "ALL") -> tuple[dict[_Key, float], dict[_Key, str | None]]:
         """Each flow's rate, and the agent that measured it if the collector says. Agents reuse ifIndex numbers."""
         query = {
             "maxFlows": MAX_FLOWS,
             "minValue": _FAINTEST["frames" if name == "frames" else "bytes"],
             "aggMode": "max",
         }
-        listed = self._get(f"/activeflows/ALL/mirrorplane_{name}/json", params=query)
+        listed = self._get(f"/activeflows/{agent}/mirrorplane_{name}/json", params=query)
         flows = {tuple(flow["key"].split(",")): flow for flow in listed}
         return {k: _amount(flow["value"]) for k, flow in flows.items()}, {k: f.get("agent") for k, f in flows.items()}
 
@@ -166,13 +210,27 @@ class SflowClient:
                 found.setdefault(key[:4], {})[int(key[4]), int(key[5])] = value * 8e-6
         return found
 
-    def _entry_ports(self) -> dict[str, str]:
+    def _entry_ports(self, agents: Mapping[str, Any]) -> dict[str, str]:
         if self._host_ports and self._clock() >= self._entries_due_s:
-            cells = self._cells("ifindex")
-            self._reporting = _reporting(cells)
-            indices = {port: str(cell["metricValue"]) for port, cell in cells.items()}
-            uses, self._indices = Counter(indices.values()), {dpid: set() for dpid in self._reporting or ()}
-            fresh = {port: index for port, index in indices.items() if port[0] in self._indices}
+            rows = self._rows("ifindex")
+            ages_s = {port or _interface(cell): _amount(cell["lastUpdate"]) / 1000 for port, cell in rows}
+            self._periods.update(self._clock(), ages_s)  # type: ignore[arg-type]
+            interfaces = {port: (cell.get("agent", ""), str(cell["metricValue"])) for port, cell in rows if port}
+            interfaces |= {port: interface for interface, port in self._interfaces.items()}
+            switches_of = Counter(agent for _, agent in {(port[0], agent) for port, (agent, _) in interfaces.items()})
+            self._agent_of = {port[0]: agent for port, (agent, _) in interfaces.items() if switches_of[agent] == 1}
+            # Any datagram from a switch's own agent shows that it reports, long before its next counters are due.
+            heard_s = [
+                (dpid, _amount(agents[a]["lastSeen"]) / 1000) for dpid, a in self._agent_of.items() if a in agents
+            ]
+            heard_s += [(port[0], ages_s[port]) for port, _ in rows if port]
+            reporting = frozenset(dpid for dpid, age_s in heard_s if age_s <= self._periods.limit_s(dpid))
+            self._reporting = reporting if interfaces else None
+            uses, self._indices = (
+                Counter(index for _, index in interfaces.values()),
+                {dpid: set() for dpid in reporting},
+            )
+            fresh = {port: index for port, (_, index) in interfaces.items() if port[0] in reporting}
             for (dpid, _), index in fresh.items():
                 self._indices[dpid].add(index)
             self._indices = {dpid: own for dpid, own in self._indices.items() if all(uses[i] == 1 for i in own)}
@@ -180,25 +238,33 @@ class SflowClient:
             self._entries_due_s = self._clock() + _PORTS_S
         return self._entries
 
-    def _last_hop_mbps(self, dst_ip: str, seen: Mapping[str, float]) -> float | None:
-        """What enters the destination's switch, by any of its ports."""
-        dpid, _ = self._host_ports.get(dst_ip, (-1, 0))
-        if dpid not in self._indices:
-            return None
-        return sum(value for index, value in seen.items() if index in self._indices[dpid]) * 8e-6
+    def _last_hop_mbps(
+        self, flow: _Key, seen: Mapping[str, float], at_agent: Callable[[str], Mapping[_Key, float]]
+    ) -> float | None:
+        """What enters the destination's switch, by any of its ports. Only UDP is worth a further request."""
+        dpid, _ = self._host_ports.get(flow[1], (-1, 0))
+        if dpid in self._indices:
+            return sum(value for index, value in seen.items() if index in self._indices[dpid]) * 8e-6
+        if flow[2] == "17" and dpid in self._agent_of and dpid in (self._reporting or ()):
+            return sum(at_agent(self._agent_of[dpid]).get((*flow, index), 0.0) for index in seen) * 8e-6
+        return None
 
     def _by_port(self, metric: str) -> dict[SwitchPort, Any]:
         return {port: cell["metricValue"] for port, cell in self._cells(metric).items()}
 
     def _cells(self, metric: str) -> dict[SwitchPort, Any]:
+        return {port: cell for port, cell in self._rows(metric) if port}
+
+    def _rows(self, metric: str) -> list[tuple[SwitchPort | None, Any]]:
+        """Each port's metric. A port that was made anew is listed twice for a while. The newer one comes last."""
         rows = self._get(f"/table/ALL/of_dpid,of_port,{metric}/json")
-        whole = [row for row in rows if all("metricValue" in cell for cell in row)]
-        # A port that was made anew is listed twice for a while. The newer one comes last, and wins.
-        return {
-            (int(dpid["metricValue"], 16), int(port["metricValue"])): cell
-            for dpid, port, cell in sorted(whole, key=lambda row: -row[2]["lastUpdate"])
-            if cell["lastUpdate"] < _STALE_COUNTERS_MS
-        }
+        fresh = (row for row in rows if "metricValue" in row[2] and row[2]["lastUpdate"] < 1000 * PATIENT_S)
+        found = []
+        for dpid, number, cell in sorted(fresh, key=lambda row: -row[2]["lastUpdate"]):
+            named = "metricValue" in dpid and "metricValue" in number
+            own = (int(dpid["metricValue"], 16), int(number["metricValue"])) if named else None
+            found.append((self._interfaces.get(_interface(cell), own), cell))
+        return found
 
     def _get(self, path: str, **options: Any) -> Any:
         return self._request("GET", path, **options).json()
@@ -230,15 +296,8 @@ class SflowClient:
             raise SflowError(f"the answer from {self.address} is not sFlow-RT's: {error!r:.120}") from None
 
 
-def _reporting(cells: Mapping[SwitchPort, Any]) -> frozenset[int] | None:
-    """The switches whose newest counters are fresh, or not much older than most switches' are."""
-    ages_s: dict[int, float] = {}
-    for (dpid, _), cell in cells.items():
-        ages_s[dpid] = min(_amount(cell["lastUpdate"]) / 1000, ages_s.get(dpid, math.inf))
-    if not ages_s:
-        return None
-    limit_s = max(STALE_S, 2 * statistics.median_low(ages_s.values()))
-    return frozenset(dpid for dpid, age_s in ages_s.items() if age_s <= limit_s)
+def _interface(cell: Mapping[str, Any]) -> Interface:
+    return cell.get("agent", ""), str(cell.get("dataSource"))
 
 
 def _amount(value: Any) -> float:

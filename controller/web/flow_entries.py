@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from controller.openflow.entries import COOKIE, encode
 from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
-from controller.openflow.pipeline import COOKIE, GROUPS, TABLE, encode
+from controller.openflow.pipeline import GROUPS
+from netmodel.control.forwarding.abilities import Abilities
 from netmodel.errors import InputError, unknown
 
 MAX_ENTRY_BYTES = 65_536
@@ -49,14 +51,16 @@ def flow_filter(entry: dict[str, Any]) -> dict[str, Any]:
     return entry | {"out_port": _flow_mod(entry, ofp.OFPFC_DELETE).out_port}
 
 
-def flow_change(entry: Mapping[str, Any], command: int) -> Any:
+def flow_change(entry: Mapping[str, Any], command: int, tables: tuple[int, ...] = Abilities().tables) -> Any:
     """The message for a change that leaves the controller's own table, cookie and groups alone."""
     message = _flow_mod(entry, command)
-    if message.table_id == TABLE:
-        raise InputError(f"table {TABLE} is the controller's; use table 0, or a later one with GOTO_TABLE")
+    if message.table_id in tables[1:]:
+        raise InputError(
+            f"table {tables[1]} is the controller's; use table {tables[0]}, or a later one with GOTO_TABLE"
+        )
     if message.cookie == COOKIE:
         raise InputError(f"cookie {COOKIE:#x} marks the controller's own rules")
-    if message.table_id in (0, ofp.OFPTT_ALL):
+    if message.table_id in (tables[0], ofp.OFPTT_ALL):
         # The controller has a rule at each extreme, and OpenFlow does not say who wins a tie.
         message.priority = min(max(message.priority, 1), 65_534)
     return message

@@ -23,7 +23,7 @@ class Loads:
 
     def sent_mbps(self, controller: Controller) -> dict[Port, float]:
         """Hosts report no counters, so theirs is the sum of their heavy flows. A port left out is not measured."""
-        fabric, traffic = controller.fabric, controller.state.rerouting.traffic
+        traffic, fabric = controller.state.rerouting.traffic, controller.fabric
         if traffic is None:
             return {}
         with self._lock:

@@ -58,6 +58,16 @@ class ReadyView(Documented):
     """Why the network is less ready than it might be, or empty."""
 
 
+class AbilitiesView(Documented):
+    tables: list[int]
+    """The one table in use, or the one that packets enter and the one for routes."""
+    groups: bool
+    arp_match: bool
+    max_rules: int | None
+    losses: list[str]
+    """What is lost through what it lacks."""
+
+
 class StatusView(Documented):
     ready: bool
     """Every switch is connected and holds its routes."""
@@ -89,6 +99,14 @@ class StatusView(Documented):
     turn_ms: float
     """The last turn of the control loop, without the planner."""
     jobs: list[JobView]
+    abilities: dict[str, AbilitiesView]
+    """What each connected switch can do."""
+    light_s: float | None
+    """How long circuits have lately taken to light. Null until that has been measured."""
+    light_timeout_s: float
+    """How long a new circuit is waited for."""
+    learned_hosts: dict[str, PortName]
+    """By address."""
 
 
 class SwitchView(Documented):

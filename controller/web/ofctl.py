@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from controller.openflow.channel import Answer, Channel, SwitchError
+from controller.openflow.entries import encode
 from controller.openflow.framework import ofctl, ofp, parser
-from controller.openflow.pipeline import encode
 from controller.web.flow_entries import COMMANDS, flow_change, flow_filter, read_entry
 from controller.web.server import Current
+from netmodel.control.forwarding.switches import SwitchState
 from netmodel.errors import InputError, unknown
 
 _ENTRY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
@@ -104,7 +105,9 @@ def ofctl_routes(current: Current) -> APIRouter:
         entry = read_entry(body)
         if "dpid" not in entry:
             raise InputError("dpid is missing")
-        return write(channel_of(entry["dpid"]), flow_change(entry, COMMANDS[command]))
+        channel, controller = channel_of(entry["dpid"]), current()
+        switch = controller.state.forwarding.switches.connected.get(controller.connections.name_of(channel) or "")
+        return write(channel, flow_change(entry, COMMANDS[command], (switch or SwitchState()).abilities.tables))
 
     @routes.delete("/flowentry/clear/{dpid}", dependencies=[Depends(may_write)])
     def clear(dpid: str) -> Response:

@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from controller.driver import Controller, clock
 from controller.web import models
 from netmodel.control.actions import JobReady
 from netmodel.control.automation.proposal import Proposal
+from netmodel.control.forwarding.switches import SwitchState
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
@@ -31,6 +33,7 @@ def planners(controller: Controller) -> list[str]:
 def status(controller: Controller) -> models.StatusView:
     state, settings, health = controller.state, controller.settings, controller.health()
     optics, circuits = state.optics, state.forwarding.discovery.topology.circuits
+    switches = state.forwarding.switches.connected
     degraded = {part: fault for part, fault in health.items() if fault}
     return models.StatusView(
         ready=state.ready,
@@ -54,6 +57,21 @@ def status(controller: Controller) -> models.StatusView:
         can_undo=state.rewiring.previous is not None,
         turn_ms=round(controller.turn_s * 1000, 2),
         jobs=jobs(controller),
+        abilities={name: _abilities(one) for name, one in sorted(switches.items()) if one.confirmed is not None},
+        light_s=optics.light.usual_s if optics.light.measured_s else None,
+        light_timeout_s=optics.light.timeout_s,
+        learned_hosts={ip: str(port) for ip, port in state.hosts.sightings},
+    )
+
+
+def _abilities(switch: SwitchState) -> models.AbilitiesView:
+    able = replace(switch.abilities, groups=switch.groups)
+    return models.AbilitiesView(
+        tables=list(able.tables),
+        groups=able.groups,
+        arp_match=able.arp_match,
+        max_rules=able.max_rules,
+        losses=able.losses(),
     )
 
 
@@ -96,7 +114,8 @@ def fabric(of: Fabric) -> models.FabricView:
 
 
 def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.NetworkView:
-    state, cabling = controller.state, controller.fabric
+    state = controller.state
+    cabling = state.forwarding.fabric
     traffic, patch, topology = state.rerouting.traffic, state.optics.patch, state.forwarding.discovery.topology
 
     def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.LinkView:

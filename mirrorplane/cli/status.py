@@ -34,6 +34,8 @@ def _lines(status: dict[str, Any], jobs: list[str]) -> list[str]:
         "Fabric": [f"{status['fabric']}, with router {status['router']} and planner {status['planner']}"],
         "Automation": [f"{automation}; the last turn took {status['turn_ms']:.0f} ms"],
         "Circuits": _rows(["-".join(pair) for pair in status["circuits"]]),
+        "Light": [f"circuits take {status['light_s']:.2g} s"] if status.get("light_s") else [],
+        "Learned": _rows([f"{ip}@{port}" for ip, port in status.get("learned_hosts", {}).items()]),
         "Contention": _rows(status["contention"]),
         "Jobs": jobs,
         "Counts": [", ".join(counts)] if counts else [],

@@ -15,6 +15,9 @@ def command(
     router: RouterName = None,
     planner: PlannerName = None,
     show: Annotated[bool, typer.Option(help="On `paper`, make congestion now and then, for a rewire to cure.")] = True,
+    profile: Annotated[
+        str | None, typer.Option(help="`hardware`: switches and optics as awkward as real ones.")
+    ] = None,
     logs: Logs = None,
     config: Config = None,
 ) -> None:
@@ -25,7 +28,7 @@ def command(
 
     settings = load_settings(config, fabric=fabric, router=router, planner=planner)
     show = show and fits(settings)
-    with Lab(paced(settings) if show else settings, folder=logs, interactive=True) as lab:
+    with Lab(paced(settings) if show else settings, folder=logs, interactive=True, profile=profile) as lab:
         lab.say(f"*** {lab.fabric.name} is up, on the {lab.datapath} datapath. Waiting for the controller")
         lab.wait_ready()
         lab.say(f"*** Logs: {lab.folder}")

@@ -52,8 +52,8 @@ def _driver(trial: Trial) -> Callable[["LiveRun"], object] | None:
 
 
 def run_live(trial: Trial, logs: Path, progress: Progress) -> Record:
-    control = trial.scenario.congestion_control
-    with Lab(trial.settings, folder=logs, congestion_control=control) as lab:
+    control, equipment = trial.scenario.congestion_control, trial.scenario.equipment_of(trial.arm)
+    with Lab(trial.settings, folder=logs, congestion_control=control, **dict(equipment)) as lab:
         return LiveRun(trial, lab, progress).carry_out()
 
 

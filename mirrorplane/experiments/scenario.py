@@ -7,9 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
-from netmodel.formats.documents import DocumentError, Location, Strict, check_format
+from netmodel.formats.documents import DocumentError, Location, Strict, check_format, words
 from netmodel.jobs.announcement import ModelSizes, Parallelism
 from runtime.settings import Settings
+from topo.options import EquipmentOptions
 from topo.workloads.parallel_sizes import rank_sizes
 
 FORMAT = 1
@@ -28,12 +29,8 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _names(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 def _hosts(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.isdecimal() else _names(value)
+    return int(value) if isinstance(value, str) and value.isdecimal() else words(value)
 
 
 def _argv(value: Any) -> Any:
@@ -47,8 +44,8 @@ def _decisions_only(settings: Settings) -> Settings:
 
 
 AnyCase = BeforeValidator(_lower)
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-Two = Annotated[tuple[str, str], BeforeValidator(_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(words)]
+Two = Annotated[tuple[str, str], BeforeValidator(words)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Connections = Annotated[int, Field(ge=1, le=64)]
@@ -150,6 +147,7 @@ class FaultSpec(Timed):
 
 class Arm(Strict):
     settings: Decisions = Settings.model_validate({})
+    equipment: EquipmentOptions = EquipmentOptions()
     circuits: tuple[Two, ...] = ()
     background: bool = True
     """Whether the UDP and bulk TCP traffic runs."""
@@ -173,6 +171,7 @@ class Scenario(Strict):
     limit_s: Seconds = 3600
     congestion_control: Annotated[str | None, AnyCase] = Field(None, pattern=r"^\w{1,15}$")
     settings: Decisions = Settings.model_validate({})
+    equipment: EquipmentOptions = EquipmentOptions()
     jobs: tuple[JobSpec, ...] = Field((), max_length=MAX_ENTRIES)
     traffic: tuple[TrafficSpec, ...] = Field((), max_length=MAX_ENTRIES)
     faults: tuple[FaultSpec, ...] = Field((), max_length=MAX_ENTRIES)
@@ -203,6 +202,10 @@ class Scenario(Strict):
                     raise DocumentError((*location, "after_step"), "the first job has no other job's step to wait for")
                 earlier[entry.name] = entry
         return self
+
+    def equipment_of(self, arm: str) -> EquipmentOptions:
+        given = (one.model_dump(exclude_unset=True) for one in (self.equipment, self.arms[arm].equipment))
+        return EquipmentOptions(**next(given) | next(given))
 
     def entries(self) -> Iterator[tuple[Location, Timed]]:
         for section in ("jobs", "traffic", "faults"):

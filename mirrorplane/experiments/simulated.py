@@ -48,6 +48,9 @@ class _RunningJob:
 def check_simulated(trial: Trial) -> None:
     if trial.scenario.driver:
         raise InputError(f"the scenario {trial.scenario.name} has a driver, which needs the live testbed")
+    equipment = trial.scenario.equipment_of(trial.arm)
+    if live_only := equipment.model_dump(exclude_defaults=True).keys() - {"switching_s"}:
+        raise InputError(f"of the equipment, the simulator knows only switching_s, not {', '.join(sorted(live_only))}")
     for placed in trial.jobs:
         if not placed.job.kind:
             raise InputError(f"the simulator runs no command; give the job {placed.job.name} a kind that is like it")
@@ -68,7 +71,10 @@ class _Simulation:
         if trial.fabric.uplinks:
             self._advisor.planner(trial.settings.planner)  # A wrong name stops the run before it starts.
         setup = Setup(trial.fabric, trial.settings)
-        self._controller = SimulatedController(setup, topology, partial(answer, self._advisor), -_START_UP_S)
+        switching_s = trial.scenario.equipment_of(trial.arm).switching_s
+        self._controller = SimulatedController(
+            setup, topology, partial(answer, self._advisor), -_START_UP_S, switching_s
+        )
         self._timeline, self._equipment = self._controller.timeline, self._controller.equipment
         self._traffic = SimulatedTraffic(self._equipment, self._timeline, trial.seed)
         self._tracker = Tracker(trial.fabric, trial.settings.multipath)

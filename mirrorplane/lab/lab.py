@@ -23,6 +23,7 @@ from netmodel.fabric.model import Port
 from netmodel.formats.fabric_file import load_fabric
 from runtime.settings import PREFIX, Address, Settings
 from topo.errors import TestbedError
+from topo.optics import served_at
 from topo.options import Options
 
 _PYTHON = (sys.executable, "-P")  # -P, so that a user's own `agents.py` is not taken for ours.
@@ -49,7 +50,8 @@ class Lab:
     `controller` is another controller's command, in which `{openflow_port}` is filled in, or None for none.
     With `services` off there is no collector or agent. Logs and the journal go to `folder`, or to a temporary one.
     An `interactive` lab has a `prompt`, and keeps the usual ports, where they are free, and the usual journal.
-    `options` are those of `topo.options.Options`.
+    `options` are those of `topo.options.Options`. The controller is told how quick the usual optics are, so that its
+    first rewire need not be cautious. Any other equipment it must find out about.
     """
 
     datapath: str
@@ -279,9 +281,15 @@ class Lab:
         for name in ("openflow", "http", "ocs", "collector", "agent"):
             usual = Settings.model_fields[name].default if self._interactive else None
             own[name] = str(reserve_port(stack, Address.parse(usual).port if usual else 0))
+        more = (str(reserve_port(stack)) for _ in list(self.fabric.ocs)[1:])
+        own["ocs"] = [own["ocs"], *more]
+        if self._options.usual_optics:
+            own["light_s"] = self._options.switching_s
         if not self._interactive:
             own["journal"] = self.folder / "journal.sqlite"
-        return Settings.model_validate(own | self.settings.model_dump(exclude_defaults=True))
+        settings = Settings.model_validate(own | self.settings.model_dump(exclude_defaults=True))
+        served = ",".join(map(str, served_at(self.fabric, settings, self._options).values()))
+        return settings.model_copy(update={"ocs": served or settings.ocs})
 
     def _controller(self, stack: ExitStack, name: str, settings: Settings) -> Service:
         port = str(Address.parse(settings.openflow).port)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from mirrorplane.simulation.equipment import Equipment
+from mirrorplane.simulation.equipment import SWITCHING_S, Equipment
 from mirrorplane.simulation.timeline import Timeline
 from netmodel.control import actions, observations
 from netmodel.control.core import Setup, State, step
@@ -17,10 +17,17 @@ Answerer = Callable[[actions.Ask], Observation]
 
 
 class SimulatedController:
-    def __init__(self, setup: Setup, topology: Topology, answer: Answerer, now_s: float = 0.0) -> None:
-        """Starts on switches with empty tables, and an OCS that holds the topology's circuits."""
+    def __init__(
+        self, setup: Setup, topology: Topology, answer: Answerer, now_s: float = 0.0, switching_s: float = SWITCHING_S
+    ) -> None:
+        """Starts on switches with empty tables, and an OCS that holds the topology's circuits.
+
+        As in a `Lab`, the controller is told how quick the usual optics are. Any others it must find out about.
+        """
+        if switching_s == SWITCHING_S and setup.settings.light_s is None:
+            setup = replace(setup, settings=setup.settings.model_copy(update={"light_s": SWITCHING_S}))
         self.timeline = Timeline(now_s)
-        self.equipment = Equipment(topology, self.timeline)
+        self.equipment = Equipment(topology, self.timeline, switching_s)
         self.equipment.tell = self.tell
         self.answer = answer
         self.thinking_s: dict[type, float] = {}
@@ -41,7 +48,7 @@ class SimulatedController:
         self.stop()
         self.state, self.running = State(replace(self.state.setup, intent=self._stored)), True
         self.tell(observations.RouterSeen("ready"))
-        self.tell(self.equipment.read_ocs())
+        self._read_optics()
         for name in self.equipment.switch:
             self.equipment.connect(name)
 
@@ -63,12 +70,16 @@ class SimulatedController:
     def turn(self, traffic: Traffic | None) -> None:
         """One turn of the loop, with this measurement."""
         if not self._frozen:
-            self.tell(self.equipment.read_ocs())
+            self._read_optics()
             self.tell(observations.TrafficMeasured(traffic, self.timeline.now_s))
 
     def keep_turning(self, measure: Callable[[], Traffic | None]) -> None:
         self.turn(measure())
         self.timeline.after(self.state.setup.settings.interval_s, partial(self.keep_turning, measure))
+
+    def _read_optics(self) -> None:
+        for ocs in self.equipment.fabric.ocs:
+            self.tell(self.equipment.read_ocs(ocs))
 
     def _step_at(self, time_s: float) -> None:
         if time_s < self._step_s:

@@ -1,4 +1,4 @@
-"""Switches, links and an OCS that carry out the core's actions, and fail in the ways that real ones do."""
+"""Switches, links and optical switches that carry out the core's actions, and fail in the ways that real ones do."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from mirrorplane.simulation.timeline import Timeline
 from netmodel.control import actions, observations
 from netmodel.control.observations import Observation
 from netmodel.control.optics.patch import Patch
-from netmodel.fabric.circuits import cross_connects
+from netmodel.fabric.circuits import beams
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Path, delivers, walk
@@ -43,7 +43,7 @@ class SimulatedSwitch:
 
 
 class Equipment:
-    def __init__(self, topology: Topology, timeline: Timeline) -> None:
+    def __init__(self, topology: Topology, timeline: Timeline, switching_s: float = SWITCHING_S) -> None:
         self.fabric = topology.fabric
         self.switch = {name: SimulatedSwitch() for name in self.fabric.index}
         self.topology = topology
@@ -53,8 +53,15 @@ class Equipment:
         self.dropping: set[Port] = set()
         """Ports that have carrier, and lose all that they send."""
         self.switching_s: dict[Port, float] = {}
-        """For uplinks that take another time than `SWITCHING_S` to light."""
+        """For uplinks that take another time than the usual one to light."""
+        self.usual_switching_s = switching_s
         self.ocs_up = True
+        self.ocs_away: set[str] = set()
+        """Optical switches that do not answer while the others do."""
+        self.packets: Counter[Port] = Counter()
+        """What each port has sent. Only probes are counted."""
+        self.counter: Callable[[Port], int] = self.packets.__getitem__
+        """What a switch reports of that."""
         self.changes = 0
         """Counts the changes of rules and links, so that users know when to trace their paths again."""
         self.tell: Callable[[Observation], object] = lambda news: None
@@ -99,24 +106,23 @@ class Equipment:
     def set_circuits(self, circuits: frozenset[Circuit]) -> None:
         for circuit in sorted(circuits - self.circuits):
             making = self._made[circuit] = object()
-            delay_s = max(self.switching_s.get(end, SWITCHING_S) for end in circuit)
+            delay_s = max(self.switching_s.get(end, self.usual_switching_s) for end in circuit)
             self._timeline.after(delay_s, partial(self._light, circuit, making))
         self.circuits = circuits
         self._relink(self.topology.rewired(self.topology.circuits & circuits))
 
-    def read_ocs(self, request: int | None = None) -> observations.OcsRead:
-        if not self.ocs_up:
-            return observations.OcsRead(None, "no answer from the OCS", request)
-        return observations.OcsRead(
-            Patch(cross_connects(self.fabric, self.circuits), self.circuits, frozenset()), None, request
-        )
+    def read_ocs(self, ocs: str, request: int | None = None) -> observations.OcsRead:
+        if not self.ocs_up or ocs in self.ocs_away:
+            return observations.OcsRead(ocs, None, "no answer from the OCS", request)
+        held = (circuit for circuit in self.circuits if self.fabric.uplink[circuit.a].ocs == ocs)
+        return observations.OcsRead(ocs, Patch(beams(held)), None, request)
 
     def carry_out(self, action: actions.SwitchAction | actions.MoveMirrors) -> None:
         if isinstance(action, actions.MoveMirrors):
-            if self.ocs_up:
+            if self.read_ocs(action.ocs).patch:
                 kept = (circuit for circuit in self.circuits if action.ports.isdisjoint(circuit))
                 self.set_circuits(frozenset(kept).union(action.circuits))
-            self.tell(self.read_ocs(action.request))
+            self.tell(self.read_ocs(action.ocs, action.request))
         elif isinstance(action, actions.HangUp):
             self.disconnect(action.switch)
             self._timeline.after(_RECONNECT_S, partial(self.connect, action.switch))
@@ -131,10 +137,12 @@ class Equipment:
             case actions.WriteRules():
                 self._say(name, self._write(switch, action))
             case actions.CountPackets(request=request):
-                self._say(name, observations.PacketsCounted(name, request, {}))
+                counts = {Port(name, number): self.counter(Port(name, number)) for number in action.ports}
+                self._say(name, observations.PacketsCounted(name, request, counts))
             case actions.SendProbes(request=request):
                 for port in (Port(name, number) for number in action.ports):
                     far = self.topology.peer.get(port)
+                    self.packets[port] += 1
                     if far and port not in self.dropping and self._reports_probes(far):
                         self._say(far.node, observations.ProbeHeard(port, request, far))
                 self._say(name, observations.Confirmed(name, request))
@@ -150,7 +158,7 @@ class Equipment:
             if outputs and outputs[1:] and not switch.groups:
                 answer = observations.Refused(write.switch, write.request, "OFPBRC_BAD_TYPE", group=True)
             elif switch.refuses(match, outputs):
-                answer = observations.Refused(write.switch, write.request, "OFPFMFC_TABLE_FULL")
+                answer = observations.Refused(write.switch, write.request, "OFPFMFC_TABLE_FULL", full=True)
             else:
                 if outputs is None:
                     switch.rules.pop(match, None)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mirrorplane.simulation.controller import SimulatedController
+from mirrorplane.simulation.equipment import SWITCHING_S
 from netmodel.control.actions import Ask, AskProposal, AskRoutes
-from netmodel.control.automation.policy import RewirePolicy
+from netmodel.control.automation.policy import RewirePolicy, cost_s
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
 from netmodel.control.core import Setup
@@ -92,7 +93,9 @@ class FluidNetwork:
             return ProposalMade(ask.request, None, str(error), unsafe=True)
         before, after = (self._routing(topology, self._expected) for topology in (now, now.rewired(circuits)))
         proposal = Proposal(before, staging, after)
-        self._cost_s = proposal.cost_s
+        self._cost_s = cost_s(
+            proposal.before.topology, proposal.staging, SWITCHING_S, proposal.after.speed / proposal.before.speed
+        )
         return ProposalMade(ask.request, proposal)
 
     def _plan(self, topology: Topology) -> tuple[frozenset[Circuit], Staging]:

@@ -7,6 +7,7 @@ from typing import Any
 from netmodel.control.automation.admission import AdmissionQuestion
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.routing import RoutesQuestion
+from netmodel.fabric.learning import Sighting
 from netmodel.fabric.model import Circuit, Port
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.rules import Match, Outputs
@@ -57,11 +58,12 @@ class HangUp:
 
 @dataclass(frozen=True)
 class MoveMirrors:
-    """Break our connections on these uplinks, and make these circuits. Answered by `OcsRead`."""
+    """Break our connections on these uplinks of one OCS, and make these circuits. Answered by `OcsRead`."""
 
     request: int
     ports: frozenset[Port]
     circuits: tuple[Circuit, ...]
+    ocs: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,10 @@ class Intent:
     unfinished: bool = False
     """Whether a rewire was still on its way to them."""
     jobs: tuple[AnnouncedJob, ...] = ()
+    light_s: tuple[float, ...] = ()
+    """How long the latest stages took to light."""
+    hosts: tuple[Sighting, ...] = ()
+    """The learned ones."""
 
 
 @dataclass(frozen=True)

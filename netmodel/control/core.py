@@ -14,6 +14,7 @@ from netmodel.control.actions import Action, Intent, Respond
 from netmodel.control.automation.announcing import Announcing
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
+from netmodel.control.forwarding.hosts import LearnedHosts
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Observation, Seniority
 from netmodel.control.optics.reconciler import Optics
@@ -57,13 +58,16 @@ class State(Part):
     """Read it freely. Only `step` makes a new one."""
 
     def __init__(self, setup: Setup) -> None:
-        fabric, settings = setup.fabric, setup.settings
+        settings = setup.settings
+        self.hosts = LearnedHosts(setup.fabric, settings.max_learned_hosts, setup.intent.hosts)
+        fabric = self.hosts.fabric
         for name in sorted(set(settings.protect) - fabric.host.keys()):
             raise unknown("host to protect", name, fabric.host)
         self.setup = setup
         self.forwarding = Forwarding(fabric, settings.drain_s, setup.periodic_checks)
         self.optics = Optics(fabric, settings, setup.intent)
-        self.rerouting = Rerouting(fabric, settings, setup.intent.paused, setup.intent.jobs)
+        jobs = (job for job in setup.intent.jobs if fabric.host.keys() >= set(job.hosts))
+        self.rerouting = Rerouting(fabric, settings, setup.intent.paused, jobs)
         self.rewiring = Rewiring(settings)
         self.announcing = Announcing(settings)
         self.counters = dict.fromkeys(COUNTERS, 0)
@@ -103,6 +107,9 @@ def step(state: State, observations: Iterable[Observation], now_s: float) -> tup
         _look_again(state, this, late_s)
     for observation in observations:
         _observe(state, this, observation)
+    if state.hosts.fabric is not state.forwarding.fabric:
+        state.forwarding.refit(state.hosts.fabric)
+        state.rerouting.jobs.fabric = state.hosts.fabric
     if not _stands_by(state, this):
         _decide(state, this)
     for counter, amount in this.counts:
@@ -134,6 +141,8 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             forwarding.disconnect(this, news.switch)
         case seen.RuleRemoved():
             forwarding.removed(news)
+        case seen.HostHeard() if state.rival_s is None:
+            state.hosts.heard(this, news)
         case seen.RivalHeard() if news.seniority < state.seniority:
             _yield_to_rival(state, this)
         case seen.RouterSeen():
@@ -162,7 +171,8 @@ def _decide(state: State, this: Step) -> None:
         state.started_s, forwarding.requested = this.now_s, forwarding.installed()
     if state.started_s is not None and not forwarding.gathering:
         forwarding.follow(this)
-        turn_ended = rerouting.advance(this, forwarding, rewiring=optics.change is not None)
+        detouring = optics.change and optics.change.detouring
+        turn_ended = not detouring and rerouting.advance(this, forwarding, rewiring=optics.change is not None)
         state.rewiring.advance(this, network, turn_ended, state.announcing.busy)
         forwarding.follow(this)
         forwarding.reconcile(this)
@@ -170,7 +180,8 @@ def _decide(state: State, this: Step) -> None:
         forwarding.discovery.advance(this, forwarding.switches, claimed, optics.change.quiet if optics.change else ())
     elif not forwarding.switches.connected and this.reached(forwarding.left_s + _RETURN_LIMIT_S):
         _give_up(state, this, "no switch is connected")
-    intent = Intent(rerouting.paused, optics.desired, optics.unfinished, rerouting.jobs.announced)
+    learned = optics.light.measured_s, state.hosts.sightings
+    intent = Intent(rerouting.paused, optics.desired, optics.unfinished, rerouting.jobs.announced, *learned)
     if intent != state.stored:
         state.stored = intent
         this.actions.insert(0, intent)
@@ -205,9 +216,9 @@ def _yield_to_rival(state: State, this: Step) -> None:
     if state.rival_s is None:
         _give_up(state, this, STANDING_BY)
         setup, old = state.setup, state.rerouting
-        state.started_s = None
-        state.optics = Optics(setup.fabric, setup.settings, Intent(circuits=state.optics.desired))
-        state.rerouting = Rerouting(setup.fabric, setup.settings, old.paused, old.jobs.announced)
+        state.started_s, kept = None, Intent(circuits=state.optics.desired, light_s=state.optics.light.measured_s)
+        state.optics = Optics(setup.fabric, setup.settings, kept)
+        state.rerouting = Rerouting(state.hosts.fabric, setup.settings, old.paused, old.jobs.announced)
         state.rerouting.router = old.router
         state.forwarding.avoided, state.forwarding.hurried = frozenset(), False
     state.rival_s = this.now_s

@@ -13,7 +13,6 @@ _REFUSAL_SHOWN_S = 10.0  # So that a refusal that stopped a rewire can still be 
 
 def health(state: State, now_s: float) -> dict[str, str | None]:
     """For each part, what is wrong with it, or None."""
-    optics = state.optics
     if state.rival_s is not None:
         return {"controller": STANDING_BY}
     return {
@@ -21,7 +20,7 @@ def health(state: State, now_s: float) -> dict[str, str | None]:
         "switches": _joined(_switches(state, now_s)),
         "links": _joined(_links(state)),
         "rules": _joined(_rules(state, now_s)),
-        "ocs": None if optics.patch or not optics.fabric.uplinks else optics.fault or STARTING,
+        "ocs": _joined(_ocs(state)),
         "circuits": _joined(_circuits(state)),
     }
 
@@ -48,6 +47,8 @@ def _links(state: State) -> Iterator[str]:
         yield f"probes do not cross from {listed(unverified)}; those links stay in use, unchecked"
     yield from (f"{port} is cabled to {far}, not as the fabric says" for port, far in discovery.miscabled.items())
     yield from (f"{port} has carrier, but drops all packets" for port in sorted(discovery.dropping))
+    if address := state.hosts.turned_away:
+        yield f"{address} and any further hosts are not served: max_learned_hosts is {state.hosts.limit}"
     yield from (f"{port} is down" for port in sorted(topology.down - discovery.dropping))
 
 
@@ -55,9 +56,18 @@ def _rules(state: State, now_s: float) -> Iterator[str]:
     for name, switch in sorted(state.forwarding.switches.connected.items()):
         if switch.refused or now_s < switch.refused_s + _REFUSAL_SHOWN_S:
             yield f"{name} refused a message: {switch.refusal}"
-        if not switch.groups:
+        if left_out := state.forwarding.desired.left_out.get(name):
+            yield f"{name}'s table is too small, so {left_out} connections or flows have no route of their own"
+        if switch.abilities.groups and not switch.groups:
             yield f"{name} refuses groups, so it has single paths"
         yield from (f"{name} has someone else's rule that takes our traffic: {rule}" for rule in switch.foreign)
+
+
+def _ocs(state: State) -> Iterator[str]:
+    optics = state.optics
+    yield from (f"{name}: {fault}" if len(optics.fabric.ocs) > 1 else fault for name, fault in optics.faults.items())
+    if optics.away and not optics.faults:
+        yield STARTING
 
 
 def _circuits(state: State) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from netmodel.control.automation.admission import Admission
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
+from netmodel.control.forwarding.abilities import Abilities
 from netmodel.control.optics.patch import Patch
 from netmodel.fabric.model import Pair, Port
 from netmodel.jobs.job import AnnouncedJob
@@ -49,6 +50,14 @@ class ProbeHeard:
 
 
 @dataclass(frozen=True)
+class HostHeard:
+    """ARP from this address came in at this port."""
+
+    ip: str
+    port: Port
+
+
+@dataclass(frozen=True)
 class RivalHeard:
     """A switch passed on another controller's probe."""
 
@@ -66,6 +75,9 @@ class TablesRead:
     """Whether it has the fixed rules, which pass probes to us and all other packets to our table."""
     foreign: tuple[str, ...] = ()
     """Other people's rules that take traffic away from ours."""
+    abilities: Abilities = Abilities()  # noqa: RUF009
+    room: int | None = None
+    """How many flows and connections can have a rule of their own. None if no limit is known."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,7 @@ class PacketsCounted:
     switch: str
     request: int
     packets: Mapping[Port, int]
+    """What each port has sent."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,10 @@ class Refused:
     reason: str
     group: bool = False
     """Whether it was a group that the switch would not take."""
+    full: bool = False
+    """Whether it has no place for a rule."""
+    adapted: bool = False
+    """Whether the refusal showed what the switch lacks, so that the same rules will be put to it in another way."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +119,9 @@ class RuleRemoved:
 
 @dataclass(frozen=True)
 class OcsRead:
-    """Drivers report the OCS at every turn, and after each change that the core asked for."""
+    """Drivers report each OCS at every turn, and after each change that the core asked for."""
 
+    ocs: str
     patch: Patch | None
     fault: str | None = None
     request: int | None = None
@@ -178,6 +196,7 @@ Observation = (
     | Disconnected
     | PortChanged
     | ProbeHeard
+    | HostHeard
     | RivalHeard
     | SwitchAnswer
     | RuleRemoved

@@ -15,11 +15,23 @@ from netmodel.control.automation.admission import Admission
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
 from netmodel.control.core import Setup, State, step
+from netmodel.control.forwarding.abilities import Abilities
 from netmodel.control.observations import Observation, Seniority
 from netmodel.control.optics.patch import Patch
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError
-from netmodel.fabric.model import Circuit, Fabric, Host, Link, Port, Switch, Uplink
+from netmodel.fabric.model import (
+    Circuit,
+    CircuitSwitch,
+    Fabric,
+    Host,
+    Link,
+    PipelineOverride,
+    Port,
+    SflowIdentity,
+    Switch,
+    Uplink,
+)
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob, Transfer
 from netmodel.planning.staging import Stage, Staging
@@ -30,9 +42,12 @@ from netmodel.traffic.tracker import Traffic
 FORMAT = 1
 
 _NETWORK = (Fabric, Switch, Host, Link, Uplink, Port, Circuit, Topology, Patch, Routes)
+_EQUIPMENT = (CircuitSwitch, PipelineOverride, SflowIdentity, Abilities)
 _TRAFFIC = (Flow, FlowKey, ConnectionKey, Sending, Traffic, AnnouncedJob, Transfer)
 _CONTROL = (Setup, Intent, Seniority, RoutingState, Proposal, Admission, Staging, Stage)
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_NETWORK, *_TRAFFIC, *_CONTROL, *get_args(Observation))}
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind for kind in (*_NETWORK, *_EQUIPMENT, *_TRAFFIC, *_CONTROL, *get_args(Observation))
+}
 """All that a recording can make when it is read."""
 
 

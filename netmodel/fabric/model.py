@@ -82,7 +82,7 @@ class Switch:
     dpid: int
     address: str | None = None
     """On a fat tree, the switch's address after Al-Fares et al. (2008), by which Mistill knows it."""
-    pipeline: PipelineOverride = PipelineOverride()  # noqa: RUF009
+    pipeline: PipelineOverride = PipelineOverride()
     sflow: SflowIdentity | None = None
 
 

@@ -34,6 +34,11 @@ class DocumentError(InputError):
         self.location = location
 
 
+def words(value: Any) -> Any:
+    """A list may be written as text, with commas or spaces between its items."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def check_format(newest: int) -> AfterValidator:
     """The check of a stored format's version."""
 

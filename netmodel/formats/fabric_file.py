@@ -11,8 +11,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyAddress, mode
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.builtin import LINK_MBPS, builtin, numbered_ip
 from netmodel.fabric.dealing import deal
-from netmodel.fabric.model import FIRST_OCS, MAX_HOSTS, MAX_SWITCHES, Circuit, CircuitSwitch, Fabric, Host, Link, PipelineOverride, Port, SflowIdentity, Switch, Uplink
-from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document
+from netmodel.fabric.model import (
+    FIRST_OCS,
+    MAX_HOSTS,
+    MAX_SWITCHES,
+    Circuit,
+    CircuitSwitch,
+    Fabric,
+    Host,
+    Link,
+    PipelineOverride,
+    Port,
+    SflowIdentity,
+    Switch,
+    Uplink,
+)
+from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document, words
 
 FORMAT = 1
 _MAX_PORT = 0xFFFFFF00
@@ -23,7 +37,7 @@ _MAX_NICS = 16
 
 
 def load_fabric(name: str | Path) -> Fabric:
-    """`paper`, `optical:NxD`, `optical:NxD/P` or `fattree:K`, each with an optional `@MBPS`, or the path of a YAML file."""
+    """`paper`, `optical:NxD`, `optical:NxD/P` or `fattree:K`, each with an optional `@MBPS`, or a YAML file."""
     if fabric := builtin(str(name)):
         return fabric
     path = Path(name)
@@ -65,10 +79,6 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 class _Ocs(Strict):
     name: _Name
     ingresses: _OcsPorts | None = None
@@ -76,7 +86,7 @@ class _Ocs(Strict):
 
 
 class _Pipeline(Strict):
-    tables: Annotated[tuple[Annotated[int, Field(ge=0, le=254)], ...] | None, BeforeValidator(_listed)] = None
+    tables: Annotated[tuple[Annotated[int, Field(ge=0, le=254)], ...] | None, BeforeValidator(words)] = None
     groups: bool | None = None
     arp_match: bool | None = None
     max_rules: int | None = Field(None, ge=1)
@@ -174,6 +184,9 @@ class _Builder:
         self.ports: dict[str, list[int]] = {switch.name: [] for switch in file.switches}
 
     def fabric(self, name: str) -> Fabric:
+        for i, switch in enumerate(self.file.switches):
+            self.claim("name", switch.name.lower(), ("switches", i))
+            self.claim("datapath id", switch.dpid or i + 1, ("switches", i))
         if (count := sum(len(switch.uplinks) for switch in self.file.switches)) > _MAX_OCS_SIZE:
             raise DocumentError(("switches",), f"{count:,} uplinks are past the limit of {_MAX_OCS_SIZE:,}")
         optics, uplinks = self.uplinks()
@@ -184,8 +197,6 @@ class _Builder:
         return Fabric(name, switches, hosts, links, uplinks, circuits, optics[0].ingresses, listed)
 
     def packet_switch(self, i: int, switch: _Switch) -> Switch:
-        self.claim("name", switch.name.lower(), ("switches", i))
-        self.claim("datapath id", switch.dpid or i + 1, ("switches", i))
         identity = None
         if sflow := switch.sflow:
             identity = SflowIdentity(str(sflow.agent), sflow.ifindex_offset, tuple(sorted(sflow.ifindexes.items())))
@@ -228,8 +239,8 @@ class _Builder:
                     raise DocumentError(where, str(unknown("optical switch", uplink.ocs, (g.name for g in given))))
                 listed = by_name[uplink.ocs.lower()] if uplink.ocs else given[j % len(given)]
                 if not (listed.ingresses or file.ocs_size) and (uplink.ingress, uplink.egress) != (None, None):
-                    size = "its OCS's `ingresses`" if file.optical_switches else "`ocs_size` at the top of the file"
-                    raise DocumentError(where, f"an uplink that names OCS ports needs {size}")
+                    key = "its OCS's `ingresses`" if file.optical_switches else "`ocs_size` at the top of the file"
+                    raise DocumentError(where, f"an uplink that names OCS ports needs {key}")
                 entries.append((where, switch.name, uplink, listed.name))
         count = Counter(name for *_, name in entries)
         sizes = {listed.name: listed.ingresses or file.ocs_size or count[listed.name] for listed in given}
@@ -267,7 +278,9 @@ class _Builder:
             trunk_mbps[link.b.node] += link.rate_mbps
         usual_mbps = self.file.host_mbps or (5 * max(trunk_mbps.values()) if uplinks else self.file.link_mbps)
         listed = self.file.hosts
-        nics: list[tuple[Location, _Nic, str, str | None]] = [(("hosts", i), h, h.name, None) for i, h in enumerate(listed)]
+        nics: list[tuple[Location, _Nic, str, str | None]] = [
+            (("hosts", i), h, h.name, None) for i, h in enumerate(listed)
+        ]
         for i, host in enumerate(listed):
             for k, more in enumerate(host.more_nics):
                 nics.append((("hosts", i, "more_nics", k), more, f"{host.name}.{k + 1}", host.name))

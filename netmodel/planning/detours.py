@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.routes import Path, Routes, spread
-from netmodel.traffic.flows import Flow
+from netmodel.traffic.flows import Flow, Key
 from netmodel.traffic.tracker import Traffic
 
 _FULL = 0.97  # Of a link's rate.
@@ -37,9 +37,9 @@ class FixedLoad:
         return cls(ways, {port: used for port, used in traffic.light.items() if port in fabric.trunks})
 
     @property
-    def pins(self) -> dict[Flow, Path]:
+    def pins(self) -> dict[Key, Path]:
         """The flows that take one path."""
-        return {flow: tuple(way) for flow, way in self.ways.items() if min(way.values()) == 1}
+        return {flow.key: tuple(way) for flow, way in self.ways.items() if min(way.values()) == 1}
 
     def around(self, during: Topology) -> tuple["FixedLoad", bool]:
         """The load with a detour for each flow that has lost its path, and whether all of them found room."""

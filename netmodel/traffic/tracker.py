@@ -47,12 +47,17 @@ class Traffic:
     """How long flows of that age have gone on lately. A flow that has outlived them all is left out."""
     steps_s: Mapping[FlowKey, float] = field(default_factory=dict)
     """The step of each flow's job, where it can be seen."""
+    slowness: float = 1.0
+    """How many times longer than usual the rates are smoothed, since samples are sparse."""
 
 
 class Tracker:
     def __init__(self, fabric: Fabric, multipath: bool = True) -> None:
         self._fabric, self._multipath = fabric, multipath
         self._link_mbps = min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf)
+        self._forget()
+
+    def _forget(self) -> None:
         self._heavy: dict[FlowKey, HeavyFlow] = {}
         """Also those that ended a short while ago, since they may be a phase that comes again."""
         self._last: tuple[float, dict[FlowKey, float]] = (-math.inf, {})
@@ -70,8 +75,15 @@ class Tracker:
         routes: Routes,
         silent: tuple[str, ...] = (),
         counted_mbps: Mapping[Port, float] = {},
+        slowness: float = 1.0,
     ) -> Traffic:
-        """`counted_mbps` is what ports have sent in the last second or so, by their own counters."""
+        """`counted_mbps` is what ports have sent in the last second or so, by their own counters.
+
+        If the collector smooths `slowness` times longer than `SMOOTHING_S`, every span of time here is as much longer.
+        """
+        if slowness != self._traffic.slowness:
+            self._forget()
+        self._fabric, now_s = topology.fabric, now_s / slowness
         data = self._data_flows(measured)
         self._follow(now_s, data)
         self._watch(now_s)
@@ -100,8 +112,9 @@ class Tracker:
             light,
             silent,
             frozenset(unproven & current.keys()),
-            self._remaining(now_s, ages_s),
-            {key: steps_s[key] for key in current if key in steps_s},
+            {key: seconds * slowness for key, seconds in self._remaining(now_s, ages_s).items()},
+            {key: steps_s[key] * slowness for key in current if key in steps_s},
+            slowness,
         )
         return self._traffic
 

@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from collector.datagram import Malformed, decode
+from collector.datagram import DISCARD, Malformed, decode
 from collector.packet import KEYS, dissect
 from collector.synthetic import counter_sample, datagram, flow_sample, frame, tagged
 from tests.collector.captures import payloads
@@ -65,7 +65,7 @@ def test_open_vswitch_records_and_unknown_ones():
     ]
     found = decode(datagram(samples, 9))
     assert (found.counters[0].openflow, found.counters[0].name) == ((2**63, 3), "s1-eth3")
-    assert (found.flows[0].source, found.flows[0].output) == (7, 0)
+    assert (found.flows[0].source, found.flows[0].output) == (7, DISCARD)
 
 
 def test_every_truncation_is_refused():

@@ -93,7 +93,8 @@ class FakeSwitch:
             return []
         if isinstance(steps[0], parser.OFPInstructionGotoTable):
             return self.outputs(packet, steps[0].table_id)
-        [action] = steps[0].actions
+        action, *copies = steps[0].actions
+        assert all(copy.port == ofp.OFPP_CONTROLLER for copy in copies)
         if isinstance(action, parser.OFPActionGroup):
             return [bucket.actions[0].port for bucket in self.groups[action.group_id].buckets]
         return [action.port]

@@ -21,7 +21,14 @@ from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address, Settings
 from tests.controller.fake_switch import FakeNetwork
 
-QUICK = {"interval_s": 0.05, "patience_s": 0.1, "cooldown_s": 0.3, "drain_s": 0.001, "planner": "search"}
+QUICK = {
+    "interval_s": 0.05,
+    "patience_s": 0.1,
+    "cooldown_s": 0.3,
+    "drain_s": 0.001,
+    "planner": "search",
+    "light_s": 0.002,
+}
 
 
 def until(condition, timeout_s=20):
@@ -72,7 +79,9 @@ class Rig:
     def kill(self):
         """As abrupt as a thread allows: from here on nothing that it does reaches anything."""
         self.controller.stop()
-        self.controller.ocs.client.change = self.journal.store = self.journal.record = lambda *args, **kwargs: None
+        for link in self.controller.ocs.values():
+            link.driver.change = lambda *args: None
+        self.journal.store = self.journal.record = lambda *args, **kwargs: None
         for channel in self.network.channels.values():
             channel.send = lambda data: None
             channel.close()

@@ -163,14 +163,14 @@ def test_a_switch_that_is_slow_to_answer_loses_no_circuit(rig):
 def test_a_restart_finishes_a_rewire_that_was_cut_short(rig):
     lab = rig("optical:8x3").start()
     target = sorted(tuple(sorted((SWAP.get(a, a), SWAP.get(b, b)))) for a, b in lab.pairs())
-    change, killed = lab.controller.ocs.client.change, threading.Event()
+    change, killed = lab.controller.ocs["ocs1"].driver.change, threading.Event()
 
     def half_a_change(remove, add):
         change(remove, {})
         lab.kill()
         killed.set()
 
-    lab.controller.ocs.client.change = half_a_change
+    lab.controller.ocs["ocs1"].driver.change = half_a_change
     with pytest.raises(NotNow):
         lab.controller.apply(target)
     assert killed.is_set()
@@ -181,15 +181,15 @@ def test_a_restart_finishes_a_rewire_that_was_cut_short(rig):
 
 def test_an_ocs_that_goes_away_in_a_rewire_is_put_back_when_it_returns(rig):
     lab = rig().start()
-    change = lab.controller.ocs.client.change
+    change = lab.controller.ocs["ocs1"].driver.change
 
     def half_a_change(remove, add):
-        lab.controller.ocs.client.change = change
+        lab.controller.ocs["ocs1"].driver.change = change
         change(remove, {})
         lab.server.stop()
         change({}, add)
 
-    lab.controller.ocs.client.change = half_a_change
+    lab.controller.ocs["ocs1"].driver.change = half_a_change
     with pytest.raises(NotNow):
         lab.controller.apply(BEST_RING)
     lab.server.start()

@@ -26,7 +26,7 @@ UDP_MBPS = 18
 # `optical:6x3` with s1-s2 and s4-s5 replaced by s1-s5 and s2-s4, which takes one stage.
 SWAPPED = "s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6"
 # Two stages from `optical:6x3`. Without s1-s4, the second would split the fabric.
-TWO_STAGES = "s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s6 s3-s4 s3-s5 s5-s6"
+TWO_STAGES = "s1-s4 s1-s5 s1-s6 s2-s4 s2-s5 s2-s6 s3-s4 s3-s5 s3-s6"
 RING = "s1-s2 s2-s3 s3-s4 s1-s4"
 
 

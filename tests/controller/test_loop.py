@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+from functools import cache
 
 import pytest
 
@@ -164,7 +165,7 @@ def test_the_loop_outlives_a_broken_agent(rig, answer):
     lab.answer, lab.flows = lambda question: answer, [*JOB, BACKGROUND]
     until(lambda: "hold" in lab.kinds() and "agent" in lab.controller.degraded())
     assert slowest(lab) == pytest.approx(10)
-    lab.answer = reply
+    lab.answer = cache(reply)  # A busy machine may need more than the timeout for a plan, but not for the same again.
     until(lambda: lab.pairs() == BEST_RING)
 
 
@@ -178,9 +179,10 @@ def test_routes_that_loop_or_use_missing_links_fall_back_and_are_counted(rig):
         return json.dumps({"tables": tables, "pins": [[["h1", "h4", "tcp"], [["s1", 1], ["s1", 1]]]]}).encode()
 
     lab.answer, lab.flows = wild, [Flow("h1", "h4", 20)]
-    lab.start().turns()
+    lab.start()
+    until(lambda: lab.controller.counters()["fallbacks"] > 50)
+    lab.turns()
     assert lab.network.broken() == []
-    assert lab.controller.counters()["fallbacks"] > 50
 
 
 @pytest.mark.parametrize("router", ["ksp", "ecmp", "lcp", "wcmp"])

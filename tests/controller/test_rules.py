@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller.openflow.framework import ofp
+from controller.openflow.framework import ofp
 from controller.openflow.pipeline import Pipeline
 from netmodel.control.forwarding.ordering import HostUpdate
 from netmodel.control.forwarding.switches import SwitchState
@@ -144,5 +145,7 @@ def test_one_hash_for_all_tiers_still_reaches_every_core():
 def test_nothing_is_flooded():
     tables = HeldTables("paper")
     tables.install(Routes(Ecmp().tables(tables.topology, {}, ["h1", "h2"])), random.Random(0))
-    strangers = [{"eth_type": 0x86DD}, {"eth_type": 0x88CC}, {"eth_type": 0x0806, "arp_tpa": "10.9.9.9"}]
+    strangers = [{"eth_type": 0x86DD}, {"eth_type": 0x88CC}]
     assert not any(switch.outputs(packet) for switch in tables.network.switch.values() for packet in strangers)
+    arp = {"eth_type": 0x0806, "arp_tpa": "10.9.9.9"}
+    assert all(switch.outputs(arp) == [ofp.OFPP_CONTROLLER] for switch in tables.network.switch.values())

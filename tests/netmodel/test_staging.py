@@ -11,9 +11,13 @@ from netmodel.fabric.circuits import realise
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
+from netmodel.planning.choice import ksp_routes
+from netmodel.planning.detours import FixedLoad
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import prepare, propose
 from netmodel.planning.staging import Staging, keeps_together, stage
+from netmodel.traffic.flows import Flow
+from netmodel.traffic.tracker import Traffic
 
 
 def pairs(text):
@@ -79,12 +83,32 @@ def test_it_gives_up_only_where_no_order_keeps_the_fabric_connected(change):
         assert stage(topology, target).hitless == any(map(works, permutations(target - topology.circuits)))
 
 
-def test_a_large_change_never_has_more_than_two_circuits_dark():
-    topology = Topology.initial(optical(16, 4))
-    name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(0).permutation(16))}
-    _, staging = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
-    assert staging.hitless and len(staging.stages) > 10
-    assert min(len(now.circuits) for now in replay(topology, staging)[0]) == 30
+@pytest.mark.parametrize("fabric", ["optical:8x4", "optical:16x4/2", "optical:33x4", "optical:64x4", "optical:64x4/2"])
+@pytest.mark.parametrize("seed", range(3))
+def test_changing_all_circuits_takes_few_stages_and_each_stays_connected(fabric, seed):
+    topology = Topology.initial(load_fabric(fabric))
+    order = np.random.default_rng(seed).permutation(len(topology.fabric.switches))
+    name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(order)}
+    circuits, staging = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
+    during, end = replay(topology, staging)
+    assert staging.hitless and len(staging.stages) <= 4 and end == circuits
+    assert all(now.connected for now in during)
+
+
+def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
+    topology = Topology.initial(optical(8, 4))
+    name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(1).permutation(8))}
+    circuits, bold = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
+    flows = [Flow(f"h{i}", f"h{i % 8 + 1}", 16, "udp") for i in range(1, 9)]
+    load = FixedLoad.of(topology, ksp_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
+
+    def has_room(staging, load=load):
+        for now in replay(topology, staging)[0]:
+            load, fits = load.around(now)
+            yield fits
+
+    gentle = stage(topology, circuits, load)
+    assert not all(has_room(bold)) and all(has_room(gentle)) and gentle.hitless
 
 
 def test_with_two_uplinks_everything_moves_at_once():

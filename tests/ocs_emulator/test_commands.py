@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from ocs_emulator.dialect import Quirk
 from ocs_emulator.faults import FailedPort
 from ocs_emulator.scpi import MAX_MESSAGE_BYTES, Framer, channel_list, channels
-from ocs_emulator.session import MAX_ERRORS, Session
+from ocs_emulator.session import Session
+from ocs_emulator.status import MAX_ERRORS
 from ocs_emulator.switch import OpticalSwitch
 from tests.ocs_emulator.rig import RecordedFibres
 
@@ -123,3 +124,19 @@ def test_an_endless_message_is_refused_whole():
     long, short = framer.feed(b"\n:syst:err?\n")
     assert len(long) == MAX_MESSAGE_BYTES + 1 and session.answer(long) == b""
     assert session.answer(short).startswith(b"-363")
+
+
+def test_the_status_byte_sums_up_errors_events_and_waiting_replies():
+    assert ask("*stb?") == "0"
+    assert ask("bad;*stb?") == "4"
+    assert ask("*ese 32;*sre 96;bad;*stb?;*ese?;*sre?;*cls;*stb?") == "100;32;32;16"
+    assert ask("*ese 256;*ese?;:syst:err:code?") == "0;-222"
+
+
+def test_the_error_queue_can_be_counted_and_emptied_at_once():
+    assert ask("bad;*sre;:syst:err:coun?;:syst:err:code:all?;:syst:err:all?") == '2;-113,-109;0, "No error"'
+
+
+def test_a_switch_need_not_be_square():
+    session = Session(OpticalSwitch(2, egresses=5))
+    assert session.answer(b":oxc:swit:size?;conn:add (@2),(@7);stat?") == b"2,5;(@2),(@7)\r\n"

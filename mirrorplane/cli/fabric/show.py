@@ -32,7 +32,9 @@ def command(
     if not topology.connected:
         print(f"Its ToRs form {len(topology.islands)} groups that cannot reach each other.")
     leads_to = {host.port: f"host {host.name} ({host.ip})" for host in shown.hosts}
-    leads_to |= {u.port: f"{u.ocs if len(shown.ocs) > 1 else 'OCS'} in {u.ingress}, out {u.egress}" for u in shown.uplinks}
+    leads_to |= {
+        u.port: f"{u.ocs if len(shown.ocs) > 1 else 'OCS'} in {u.ingress}, out {u.egress}" for u in shown.uplinks
+    }
     rows = []
     for port in sorted(shown.rate_mbps.keys() - {host.nic for host in shown.hosts}):
         far = topology.peer.get(port, "dark") if port in shown.trunks else ""

@@ -92,6 +92,9 @@ class FaultInjector:
         """The links that physically work."""
         return Topology(self._lab.fabric, self._lab.ocs.circuits(), frozenset(self.unplugged))
 
+    def _light_timeout_s(self) -> float:
+        return float(self._lab.api("GET", "/api/status")["light_timeout_s"])
+
     def _restart(self, name: str) -> Phases:
         with self._down(name):
             self._run.sleep(self._rng.uniform(0.2, 0.8))
@@ -149,7 +152,7 @@ class FaultInjector:
     def _swallowed_probes(self) -> Phases:
         self.expected = {"links": "probes do not cross"}
         yield _timed(self._lab.set_swallowing_probes, None, True)
-        self._run.sleep(self._lab.settings.light_timeout_s)
+        self._run.sleep(self._light_timeout_s())
         yield time.time()
         self.expected = {}
         yield _timed(self._lab.set_swallowing_probes, None, False)
@@ -203,7 +206,7 @@ class FaultInjector:
         failed = self._status()["counters"]["failed_rewires"]
         with self._rewiring(other_circuits(self.topology(), self._rng)):
             self._lab.controller.pause()
-            self._run.sleep(self._lab.settings.light_timeout_s + self._rng.uniform(0.2, 1.5))
+            self._run.sleep(self._light_timeout_s() + self._rng.uniform(0.2, 1.5))
             resumed = _timed(self._lab.controller.resume)
         self._run.check(self._status()["counters"]["failed_rewires"] == failed, "a freeze made a rewire fail")
         yield resumed
@@ -212,7 +215,7 @@ class FaultInjector:
         """A circuit is lost, and each time that it is made again it lights just after the controller's timeout."""
         circuits = self.topology().circuits
         lost = self._rng.choice(sorted(circuits))
-        late_s = self._lab.settings.light_timeout_s + self._rng.uniform(0.1, 0.5)
+        late_s = self._light_timeout_s() + self._rng.uniform(0.1, 0.5)
         self._lab.ocs.inject(SlowSettling(late_s, self._lab.fabric.uplink[lost.a].ingress))
         yield _timed(self._lab.ocs.set_circuits, circuits - {lost})
         self._require(lambda: str(lost) in self._status()["circuit_ports"], f"{lost} lit late and was not used")

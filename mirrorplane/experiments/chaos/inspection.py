@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from controller.openflow.pipeline import COOKIE
+from controller.openflow.entries import COOKIE
 from mirrorplane.lab import Lab
 from netmodel.fabric.circuits import named
 from netmodel.fabric.topology import Topology

@@ -5,11 +5,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
 from netmodel.control.automation.advisor import Advisor, NotNow
-from netmodel.control.automation.policy import RewirePolicy
+from netmodel.control.automation.policy import RewirePolicy, cost_s, duration_s
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion, checked_circuits
 from netmodel.control.automation.routing import RoutingState, update_routes
 from netmodel.control.settings import ControlSettings
@@ -26,6 +27,7 @@ from netmodel.traffic.tracker import Traffic
 KEPT_PACE = 0.8
 """New circuits must leave all running traffic this part of the pace that it would have on the present ones."""
 
+_AS_OLD_AS = 2  # An announced job is trusted to last like traffic that has outlived the change this many times.
 _GAIN_NEEDED = 1 / 3  # Of `min_gain`, most of which allows for errors in estimated demand.
 
 
@@ -38,6 +40,7 @@ class AdmissionQuestion:
     """The hosts to choose among."""
     settings: ControlSettings
     may_rewire: bool
+    light_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -78,17 +81,20 @@ def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
     before = options[-1]
     if not rewiring or not any(map(policy.could_gain, _paces(before.routing).values())):
         return stay
+    if not question.network.plannable.fabric.uplinks:
+        return replace(stay, remark="the OCS cannot be reached")
     try:
-        pairs = advisor.plan(question.network.plannable, before.routing.traffic.flows, settings.planner)
+        pairs = question.network.planned(advisor, before.routing.traffic.flows, settings.planner)
         circuits, staging = checked_circuits(question.network, pairs)
     except (NotNow, InputError) as error:
         return replace(stay, remark=str(error))
     rewired = present.topology.rewired(circuits)
     after = _option(advisor, question, before.job, rewired)
     proposal = Proposal(before.routing, staging, after.routing)
-    cost_s = proposal.cost_s if staying.paces else 0.0
-    for_all = policy.pays(staying.merit, after.merit, cost_s)
-    for_job = after.merit >= staying.merit and policy.pays(1 / staying.step_s, 1 / after.step_s, cost_s)
+    cost = cost_s(present.topology, staging, question.light_s, after.merit / staying.merit) if staying.paces else 0.0
+    pays = partial(policy.pays, cost_s=cost, age_s=_AS_OLD_AS * duration_s(staging, question.light_s))
+    for_all = pays(staying.merit, after.merit)
+    for_job = after.merit >= staying.merit and pays(1 / staying.step_s, 1 / after.step_s)
     if not staging.stages or not (for_all or for_job):
         return stay
     if any(after.paces.get(pair, pace) < KEPT_PACE * pace for pair, pace in staying.paces.items()):

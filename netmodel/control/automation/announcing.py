@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from netmodel.control.actions import AskAdmission, JobReady, Note, Respond
 from netmodel.control.automation.admission import Admission, AdmissionQuestion
-from netmodel.control.automation.proposal import ProposalQuestion
 from netmodel.control.automation.rewiring import Network, Rewiring
 from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobWithdrawn
 from netmodel.control.part import Part, Step, listed
@@ -100,10 +99,11 @@ class Announcing(Part):
         if present.traffic is None:
             present = replace(present, traffic=rerouting.jobs.demand(Traffic()), move=rerouting.may_move)
         may_rewire = bool(optics.fabric.uplinks) and settings.planner != "static"
-        asked = ProposalQuestion(present, optics.suspect, settings.planner)
+        asked = replace(network.question(settings.planner), present=present)
         may_rewire = may_rewire and not rerouting.paused and not settings.advise_only
         self._request = request
-        step.do(AskAdmission(request.request, AdmissionQuestion(asked, job, _pool(network, job), settings, may_rewire)))
+        question = AdmissionQuestion(asked, job, _pool(network, job), settings, may_rewire, optics.light.usual_s)
+        step.do(AskAdmission(request.request, question))
 
     def _admit(
         self, step: Step, network: Network, rewiring: Rewiring, request: _Request, answer: AdmissionPlanned
@@ -159,7 +159,8 @@ def _pool(network: Network, job: AnnouncedJob) -> tuple[str, ...]:
         return job.hosts
     rerouting, topology = network.rerouting, network.forwarding.discovery.topology
     taken = {host for other in rerouting.jobs.announced for host in other.hosts}
-    free = [host.name for host in topology.fabric.hosts if host.name not in taken and host.port in topology.peer]
+    usable = (host for host in topology.fabric.hosts if host.port in topology.peer and not host.learned)
+    free = [host.name for host in usable if host.name not in taken]
     busy = {host for flow in (rerouting.demand.flows if rerouting.demand else ()) for host in (flow.src, flow.dst)}
     quiet = [host for host in free if host not in busy]
     return tuple(quiet if len(quiet) >= job.size else sorted(free, key=busy.__contains__)[: job.size])

@@ -57,7 +57,7 @@ class _Flows(NamedTuple):
 class Jobs(Part):
     def __init__(self, fabric: Fabric, multipath: bool, stored: Iterable[AnnouncedJob]) -> None:
         self.known: dict[str, KnownJob] = {}
-        self._fabric, self._multipath = fabric, multipath
+        self.fabric, self._multipath = fabric, multipath
         self._ended_s: dict[FlowKey, float] = {}
         self._measured_s = math.inf
         self._flows: dict[str, _Flows] = {}
@@ -69,7 +69,7 @@ class Jobs(Part):
         return tuple(known.job for known in self.known.values())
 
     def add(self, job: AnnouncedJob) -> None:
-        best_s = best_steps_s(job.flows(self._fabric, self._multipath)).get(job.label, job.compute_s)
+        best_s = best_steps_s(job.flows(self.fabric, self._multipath)).get(job.label, job.compute_s)
         self.known[job.name] = KnownJob(job, best_s)
 
     def remove(self, step: Step, name: str) -> None:
@@ -129,7 +129,7 @@ class Jobs(Part):
         if not made or new or made.idle != idle:
             job, connections = replace(job, compute_s=_IDLE_COMPUTE_S) if idle else job, {**remembered, **new}
             made = self._flows[job.name] = _Flows(
-                idle, connections, job.flows(self._fabric, self._multipath, connections)
+                idle, connections, job.flows(self.fabric, self._multipath, connections)
             )
         return made.flows
 

@@ -13,11 +13,11 @@ from netmodel.control.settings import ControlSettings
 from netmodel.fabric.topology import Topology
 from netmodel.planning.staging import Staging
 
-STAGE_S = 0.25
-"""How long a stage keeps its circuits out of use: the drain, the mirrors, the light and the probes."""
+STAGE_S = 0.22
+"""How long a stage takes, apart from the wait for light: the drain, and the new routes."""
 
 OUTAGE_S = 0.3
-"""What a partition costs all traffic: the dark time, and then TCP's retransmission timeout."""
+"""What a partition costs all traffic beyond the dark time: TCP's retransmission timeout."""
 
 SHORTEST_S = 2.0
 """Traffic that will end sooner is not worth a plan. Its end is seen a second late, and TCP takes as long to gain."""
@@ -25,13 +25,26 @@ SHORTEST_S = 2.0
 Verdict = Literal["better", "same", "worse", "unclear"]
 
 _MAX_BACKOFF, _MAX_PATIENCE = 64, 8  # In cooldowns.
+_NEW_S = 2.0  # Traffic of this age gets `horizon_s`. What has lasted longer is expected to go on longer, in proportion.
 
 
-def cost_s(topology: Topology, staging: Staging) -> float:
-    """What a change costs, as seconds of all the traffic standing still."""
-    links = len(topology.circuits) + len(topology.fabric.links)
-    dark = sum(len(stage.remove) for stage in staging.stages) / max(links, 1)
-    return STAGE_S * dark + (0.0 if staging.hitless else OUTAGE_S)
+def duration_s(staging: Staging, light_s: float) -> float:
+    return sum(STAGE_S + light_s * bool(stage.add) for stage in staging.stages)
+
+
+def cost_s(topology: Topology, staging: Staging, light_s: float, gain: float) -> float:
+    """What a change costs, as seconds of traffic at its new speed, which is `gain` times the present one.
+
+    Until its last stage is lit, traffic keeps at best its present speed, on the share of the links that is not dark.
+    """
+    whole_s = duration_s(staging, light_s)
+    if not staging.hitless:
+        return whole_s + OUTAGE_S
+    links, circuits, lit = len(topology.circuits) + len(topology.fabric.links), 0, 0.0
+    for stage in staging.stages:
+        lit += (links + circuits - len(stage.remove)) / max(links, 1) / len(staging.stages)
+        circuits += len(stage.add) - len(stage.remove)
+    return whole_s * (1 - min(lit, 1.0) / max(gain, 1.0))
 
 
 class RewirePolicy(Part):
@@ -62,9 +75,11 @@ class RewirePolicy(Part):
         lasted = now_s - self._steady_since >= patience_s or now_s - self._troubled_since >= 5 * patience_s
         return trouble is not None and lasted and now_s >= max(self._rested_at, self._retry_at)
 
-    def pays(self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf) -> bool:
+    def pays(
+        self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf, age_s: float = 0.0
+    ) -> bool:
         """Whether, over the horizon and net of its cost, the change clearly beats staying as we are."""
-        horizon_s = min(self._settings.horizon_s, lasting_s)
+        horizon_s = min(self._settings.horizon_s * max(1.0, age_s / _NEW_S), lasting_s)
         return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
 
     def declined(self, now_s: float) -> None:

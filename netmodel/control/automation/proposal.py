@@ -3,6 +3,7 @@
 `make_proposal` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from netmodel.control.automation.advisor import Advisor, NotNow
-from netmodel.control.automation.policy import cost_s
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.circuits import ends, named
+from netmodel.fabric.circuits import ends, frozen, named
 from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
+from netmodel.planning.detours import FixedLoad
 from netmodel.planning.proposal import acceptable, prepare
 from netmodel.planning.staging import Staging, stage
 from netmodel.routing.routes import Routes
-from netmodel.traffic.flows import demand_matrix
+from netmodel.traffic.flows import Flow, demand_matrix
 
 _DENSE = 0.75  # Of all pairs of racks.
 _SHORTER = 0.93
@@ -35,10 +36,6 @@ class Proposal:
     @property
     def circuits(self) -> frozenset[Circuit]:
         return self.after.topology.circuits
-
-    @property
-    def cost_s(self) -> float:
-        return cost_s(self.before.topology, self.staging)
 
     @property
     def reshuffles(self) -> bool:
@@ -85,12 +82,22 @@ class ProposalQuestion:
     """Uplinks that must be left as they are."""
     source: str | tuple[Pair, ...] | RoutingState
     """A planner's name, the pairs to join, or earlier circuits and routes to return to."""
+    away: frozenset[Port] = frozenset()
+    """Uplinks whose OCS does not answer."""
 
     @property
     def plannable(self) -> Topology:
         """The topology as a planner should see it: a suspect uplink that carries nothing is out of use."""
         topology = self.present.topology
-        return topology.without(self.suspect - ends(topology.circuits))
+        return frozen(topology.without(self.suspect - ends(topology.circuits)), self.away)
+
+    @property
+    def held(self) -> frozenset[Circuit]:
+        """The circuits of optical switches that do not answer."""
+        return frozenset(circuit for circuit in self.present.topology.circuits if circuit.a in self.away)
+
+    def planned(self, advisor: Advisor, flows: Sequence[Flow], planner: str) -> list[Pair]:
+        return [*advisor.plan(self.plannable, flows, planner), *(circuit.pair for circuit in sorted(self.held))]
 
 
 def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
@@ -105,7 +112,7 @@ def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
     else:
         if isinstance(source, str) and present.traffic is None:
             raise NotNow("the traffic is not known")
-        pairs = advisor.plan(question.plannable, before.traffic.flows, source) if isinstance(source, str) else source
+        pairs = question.planned(advisor, before.traffic.flows, source) if isinstance(source, str) else source
         circuits, staging = checked_circuits(question, pairs)
         future = replace(present, current=Routes())
     if not staging.stages:
@@ -118,19 +125,31 @@ def checked_circuits(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple
     switches = question.present.topology.fabric.index
     for name in sorted({name for pair in pairs for name in pair} - switches.keys()):
         raise unknown("switch", name, switches)
-    circuits, staging = prepare(question.plannable, pairs)
-    _check_suspects(question, circuits)
-    return circuits, staging
+    wanted, held = Counter((min(pair), max(pair)) for pair in pairs), Counter(c.pair for c in question.held)
+    if lost := held - wanted:
+        raise NotNow(f"the plan removes the circuit {'-'.join(min(lost))}, whose OCS cannot be reached")
+    circuits, staging = prepare(question.plannable, (wanted - held).elements())
+    _check_suspects(question, circuits := circuits | question.held)
+    return circuits, _with_room(question.present, circuits, staging)
+
+
+def _with_room(present: RoutesQuestion, circuits: frozenset[Circuit], staging: Staging) -> Staging:
+    """Smaller stages, if traffic of fixed rates needs them."""
+    load = FixedLoad.of(present.topology, present.current, present.traffic) if staging.hitless else None
+    return gentler if load and (gentler := stage(present.topology, circuits, load)).hitless else staging
 
 
 def _same_ports(question: ProposalQuestion, circuits: frozenset[Circuit]) -> tuple[frozenset[Circuit], Staging]:
     """Routes name ports, so earlier routes need the very same circuits."""
     _check_suspects(question, circuits)
-    if not acceptable(question.plannable, circuits):
+    if not acceptable(question.plannable, circuits - question.held):
         raise InputError("it partitions the fabric, now that links have failed")
-    return circuits, stage(question.present.topology, circuits)
+    return circuits, _with_room(question.present, circuits, stage(question.present.topology, circuits))
 
 
 def _check_suspects(question: ProposalQuestion, circuits: frozenset[Circuit]) -> None:
-    if touched := question.suspect & ends(circuits ^ question.present.topology.circuits):
+    moved = ends(circuits ^ question.present.topology.circuits)
+    if touched := question.away & moved:
+        raise NotNow(f"the plan moves {min(touched)}, whose OCS cannot be reached")
+    if touched := question.suspect & moved:
         raise InputError(f"it moves {', '.join(map(str, sorted(touched)))}, which failed a short while ago")

@@ -13,6 +13,7 @@ from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Fabric, Port
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.weights import HISTORY, RackDemand, rack_demand
+from netmodel.traffic.flows import FlowKey
 from netmodel.traffic.tracker import Traffic
 
 _SAMPLE_S = 0.5  # Between the matrices of the history.
@@ -33,6 +34,8 @@ class Rerouting(Part):
         """The measured traffic together with the announced jobs."""
         self.routing: RoutingState | None = None
         self.contention: tuple[Port, ...] = ()
+        self.since_s: dict[FlowKey, float] = {}
+        """Since when each pair has been in the demand."""
         self._reroute = settings.reroute
         self._history: tuple[RackDemand, ...] = ()
         self._weighed: tuple[RackDemand, ...] = ()
@@ -51,8 +54,13 @@ class Rerouting(Part):
         self.traffic = traffic
         self.jobs.measured(step, traffic)
         self._demand_changed()
+        if self.demand:
+            self.since_s = {flow.pair: self.since_s.get(flow.pair, step.now_s) for flow in self.demand.flows}
         if self.routing and self.demand and step.now_s >= self._sampled_s + _SAMPLE_S:
-            steady = [flow for flow in self.demand.flows if not flow.sending]
+            hosts = self.routing.topology.fabric.host
+            steady = [
+                flow for flow in self.demand.flows if not flow.sending and flow.src in hosts and flow.dst in hosts
+            ]
             if (matrix := rack_demand(self.routing.topology, steady)) or any(self._history):
                 self._history, self._sampled_s = (*self._history, matrix)[-HISTORY:], step.now_s
 
@@ -92,7 +100,7 @@ class Rerouting(Part):
         return RoutesQuestion(
             desired.topology,
             self.demand,
-            desired.routes,
+            desired.unlimited,
             move,
             self.protected,
             self.routing,

@@ -1,10 +1,12 @@
 """Rewires, automatic and on request: from the question, through the change, to the verdict on it."""
 
 import math
+import statistics
+from dataclasses import replace
 from typing import NamedTuple
 
 from netmodel.control.actions import AskProposal, Note, Respond
-from netmodel.control.automation.policy import SHORTEST_S, RewirePolicy
+from netmodel.control.automation.policy import SHORTEST_S, RewirePolicy, cost_s
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.routing import RoutingState
@@ -16,6 +18,7 @@ from netmodel.control.optics.reconciler import Optics
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Circuit, Pair
+from netmodel.planning.detours import FixedLoad
 from netmodel.traffic.tracker import Traffic
 
 _ROUTES_LIMIT_S = 5.0  # For the switches to confirm the new routes, before the rewire is reported all the same.
@@ -27,6 +30,9 @@ class Network(NamedTuple):
     forwarding: Forwarding
     optics: Optics
     rerouting: Rerouting
+
+    def question(self, source: str | tuple[Pair, ...] | RoutingState) -> ProposalQuestion:
+        return ProposalQuestion(self.rerouting.question(self.forwarding), self.optics.suspect, source, self.optics.away)
 
     def obstacle(self, now_s: float) -> str | None:
         """Why no mirror may move for a rewire now."""
@@ -111,7 +117,7 @@ class Rewiring(Part):
             self._decide(step, network, self.rewire, answer)
         if self.rewire and self.rewire.proposal:
             self._carry_on(step, network, self.rewire, self.rewire.proposal)
-        optics.advance(step, forwarding)
+        optics.advance(step, forwarding, rerouting.demand)
         if self.rewire or optics.change:
             return
         if self._going_back:
@@ -138,8 +144,7 @@ class Rewiring(Part):
 
     def _ask(self, step: Step, network: Network, rewire: Rewire, source: str | tuple[Pair, ...] | RoutingState) -> None:
         self.rewire = rewire._replace(request=step.new_id())
-        question = ProposalQuestion(network.rerouting.question(network.forwarding), network.optics.suspect, source)
-        step.do(AskProposal(self.rewire.request, question))
+        step.do(AskProposal(self.rewire.request, network.question(source)))
 
     def _take_order(self, step: Step, network: Network, order: RewireRequested) -> None:
         if order.pairs is not None:
@@ -157,8 +162,13 @@ class Rewiring(Part):
         if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None) or not _proven(rerouting):
             return
         rewire = Rewire("rewire", f"contention on {listed(rerouting.contention)} outlasts rerouting", step.now_s)
-        if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S:
+        light_s = network.optics.light.usual_s
+        if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S + light_s:
             self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon")
+            return
+        if network.optics.light.slow and _age_s(step, rerouting) < light_s + SHORTEST_S:
+            text = f"{rewire.why}, but the traffic has not yet lasted the {light_s:.2g} s that circuits take to light"
+            self._remark(step, rewire, "hold", "young", text)
             return
         self._policy.declined(step.now_s)
         silent = rerouting.traffic.silent if rerouting.traffic else ()
@@ -189,15 +199,18 @@ class Rewiring(Part):
         elif obstacle or not proposal:
             self._remark(step, rewire, "hold", (flows, obstacle), f"{rewire.why}, but {obstacle}")
             return
-        elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, network.rerouting):
+        elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, network):
             return
         self._begin(step, network, rewire, proposal)
 
-    def _worthwhile(self, step: Step, rewire: Rewire, proposal: Proposal, rerouting: Rerouting) -> bool:
+    def _worthwhile(self, step: Step, rewire: Rewire, proposal: Proposal, network: Network) -> bool:
+        rerouting = network.rerouting
         before, after, flows = proposal.before.speed, proposal.after.speed, _flows(rerouting)
         if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
             return False  # The traffic that the plan was made for has ended.
-        pays = self._policy.pays(before, after, proposal.cost_s, _lasting_s(proposal.before, rerouting.demand))
+        cost = cost_s(proposal.before.topology, proposal.staging, network.optics.light.usual_s, after / before)
+        lasting_s = _lasting_s(proposal.before, rerouting.demand)
+        pays = self._policy.pays(before, after, cost, lasting_s, _age_s(step, rerouting))
         if not pays or (_greedy(rerouting) and proposal.reshuffles):
             text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)
@@ -236,9 +249,9 @@ class Rewiring(Part):
         if self.automatic and rerouting.paused and not optics.change.moved:
             obstacle = "automation was paused"
         try:
-            if optics.change.advance(step, forwarding, obstacle):
+            if optics.go_on(step, forwarding, rerouting.demand, obstacle):
                 forwarding.avoided = frozenset()
-                rerouting.adopt(forwarding, proposal.after)
+                rerouting.adopt(forwarding, _without_collision(proposal.after, forwarding, rerouting.demand))
                 step.count("fallbacks", proposal.after.fallbacks)
                 self.rewire = rewire._replace(lit_s=step.now_s)
                 step.wake_s = step.now_s  # The new routes may need no change, and then no switch will answer.
@@ -249,12 +262,16 @@ class Rewiring(Part):
         forwarding, optics, rerouting = network
         assert optics.change
         details = {"took_ms": step.ms_since(optics.change.started_s)} | proposal.details()
-        self.rewire, optics.desired = None, rewire.desired_before
         optics.end(step, forwarding, stopped)
+        # On slow optics, going back would darken circuits that work, and for long, because another is dark.
+        held = optics.patch if stopped.unlit and optics.light.slow else None
+        away = (circuit for circuit in rewire.desired_before or () if circuit.a in optics.away)
+        self.rewire, optics.desired = None, held.circuits.union(away) if held else rewire.desired_before
         rerouting.adopt(forwarding, proposal.before)
         self._policy.judged(step.now_s, "worse")
         step.count("failed_rewires")
-        step.do(Note("failure", f"could not replace {proposal}: {stopped}; going back", details))
+        then = "the circuits stay as they are now" if held else "going back"
+        step.do(Note("failure", f"could not replace {proposal}: {stopped}; {then}", details))
         if rewire.ticket is not None:
             self._going_back = Respond(rewire.ticket, error=str(stopped))
 
@@ -284,6 +301,24 @@ class Rewiring(Part):
             self._ask(
                 step, network, Rewire("rollback", "the last rewire slowed the traffic", step.now_s), self.previous
             )
+
+
+def _without_collision(after: RoutingState, forwarding: Forwarding, traffic: Traffic | None) -> RoutingState:
+    """Where fixed flows would run into each other on the way to their new routes, rerouting moves them in turn."""
+    topology, routes = forwarding.discovery.topology, forwarding.desired.routes
+    load = FixedLoad.of(topology, routes, traffic)
+    if not load or not load.collides(topology, after.routes):
+        return after
+    return replace(after, routes=replace(after.routes, pins={**after.routes.pins, **load.pins}), placed=False)
+
+
+def _age_s(step: Step, rerouting: Rerouting) -> float:
+    """How long half of the contending flows have gone on. Sparse samples make a flow that has ended linger."""
+    assert rerouting.routing
+    contending = {key for parts in rerouting.routing.contended.values() for key in parts}
+    ages_s = [step.now_s - rerouting.since_s.get(key, step.now_s) for key in contending]
+    lingering_s = SHORTEST_S * (rerouting.demand.slowness - 1) if rerouting.demand else 0.0
+    return max(0.0, statistics.median_high(ages_s or [0.0]) - lingering_s)
 
 
 def _flows(rerouting: Rerouting) -> frozenset[object]:

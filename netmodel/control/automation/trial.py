@@ -4,11 +4,13 @@ A job sends the same bytes in every step, so its mean rate over whole steps is t
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean, geometric_mean
 from typing import Any
 
 from netmodel.control.automation.policy import Verdict
 from netmodel.control.automation.proposal import Proposal
+from netmodel.control.automation.routing import RoutingState
 from netmodel.control.part import Part
 from netmodel.fabric.topology import Topology
 from netmodel.traffic.flows import FlowKey
@@ -25,13 +27,24 @@ def pace_mbps(carried_mbps: Mapping[FlowKey, float], protected: frozenset[str]) 
     return geometric_mean(max(mbps, 1e-3) for mbps in rates) if rates else 0.0
 
 
+def _possible(traffic: Traffic, routing: RoutingState) -> Traffic:
+    """Samples that come late and all at once can show flows carrying more than the link that they share."""
+    carried = dict(traffic.carried_mbps)
+    for port, parts in routing.contended.items():
+        total_mbps = sum(part * carried.get(key, 0.0) for key, part in parts.items())
+        if (excess := total_mbps / routing.topology.fabric.rate_mbps[port]) > 1:
+            carried |= {key: carried[key] / excess for key in parts.keys() & carried.keys()}
+    return replace(traffic, carried_mbps=carried)
+
+
 class RewireTrial(Part):
     def __init__(self, started_s: float, proposal: Proposal, before: Traffic, protected: frozenset[str]) -> None:
-        self.started_s, self.before, self.protected = started_s, before, protected
+        self.started_s, self.protected = started_s, protected
+        self.before = before = _possible(before, proposal.before)
         self.predicted_gain = proposal.after.speed / proposal.before.speed
         self._topology = proposal.after.topology
         self._paces_mbps: tuple[float, ...] = ()
-        self._step_s = max(before.steps_s.values(), default=0.0)
+        self._step_s = max(before.steps_s.values(), default=0.0) / before.slowness
 
     @property
     def before_mbps(self) -> float:
@@ -43,16 +56,17 @@ class RewireTrial(Part):
 
     def observe(self, now_s: float, traffic: Traffic | None, topology: Topology) -> Verdict | None:
         """The verdict, once there is one. A rewire is not blamed for flows that came or went, or links that failed."""
-        if now_s - self.started_s < _FROM_S + self._step_s:
+        elapsed_s = (now_s - self.started_s) / self.before.slowness
+        if elapsed_s < _FROM_S + self._step_s:
             return None
         if traffic is None or traffic.silent or not traffic.flows or topology != self._topology:
             return "unclear"
         if self._step_s and not traffic.steps_s:  # A new pace takes some steps to be recognized.
-            return None if now_s - self.started_s < _UNTIL_S + _PATIENCE_STEPS * self._step_s else "unclear"
+            return None if elapsed_s < _UNTIL_S + _PATIENCE_STEPS * self._step_s else "unclear"
         if traffic.carried_mbps.keys() != self.before.carried_mbps.keys():
             return "unclear"
         self._paces_mbps += (pace_mbps(traffic.carried_mbps, self.protected),)
-        if now_s - self.started_s < _UNTIL_S + 2 * self._step_s:
+        if elapsed_s < _UNTIL_S + 2 * self._step_s:
             return None
         if max(self._paces_mbps) < self.before_mbps * (1 - _WORSE):
             fading = self._paces_mbps[-1] < 0.7 * self._paces_mbps[0]
@@ -75,5 +89,6 @@ class RewireTrial(Part):
     def _steps(self) -> dict[str, float]:
         if not self._step_s or not self.after_mbps:
             return {}
-        after_s = self._step_s * self.before_mbps / self.after_mbps
-        return {"step_before_s": round(self._step_s, 3), "step_after_s": round(after_s, 3)}
+        before_s = self._step_s * self.before.slowness
+        after_s = before_s * self.before_mbps / self.after_mbps
+        return {"step_before_s": round(before_s, 3), "step_after_s": round(after_s, 3)}

@@ -10,6 +10,7 @@ fault may lie in the probes: the link stays in use, or is taken to be as the OCS
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 
 from netmodel.control.actions import SendProbes
@@ -49,8 +50,12 @@ class Discovery(Part):
         self._sent_s: dict[str, float] = {}
         self._received_s: dict[str, float] = {}
 
+    def refit(self, fabric: Fabric) -> None:
+        self._last_topology = replace(self.topology, fabric=fabric)
+        self.fabric, self._topology = fabric, self._last_topology
+
     def arrive(self, step: Step, switch: str, ports_up: Collection[int]) -> None:
-        for port in (port for port in self.fabric.rate_mbps if port.node == switch):
+        for port in (port for port in self.fabric.rate_mbps if port.node == switch and port == port.physical):
             self.carrier(step, port, port.number in ports_up)
         self.seek(switch)
 

@@ -86,6 +86,11 @@ class Forwarding(Part):
         heard = [self.switches.heard_since(step, end.node, since_s) for end in circuit]
         return all(heard) and self.discovery.faulty(circuit)
 
+    def refit(self, fabric: Fabric) -> None:
+        """The same switches and links, with hosts that have been learned or have moved."""
+        self.fabric = fabric
+        self.discovery.refit(fabric)
+
     def connect(self, step: Step, news: Connected) -> None:
         self.switches.connected[news.switch] = SwitchState()
         self.discovery.arrive(step, news.switch, news.ports_up)
@@ -114,7 +119,7 @@ class Forwarding(Part):
             if before.doubted:
                 self._arrival_s = step.now_s
             as_known = before.confirmed == self.switches.connected[answer.switch].confirmed
-            self._look_at(self._due_s if as_known else self.fabric.host)
+            self._look_at(self._due_s if as_known else self.desired.topology.fabric.host)
 
     def look_again(self, step: Step, long_away: bool) -> None:
         """The switches may have hung up on a controller that was long away, or have had another one."""
@@ -147,7 +152,8 @@ class Forwarding(Part):
             self._last_peer |= working.peer
             self._look_at(self._due_s)
         groupless = frozenset(name for name, switch in self.switches.connected.items() if not switch.groups)
-        self._look_at(self.desired.update(self.requested, working, self.avoided, self.switches.unread(), groupless))
+        limits = self.avoided, self.switches.unread(), groupless, self.switches.rooms(step.now_s)
+        self._look_at(self.desired.update(self.requested, working, *limits))
 
     def reconcile(self, step: Step) -> None:
         """Send each switch the changes that are safe now."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from netmodel.control.actions import CountPackets, HangUp, ReadTables, SendProbes, WriteRules
+from netmodel.control.forwarding.abilities import Abilities
 from netmodel.control.observations import Confirmed, Refused, SwitchAnswer, TablesRead
 from netmodel.control.part import Part, Step
 from netmodel.routing.rules import Match, Outputs
@@ -15,6 +16,7 @@ RETRY_S = 1.0
 SILENT_S = 1.0
 HANG_UP_S = 5.0
 
+_FULL_S = 60.0  # After this long, a table that was full may have room again.
 _AUDIT_S = 2.0  # To read every switch's tables once, on a small fabric.
 _AUDIT_RULE_S = 0.01  # On a large one, reading is spread out, since a rule takes about 0.3 ms to parse.
 
@@ -33,6 +35,13 @@ class SwitchState(NamedTuple):
     refusal: str = ""
     refused_s: float = -math.inf
     groups: bool = True
+    abilities: Abilities = Abilities()
+    room: int | None = None
+    """How many flows and connections can have a rule of their own, by the size that it gives for its table."""
+    full_s: float = -math.inf
+    """When it last had no place for a rule."""
+    found_room: int | None = None
+    """How many it had room for then."""
     prepared: bool = False
     foreign: tuple[str, ...] = ()
     doubted: bool = True
@@ -77,6 +86,15 @@ class Switches(Part):
     def refusing(self) -> list[str]:
         return sorted(name for name, switch in self.connected.items() if switch.refused)
 
+    def rooms(self, now_s: float) -> dict[str, int]:
+        """For the switches with small tables, how many flows and connections can have a rule of their own."""
+        rooms = {}
+        for name, switch in self.connected.items():
+            found = switch.found_room if now_s < switch.full_s + _FULL_S else None
+            if known := [room for room in (switch.room, found) if room is not None]:
+                rooms[name] = min(known)
+        return rooms
+
     def update(self, name: str, **changes: object) -> None:
         if name in self.connected:
             self.connected[name] = self.connected[name]._replace(**changes)  # type: ignore[arg-type]
@@ -113,10 +131,13 @@ class Switches(Part):
                 switch = _written(switch, request)
             case Refused(group=True), WriteRules():
                 switch = switch._replace(groups=False, doubted=True)
+            case Refused(adapted=True), WriteRules():
+                switch = switch._replace(doubted=True)
             case Refused(), WriteRules():
                 # Which of the changes were made is found by reading. Until then they stay among the `sent`.
                 refused = switch.refused.union(request.rules)
                 switch = switch._replace(refused=refused, refusal=answer.reason, refused_s=step.now_s, doubted=True)
+                switch = switch._replace(full_s=step.now_s, found_room=None) if answer.full else switch
             case Refused(), ReadTables():
                 switch = SwitchState(refusal=answer.reason, refused_s=step.now_s, requests=requests)
         self.connected[name] = switch
@@ -161,7 +182,14 @@ class Switches(Part):
 
 def _read(switch: SwitchState, found: TablesRead) -> SwitchState:
     """Nothing is written during a read, so it shows the outcome of all that was sent."""
+    if switch.found_room is None and switch.full_s > -math.inf:
+        # A host's two rules come before any route of a flow's own.
+        hosts_missing = sum(isinstance(match, str) and match not in found.rules for match in switch.refused)
+        own_routes = sum(not isinstance(match, str) for match in found.rules)
+        switch = switch._replace(found_room=max(0, own_routes - 2 * hosts_missing))
     return switch._replace(
+        abilities=found.abilities,
+        room=found.room,
         confirmed=found.rules,
         sent={},
         groups=switch.groups and found.groups,

@@ -3,23 +3,28 @@
 A stage is checked against the links that work at every step until its mirrors move, since any may fail meanwhile.
 """
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from netmodel.control.actions import CountPackets, MoveMirrors
+from netmodel.control.actions import MoveMirrors
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import OcsRead, PacketsCounted, Refused
+from netmodel.control.optics.drain import Drain
+from netmodel.control.optics.light import LightTimes
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.circuits import ends
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
+from netmodel.planning.detours import FixedLoad
 from netmodel.planning.staging import Stage, Staging, keeps_together, stage
+from netmodel.traffic.tracker import Traffic
 
 Phase = Literal["drain", "switch", "undrain", "done", "failed"]
 
 _RULES_LIMIT_S = 10.0
-_DRAIN_LIMIT_S = 1.0
-_PROBES_LIMIT_S = 2.0  # Beyond `light_timeout_s`, for a circuit that has light but that no probe has crossed yet.
+_DETOURS_LIMIT_S = 2.0
+_PROBES_LIMIT_S = 2.0  # Beyond the wait for light, for a circuit that has light but that no probe has crossed yet.
 MARKS = 60
 
 
@@ -54,19 +59,26 @@ class CircuitChange(Part):
         self._may_split = not staging.hitless or not settings.staged
         self._planned_for = start
         self._strays = strays
-        self._waiting_for: Literal["start", "rules", "counters", "mirrors", "light"] = "start"
+        self._waiting_for: Literal["start", "detours", "rules", "counters", "mirrors", "light"] = "start"
         self._deadline_s = step.now_s
-        self._count_s: float | None = None
-        """When to read the counters next. None while a reading is on its way."""
+        self._light_timeout_s = settings.light_timeout_s
+        self._drain: Drain | None = None
         self._requests: set[int] = set()
-        self._packets: dict[Port, int] = {}
-        self._last_packets: dict[Port, int] | None = None
         self._ocs_fault: str | None = None
         self._unwatched = False
 
     @property
     def ports(self) -> frozenset[Port]:
         return ends(self.stages[0].remove + self.stages[0].add)
+
+    @property
+    def ports_left(self) -> frozenset[Port]:
+        return ends(circuit for one in self.stages for circuit in one.remove + one.add)
+
+    @property
+    def detouring(self) -> bool:
+        """Whether flows are leaving circuits that are still in use. Rerouting would move them back."""
+        return self._waiting_for == "detours"
 
     @property
     def quiet(self) -> frozenset[Port]:
@@ -78,26 +90,30 @@ class CircuitChange(Part):
         return self._waiting_for in ("mirrors", "light")
 
     def counted(self, answer: PacketsCounted | Refused) -> None:
-        """A switch that will not count has had `drain_s` all the same."""
-        if answer.request in self._requests:
-            self._requests.remove(answer.request)
-            self._packets |= answer.packets if isinstance(answer, PacketsCounted) else {}
+        if self._drain:
+            self._drain.counted(answer)
 
     def switched(self, answer: OcsRead) -> None:
         if answer.request in self._requests:
-            self._requests.clear()
-            self._ocs_fault = answer.fault
+            self._requests.remove(answer.request)
+            self._ocs_fault = self._ocs_fault or answer.fault
 
     def look_again(self, step: Step) -> None:
         """A deadline that passed while nobody watched proves nothing, so it starts again."""
-        limits_s = {"rules": _RULES_LIMIT_S, "counters": _DRAIN_LIMIT_S + self._settings.drain_s}
-        self._deadline_s = step.now_s + limits_s.get(self._waiting_for, self._settings.light_timeout_s)
+        limits_s = {"detours": _DETOURS_LIMIT_S, "rules": _RULES_LIMIT_S}
+        self._deadline_s = step.now_s + limits_s.get(self._waiting_for, self._light_timeout_s)
         self._unwatched = self._waiting_for == "mirrors"
+        if self._drain:
+            self._drain.look_again(step)
 
-    def advance(self, step: Step, forwarding: Forwarding, obstacle: str | None) -> bool:
+    def advance(
+        self, step: Step, forwarding: Forwarding, light: LightTimes, traffic: Traffic | None, obstacle: str | None
+    ) -> bool:
         """Go as far as is possible now. Returns whether the last stage is lit, or raises `ChangeStopped`."""
         if self._waiting_for == "mirrors" and not self._requests:
-            self._mirrors_moved(step, forwarding)
+            self._mirrors_moved(step, forwarding, light)
+        if self._waiting_for == "light":
+            light.look(step, forwarding.discovery.topology.circuits)
         if self._waiting_for == "light" and self._lit(step, forwarding):
             self._mark(step, "undrain")
             if not self.stages[1:]:
@@ -108,93 +124,93 @@ class CircuitChange(Part):
         if not self.mirrors_moving:
             if obstacle:
                 raise ChangeStopped(obstacle)
-            self._check_stages(forwarding.reachable())
-            if self._drained(step, forwarding):
-                self._move_mirrors(step, forwarding)
+            self._check_stages(forwarding, traffic)
+            if self._drained(step, forwarding, traffic):
+                self._move_mirrors(step, forwarding, light)
         return False
 
-    def _check_stages(self, now: Topology) -> None:
+    def _check_stages(self, forwarding: Forwarding, traffic: Traffic | None) -> None:
         """If links have come or gone, cut what is left into stages anew."""
-        if now == self._planned_for:
+        if (now := forwarding.reachable()) == self._planned_for:
             return
         remove, add = {c for s in self.stages for c in s.remove}, {c for s in self.stages for c in s.add}
         kept = {circuit for circuit in now.circuits - remove if ends(add).isdisjoint(circuit)}
         target = frozenset(kept | add)
-        staging = stage(now, target)
-        lost_links = not self._planned_for.peer.items() <= now.peer.items()
+        staging = stage(now, target, FixedLoad.of(now, forwarding.desired.routes, traffic))
+        lost_links = any(port in now.fabric.trunks for port, _ in self._planned_for.peer.items() - now.peer.items())
         if not keeps_together(now, now.rewired(target)) or not (staging.hitless or self._may_split):
             raise ChangeStopped("a link failed, and the remaining stages would split the fabric")
         if lost_links and not staging.hitless and self._settings.staged and now.connected:
             raise ChangeStopped("a link failed while the change was being prepared")
         stages = staging.stages if self._settings.staged and staging.stages else (_at_once(staging.stages),)
-        if stages[0] != self.stages[0]:
-            self._waiting_for = "start"
-            self._requests.clear()
+        if stages[0] != self.stages[0] or lost_links:
+            self._waiting_for, self._drain = "start", None
         self.stages, self._planned_for = stages, now
 
-    def _drained(self, step: Step, forwarding: Forwarding) -> bool:
-        ports = self.ports
+    def _drained(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> bool:
+        ports, now = self.ports, self._planned_for
         if not self._settings.staged:
             return True
         if self._waiting_for == "start":
             self._mark(step, "drain")
-            self._waiting_for, self._deadline_s = "rules", step.now_s + _RULES_LIMIT_S
             # A stage that splits the fabric stops traffic from here on, so nothing waits for queued packets.
-            now = self._planned_for
-            forwarding.avoided, forwarding.hurried = ports, not keeps_together(now, now.without(ports))
+            forwarding.hurried = not keeps_together(now, now.without(ports))
+            detours = not forwarding.hurried and self._detour(step, forwarding, traffic)
+            self._waiting_for, self._deadline_s = "detours", step.now_s + _DETOURS_LIMIT_S * detours
+        if self._waiting_for == "detours":
+            if not forwarding.in_sync and not step.reached(self._deadline_s):
+                return False
+            self._waiting_for, self._deadline_s, forwarding.avoided = "rules", step.now_s + _RULES_LIMIT_S, ports
         if forwarding.uses(ports):
             if step.reached(self._deadline_s):
                 raise ChangeStopped("the switches did not confirm the routes round the circuits")
             return False
-        if forwarding.hurried or ports.isdisjoint(self._planned_for.peer):
+        if forwarding.hurried:
             return True
-        if self._waiting_for == "rules":
-            self._waiting_for, self._last_packets = "counters", None
-            self._deadline_s = step.now_s + _DRAIN_LIMIT_S + self._settings.drain_s
-            self._count_packets(step, forwarding)
-        return self._counters_still(step, forwarding)
+        self._waiting_for = "counters"
+        self._drain = self._drain or Drain(step, ports & now.peer.keys(), self._settings.drain_s)
+        drained = self._drain.advance(step, forwarding.switches)
+        if busy := self._drain.busy(step):
+            raise ChangeStopped(f"traffic that is not ours to move stays on {listed(busy)}")
+        return drained
 
-    def _counters_still(self, step: Step, forwarding: Forwarding) -> bool:
-        """A barrier says that the rules have changed, not that queues and cached flows have emptied."""
-        if self._requests:
-            if step.reached(self._deadline_s + _RULES_LIMIT_S):
-                raise ChangeStopped("the switches did not report their counters")
+    def _detour(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> bool:
+        """Pin flows of a fixed rate to paths with room, since the shortest way round the stage may have none."""
+        now, routes = self._planned_for, forwarding.desired.routes
+        if not (load := FixedLoad.of(now, routes, traffic)):
             return False
-        if self._count_s is None:
-            if self._packets == self._last_packets:
-                return True
-            if self._last_packets is not None and step.now_s >= self._deadline_s:
-                busy = sorted(port for port, count in self._packets.items() if count != self._last_packets.get(port))
-                raise ChangeStopped(f"traffic that is not ours to move stays on {listed(busy)}")
-            self._last_packets, self._count_s = dict(self._packets), step.now_s + self._settings.drain_s
-        if step.reached(self._count_s):
-            self._count_packets(step, forwarding)
-        return False
+        pins = load.around(now.without(self.ports))[0].pins
+        forwarding.requested, forwarding.avoided = replace(routes, pins={**routes.pins, **pins}), frozenset()
+        forwarding.follow(step)
+        return True
 
-    def _count_packets(self, step: Step, forwarding: Forwarding) -> None:
-        self._packets, self._count_s = {}, None
-        for name in sorted({port.node for port in self.ports}):
-            request = CountPackets(name, step.new_id(), tuple(sorted(p.number for p in self.ports if p.node == name)))
-            self._requests.add(request.request)
-            forwarding.switches.send(step, request)
-
-    def _move_mirrors(self, step: Step, forwarding: Forwarding) -> None:
+    def _move_mirrors(self, step: Step, forwarding: Forwarding, light: LightTimes) -> None:
+        """Each OCS gets its part of the stage at the same time."""
         if self._waiting_for != "mirrors":
             self._mark(step, "switch")
-        strays = self._strays - ends(forwarding.discovery.topology.circuits)
-        request = MoveMirrors(step.new_id(), self.ports | strays, self.stages[0].add)
-        self._waiting_for, self._requests, self._strays, self.moved = "mirrors", {request.request}, frozenset(), True
-        step.do(request)
+        fabric, add = forwarding.fabric, self.stages[0].add
+        ports = self.ports | (self._strays - ends(forwarding.discovery.topology.circuits))
+        self._waiting_for, self._drain, self._ocs_fault, self.moved = "mirrors", None, None, True
+        self._strays, self._light_timeout_s = frozenset(), light.timeout_s
+        light.moved(step, add)
+        for ocs in fabric.ocs:
+            if own := frozenset(port for port in ports if fabric.uplink[port].ocs == ocs):
+                self._requests.add(request := step.new_id())
+                step.do(MoveMirrors(request, own, tuple(circuit for circuit in add if circuit.a in own), ocs))
+        if not self._requests:
+            step.wake_s = step.now_s
 
-    def _mirrors_moved(self, step: Step, forwarding: Forwarding) -> None:
+    def _mirrors_moved(self, step: Step, forwarding: Forwarding, light: LightTimes) -> None:
         unwatched, self._unwatched = self._unwatched, False
         if self._ocs_fault and unwatched:
-            self._move_mirrors(step, forwarding)  # The OCS may well have answered in time. A change can be repeated.
+            # The OCS may well have answered in time. A change can be repeated.
+            self._move_mirrors(step, forwarding, light)
             return
         forwarding.discovery.forget(step, self.ports)
         if self._ocs_fault:
+            light.moved(step, ())
             raise ChangeStopped(self._ocs_fault)
-        self._waiting_for, self._deadline_s = "light", step.now_s + self._settings.light_timeout_s
+        self._waiting_for, self._deadline_s = "light", step.now_s + self._light_timeout_s
 
     def _lit(self, step: Step, forwarding: Forwarding) -> bool:
         unlit = sorted(set(self.stages[0].add) - forwarding.discovery.topology.circuits)

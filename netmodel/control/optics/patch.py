@@ -1,40 +1,49 @@
 """Circuits as an OCS sees them, and what to make of the desired ones when some of the optics fail."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from netmodel.fabric.circuits import ends
-from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.fabric.circuits import beams, ends
+from netmodel.fabric.model import Circuit, Port, Uplink
 from netmodel.fabric.topology import Topology
 
 
 @dataclass(frozen=True)
 class Patch:
-    """What the OCS reports of our ports."""
+    """What one OCS, or several together, report of our ports."""
 
-    connections: Mapping[int, int]
-    """Those from one of our ingresses to one of our egresses. No other is ever changed."""
-    circuits: frozenset[Circuit]
-    """The connections that pair up."""
-    unusable: frozenset[Port]
+    connections: Mapping[Port, Port]
+    """From uplink to uplink, one way. No connection with anyone else's port at either end is ever changed."""
+    unusable: frozenset[Port] = frozenset()
     """Uplinks whose OCS port has failed, is disabled, or is connected to somebody else's."""
 
     @classmethod
-    def of(cls, fabric: Fabric, connections: Mapping[int, int], unusable: Collection[int]) -> "Patch":
-        owner = {number: uplink.port for uplink in fabric.uplinks for number in (uplink.ingress, uplink.egress)}
+    def of(cls, uplinks: Iterable[Uplink], connections: Mapping[int, int], unusable: Collection[int]) -> "Patch":
+        """From the port numbers of the OCS that these uplinks are on."""
+        owner = {number: uplink.port for uplink in uplinks for number in (uplink.ingress, uplink.egress)}
         ours = {i: e for i, e in connections.items() if i in owner and e in owner}
         shared = {number for ends in connections.items() - ours.items() for number in ends}
-        reaches = {owner[i]: owner[e] for i, e in ours.items()}
-        circuits = frozenset(Circuit(a, b) for a, b in reaches.items() if a.node < b.node and reaches.get(b) == a)
-        return cls(ours, circuits, frozenset(owner[n] for n in shared.union(unusable) if n in owner))
+        taken = frozenset(owner[number] for number in shared.union(unusable) if number in owner)
+        return cls({owner[i]: owner[e] for i, e in ours.items()}, taken)
+
+    @classmethod
+    def joined(cls, patches: Collection["Patch"]) -> "Patch":
+        connections = {a: b for patch in patches for a, b in patch.connections.items()}
+        return cls(connections, frozenset().union(*(patch.unusable for patch in patches)))
+
+    @cached_property
+    def circuits(self) -> frozenset[Circuit]:
+        """The connections that pair up."""
+        reaches = self.connections
+        return frozenset(Circuit(a, b) for a, b in reaches.items() if a.node < b.node and reaches.get(b) == a)
 
     @cached_property
     def peer(self) -> dict[Port, Port]:
         """The far end of each uplink that is in a circuit."""
-        return {a: b for circuit in self.circuits for a, b in (circuit, circuit[::-1])}
+        return beams(self.circuits)
 
 
 def attainable(
@@ -58,6 +67,8 @@ def attainable(
         if bridge := _bridge(now, free, failed):
             circuits |= {bridge}
             continue
+        if now.rewired(circuits.union(c for c in failed if barred.isdisjoint(c))).connected:
+            break  # The dark circuits may yet light, and are no reason to darken another.
         # An island with no free port gives up a circuit that it can spare.
         spare = (c for c in sorted(circuits - fixed) if len(now.rewired(circuits - {c}).islands) == len(now.islands))
         swaps = ((c, _bridge(now, [*free, *c], failed)) for c in spare)
@@ -71,6 +82,7 @@ def attainable(
 def _bridge(topology: Topology, ports: list[Port], failed: Collection[Circuit]) -> Circuit | None:
     island = {switch: i for i, tors in enumerate(topology.islands) for switch in topology.distances(min(tors))}
     for a, b in combinations((port for port in ports if port.node in island), 2):
-        if island[a.node] != island[b.node] and (circuit := Circuit.between(a, b)) not in failed:
+        same_ocs = topology.fabric.uplink[a].ocs == topology.fabric.uplink[b].ocs
+        if same_ocs and island[a.node] != island[b.node] and (circuit := Circuit.between(a, b)) not in failed:
             return circuit
     return None

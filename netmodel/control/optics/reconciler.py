@@ -10,14 +10,16 @@ from netmodel.control.actions import Intent, Note
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import OcsRead
 from netmodel.control.optics.change import MARKS, ChangeStopped, CircuitChange, Mark
+from netmodel.control.optics.light import LightTimes
 from netmodel.control.optics.patch import Patch, attainable
 from netmodel.control.part import Part, Step
 from netmodel.control.settings import ControlSettings
-from netmodel.fabric.circuits import cross_connects, ends, named
+from netmodel.fabric.circuits import beams, ends, named
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.proposal import must_be_hitless
 from netmodel.planning.staging import Stage, Staging, keeps_together, stage
+from netmodel.traffic.tracker import Traffic
 
 _RETRY_S = 1.0
 
@@ -26,8 +28,10 @@ class Optics(Part):
     def __init__(self, fabric: Fabric, settings: ControlSettings, intent: Intent) -> None:
         self.fabric = fabric
         self.patch: Patch | None = None
-        """What the OCS last reported, or None while it cannot be reached."""
-        self.fault: str | None = None
+        """What the optical switches that answer last reported, or None while none does."""
+        self.faults: dict[str, str] = {}
+        """Why each of the others cannot be reached."""
+        self.light = LightTimes(settings, intent.light_s)
         self.desired = intent.circuits
         self.unfinished = intent.unfinished
         """Whether the desired circuits are those of a rewire that has not reached them yet."""
@@ -43,7 +47,8 @@ class Optics(Part):
         self._settings = settings
         self._marks: tuple[Mark, ...] = ()
         self._dark_since: dict[Circuit, float] = {}
-        self._connections: Mapping[int, int] | None = None
+        self._connections: Mapping[Port, Port] | None = None
+        self._patches: dict[str, Patch] = {}
         self._check_due = self._outside = False
         self._retry_s = -math.inf
         self._last_failure = ""
@@ -54,22 +59,46 @@ class Optics(Part):
         return ends(self.failed) | (self.patch.unusable if self.patch else frozenset())
 
     @property
+    def away(self) -> frozenset[Port]:
+        """The uplinks of optical switches that do not answer. Their circuits stay as they are."""
+        silent = self.fabric.ocs.keys() - self._patches.keys()
+        return frozenset(uplink.port for ocs in silent for uplink in self.fabric.uplinks_on(ocs))
+
+    @property
     def marks(self) -> tuple[Mark, ...]:
         """The latest phases, oldest first."""
         return (*self._marks, *self.change.marks)[-MARKS:] if self.change else self._marks
 
     def read(self, news: OcsRead) -> None:
-        self.patch, self.fault, self._check_due = news.patch, None if news.patch else news.fault, True
+        self.faults.pop(news.ocs, None)
+        before, self._check_due = self._patches.pop(news.ocs, None), True
+        if news.patch:
+            self._patches[news.ocs] = news.patch
+        else:
+            self.faults[news.ocs] = news.fault or ""
+        if news.patch != before:
+            self.patch = Patch.joined(self._patches.values()) if self._patches else None
         if self.change:
             self.change.switched(news)
 
     def look_again(self, step: Step) -> None:
         self._dark_since.clear()
+        self.light.look_again()
         if self.change:
             self.change.look_again(step)
 
     def begin(self, step: Step, start: Topology, staging: Staging, strays: frozenset[Port] = frozenset()) -> None:
         self.change, self.in_sync = CircuitChange(step, self._settings, start, staging, strays), False
+
+    def go_on(self, step: Step, forwarding: Forwarding, traffic: Traffic | None, obstacle: str | None) -> bool:
+        """Returns whether the change's last stage is lit, or raises `ChangeStopped`."""
+        assert self.change
+        if not obstacle and (away := self.away & self.change.ports_left):
+            obstacle = self.out_of_reach(min(away))
+        return self.change.advance(step, forwarding, self.light, traffic, obstacle)
+
+    def out_of_reach(self, port: Port) -> str:
+        return f"{self.fabric.uplink[port].ocs if len(self.fabric.ocs) > 1 else 'the OCS'} cannot be reached"
 
     def end(self, step: Step, forwarding: Forwarding, stopped: ChangeStopped | None) -> None:
         """The change is over, one way or the other."""
@@ -77,21 +106,31 @@ class Optics(Part):
         if marks := self.change.marks:
             self._marks = (*self.marks, Mark(step.now_s, "failed" if stopped else "done", marks[-1].stage))[-MARKS:]
         if stopped:
+            self.light.take_as_it_is()
             # A circuit that is only late gets as long again before its ports are given to others.
-            self.failed |= dict.fromkeys(sorted(stopped.unlit), step.now_s + self._settings.light_timeout_s)
+            self.failed |= dict.fromkeys(sorted(stopped.unlit), step.now_s + self.light.relight_s)
         if self.patch:
-            self._connections = self.patch.connections
+            self._connections = self._assumed(forwarding, self.patch).connections
         self.change, self.repairing, self._check_due = None, None, True
         forwarding.avoided, forwarding.hurried = frozenset(), False
 
-    def advance(self, step: Step, forwarding: Forwarding) -> None:
+    def advance(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> None:
         if self.repairing:
-            self._go_on_repairing(step, forwarding)
-        if self._check_due and self.patch and not self.change:
+            self._go_on_repairing(step, forwarding, traffic)
+        if not self.change:
+            self.light.look(step, forwarding.discovery.topology.circuits)
+        all_asked = len(self._patches) + len(self.faults) == len(self.fabric.ocs)
+        if self._check_due and self.patch and all_asked and not self.change:
             self._check_due = False
-            self._check(step, forwarding, self.patch)
+            self._check(step, forwarding, self._assumed(forwarding, self.patch))
             if self.repairing:
-                self._go_on_repairing(step, forwarding)
+                self._go_on_repairing(step, forwarding, traffic)
+
+    def _assumed(self, forwarding: Forwarding, patch: Patch) -> Patch:
+        """An OCS that does not answer is taken to hold the circuits that probes cross."""
+        if not (away := self.away):
+            return patch
+        return Patch.joined([patch, Patch(beams(c for c in forwarding.discovery.topology.circuits if c.a in away))])
 
     def _check(self, step: Step, forwarding: Forwarding, patch: Patch) -> None:
         working = forwarding.discovery.topology
@@ -100,7 +139,7 @@ class Optics(Part):
         changed, self._connections = patch.connections != self._connections, patch.connections
         self._note_failures(step, forwarding, patch)
         target = self._target(step, forwarding, patch)
-        matches = patch.connections == cross_connects(self.fabric, target)
+        matches = patch.connections == beams(target)
         # Someone else's change may take several commands, so it is given a turn to end before it is undone.
         self._outside = changed and (self.in_sync or self._outside) and not matches
         self.in_sync, self.held_back = matches, False
@@ -116,7 +155,9 @@ class Optics(Part):
     def _choose_desired(self, patch: Patch, working: Topology) -> None:
         """At start-up. A whole set of circuits is someone's choice, and a part of one is not."""
         if self.desired is None:
-            self.desired = patch.circuits or frozenset(self.fabric.circuits)
+            in_use = {self.fabric.uplink[circuit.a].ocs for circuit in patch.circuits}
+            first = (c for c in self.fabric.circuits if self.fabric.uplink[c.a].ocs not in in_use)
+            self.desired = patch.circuits.union(first)
         elif not self.unfinished and self._acceptable(patch, working):
             self.desired = patch.circuits
 
@@ -128,7 +169,7 @@ class Optics(Part):
         working = forwarding.discovery.topology.circuits
         self._dark_since = {c: self._dark_since.get(c, step.now_s) for c in sorted(patch.circuits - working)}
         for circuit, since_s in self._dark_since.items():
-            deadline_s = since_s + self._settings.light_timeout_s
+            deadline_s = since_s + self.light.relight_s
             overdue = circuit not in self.failed and step.now_s > deadline_s
             if overdue and forwarding.condemns(step, circuit, deadline_s):
                 self.failed[circuit] = step.now_s
@@ -146,7 +187,7 @@ class Optics(Part):
         assert self.desired is not None
         working = forwarding.discovery.topology
         unseen = forwarding.switches.unread().union(forwarding.switches.silent(step.now_s))
-        unseen_ports = frozenset(port for port in self.fabric.uplink if port.node in unseen)
+        unseen_ports = frozenset(port for port in self.fabric.uplink if port.node in unseen) | self.away
         unchecked = frozenset(circuit for circuit in patch.circuits if not unseen_ports.isdisjoint(circuit))
         in_place = self.desired & patch.circuits
         given_up = [c for c, since_s in self.failed.items() if c not in in_place or step.now_s >= since_s]
@@ -169,15 +210,10 @@ class Optics(Part):
             free = (c for c in sorted(target - patch.circuits) if ends(start.circuits).isdisjoint(c))
             staging = Staging((Stage((), additions),) if (additions := tuple(free)) else (), True)
             target = frozenset(start.circuits & patch.circuits | unlit).union(additions)
-            if patch.connections == cross_connects(self.fabric, target):
+            if patch.connections == beams(target):
                 self.in_sync = self.held_back = True
                 return
-        unwanted = {
-            number
-            for pair in patch.connections.items() - cross_connects(self.fabric, target).items()
-            for number in pair
-        }
-        strays = frozenset(u.port for u in self.fabric.uplinks if u.ingress in unwanted or u.egress in unwanted)
+        strays = frozenset(port for pair in patch.connections.items() - beams(target).items() for port in pair)
         self.begin(step, start, staging, strays)
         self.repairing = named(patch.circuits - target), named(target - patch.circuits)
 
@@ -188,7 +224,7 @@ class Optics(Part):
         intact = after == self.desired and not start.down
         return intact and start.rewired(after).connected and not (self.failed and must_be_hitless(start))
 
-    def _go_on_repairing(self, step: Step, forwarding: Forwarding) -> None:
+    def _go_on_repairing(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> None:
         assert self.change and self.repairing
         change, (removed, added) = self.change, self.repairing
         took = {"took_ms": step.ms_since(change.started_s)}
@@ -199,7 +235,7 @@ class Optics(Part):
         if refusing and forwarding.uses(change.ports):
             obstacle = f"{refusing[0]} refuses rules"
         try:
-            if not change.advance(step, forwarding, obstacle):
+            if not self.go_on(step, forwarding, traffic, obstacle):
                 return
         except ChangeStopped as stopped:
             self.end(step, forwarding, stopped)

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller.openflow.entries import COOKIE, encode
 from controller.openflow.framework import ofctl, ofp
-from controller.openflow.pipeline import COOKIE, GROUPS, encode
+from controller.openflow.pipeline import GROUPS
 from controller.web.flow_entries import flow_change, read_entry
 from netmodel.errors import InputError
 

@@ -5,7 +5,7 @@ import os
 import pytest
 import requests
 
-from controller.openflow.pipeline import COOKIE
+from controller.openflow.entries import COOKIE
 from mirrorplane.lab import Lab
 from mirrorplane.lab.lab import OUR_CONTROLLER
 from runtime.settings import Settings

@@ -131,8 +131,8 @@ def test_a_circuit_that_lights_late_is_used_as_soon_as_it_is_lit(light_s):
     assert len(world.moves()) == 1
 
 
-def test_after_a_rewire_on_slow_optics_the_old_circuits_are_used_as_soon_as_they_are_lit():
-    world = World()
+def test_after_a_rewire_that_timed_out_the_old_circuits_are_used_as_soon_as_they_are_lit():
+    world = World(light_timeout_s=0.99)
     world.equipment.switching_s = dict.fromkeys(world.fabric.uplink, 1.2)
     assert world.response(world.order(BEST_RING)).error.startswith("no probe crossed")
     world.run(0.5)

@@ -5,6 +5,7 @@ from functools import partial
 
 from mirrorplane.simulation.advisor import LocalAdvisor
 from mirrorplane.simulation.controller import SimulatedController
+from mirrorplane.simulation.equipment import SWITCHING_S
 from netmodel.control.actions import MoveMirrors
 from netmodel.control.answers import answer
 from netmodel.control.core import Setup
@@ -32,16 +33,16 @@ def pairs_of(text):
 
 # One and two stages away from `optical:6x3`.
 SWAPPED = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6")
-TWO_STAGES = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s6 s3-s4 s3-s5 s5-s6")
+TWO_STAGES = pairs_of("s1-s4 s1-s5 s1-s6 s2-s4 s2-s5 s2-s6 s3-s4 s3-s5 s3-s6")
 
 
 class World:
-    def __init__(self, fabric="paper", start_s=0.5, **settings):
+    def __init__(self, fabric="paper", start_s=0.5, switching_s=SWITCHING_S, **settings):
         self.fabric = load_fabric(fabric)
         self.settings = ControlSettings(**{"planner": "search"} | settings)
         self.advisor = LocalAdvisor(self.settings)
         setup, topology = Setup(self.fabric, self.settings), Topology.initial(self.fabric)
-        self.controller = SimulatedController(setup, topology, partial(answer, self.advisor))
+        self.controller = SimulatedController(setup, topology, partial(answer, self.advisor), 0.0, switching_s)
         self.timeline, self.equipment = self.controller.timeline, self.controller.equipment
         self.switch = self.equipment.switch
         self.flows, self.slowdown, self.silent = [], 1.0, ()
