@@ -61,10 +61,8 @@ class OpenVSwitch:
             raise TestbedError(f"the {self.datapath} datapath failed: {faults or _log_tail('ovs-vswitchd')}")
         if self.datapath == "userspace":
             self._enlarge_socket_buffers()
-        for switch in fabric.switches:
-            self._add_own_rule(switch.name)
-            if options.flow_limit:
-                self.set_flow_limit(switch.name, options.flow_limit)
+        for switch in fabric.switches if options.flow_limit else ():
+            self.set_flow_limit(switch.name, options.flow_limit)
 
     def connect(self, relay: Relay, authority: Path | None) -> None:
         """Point each switch at its controller, over TLS if the switches have a key."""
@@ -90,7 +88,10 @@ class OpenVSwitch:
             commands += ["--", f"--id=@c{i}", "create", "controller", f'target="{self._scheme}:{address}"']
             commands += ["connection_mode=out-of-band", "max_backoff=1000"]
             commands += ["--", "add", "bridge", self._devices.bridge[switch], "controller", f"@c{i}"]
-        return dict(zip(addresses, _vsctl(*commands).split(), strict=True))
+        records = dict(zip(addresses, _vsctl(*commands).split(), strict=True))
+        for switch in addresses:  # A bridge's first controller empties its tables.
+            self._add_own_rule(switch)
+        return records
 
     def remove_controller(self, records: Mapping[str, str]) -> None:
         commands = []

@@ -230,6 +230,8 @@ class PlanView(Documented):
     removed: list[CircuitName]
     added: list[CircuitName]
     stages: list[StageView]
+    overloads: bool
+    """Whether UDP that fits now will not fit during some stage."""
     hitless: bool
     """Whether the fabric stays connected throughout."""
     speed_before: float

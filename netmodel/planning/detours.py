@@ -1,11 +1,12 @@
 """Room for traffic that does not slow down, while some circuits are dark.
 
 Flows do not change their paths at the same instant. So a detour must fit beside both the old and the new path of
-every other flow, and then no order of the changes overloads a link.
+every other flow, and then no order of the changes overloads a link. Where that leaves no room, flows move in rounds,
+and one may step aside for another.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from netmodel.fabric.model import Port
@@ -15,6 +16,9 @@ from netmodel.traffic.flows import Flow, Key
 from netmodel.traffic.tracker import Traffic
 
 _FULL = 0.97  # Of a link's rate.
+MAX_ROUNDS = 8
+
+_Spare = dict[Port, float]
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class FixedLoad:
 
     @classmethod
     def of(cls, topology: Topology, routes: Routes, traffic: Traffic | None) -> "FixedLoad | None":
-        """None if all such traffic together would fit on any one link."""
+        """None if all such traffic together would fit on any one link, or if it is losing packets already."""
         if traffic is None:
             return None
         fabric, flows = topology.fabric, [flow for flow in traffic.flows if not flow.elastic]
@@ -34,46 +38,72 @@ class FixedLoad:
             return None
         ways = {flow: spread(topology, routes, flow.key) for flow in flows}
         ways = {flow: {port: part for port, part in way.items() if port.number} for flow, way in ways.items() if way}
-        return cls(ways, {port: used for port, used in traffic.light.items() if port in fabric.trunks})
+        load = cls(ways, {port: used for port, used in traffic.light.items() if port in fabric.trunks})
+        return None if load.overloads(topology) else load
 
     @property
     def pins(self) -> dict[Key, Path]:
         """The flows that take one path."""
         return {flow.key: tuple(way) for flow, way in self.ways.items() if min(way.values()) == 1}
 
-    def around(self, during: Topology) -> tuple["FixedLoad", bool]:
-        """The load with a detour for each flow that has lost its path, and whether all of them found room."""
-        fabric = during.fabric
-        displaced = sorted((f for f, way in self.ways.items() if way.keys() - during.peer.keys()), key=_largest_first)
-        # Light traffic has no known paths, so what leaves the dark circuits may turn up anywhere.
-        stray_mbps = sum(used * fabric.rate_mbps[port] for port, used in self.light.items() if port not in during.peer)
-        base = self._load_mbps(during, self.ways.items())
-        lit = (port for port in fabric.trunks if port in during.peer)
-        fits = not stray_mbps or all(base[port] + stray_mbps <= _FULL * fabric.rate_mbps[port] for port in lit)
-        best: dict[Flow, Mapping[Port, float]] = {}
-        for order in (displaced, displaced[::-1]):
-            load, found = defaultdict(float, base), dict[Flow, Mapping[Port, float]]()
-            for flow in order:
-                if path := _path_with_room(during, flow, self.ways[flow], load, stray_mbps):
-                    found[flow] = dict.fromkeys(path, 1.0)
-                    for port in path:
-                        load[port] += flow.mbps * (1 - self.ways[flow].get(port, 0.0))
-            best = max(best, found, key=len)
-            if len(best) == len(displaced):
-                break
-        ways = {flow: way for flow, way in self.ways.items() if flow not in displaced} | best
-        return replace(self, ways=ways), fits and len(best) == len(displaced)
+    def overloads(self, topology: Topology) -> bool:
+        load, rate_mbps = self._load_mbps(topology), topology.fabric.rate_mbps
+        return any(load[port] > rate_mbps[port] for port in topology.fabric.trunks)
 
     def collides(self, topology: Topology, routes: Routes) -> bool:
-        """Whether changing to these routes all at once could overload a link, for a moment or for good."""
-        both = [(flow, {**way, **spread(topology, routes, flow.key)}) for flow, way in self.ways.items()]
-        before, meanwhile = self._load_mbps(topology, self.ways.items()), self._load_mbps(topology, both)
-        rate_mbps, trunks = topology.fabric.rate_mbps, topology.fabric.trunks
-        return all(before[p] <= rate_mbps[p] for p in trunks) and any(meanwhile[p] > rate_mbps[p] for p in trunks)
+        """Whether changing to these routes all at once would bring an overload, for a moment or for good."""
+        both = {flow: {**way, **spread(topology, routes, flow.key)} for flow, way in self.ways.items()}
+        return replace(self, ways=both).overloads(topology)
 
-    def _load_mbps(self, topology: Topology, ways: Iterable[tuple[Flow, Mapping[Port, float]]]) -> dict[Port, float]:
+    def around(self, during: Topology) -> "FixedLoad | None":
+        """The load once all flows have left the links that are dark. None if there is no room for that."""
+        load, fabric = self, during.fabric
+        for _ in range(MAX_ROUNDS):
+            if not (moved := load.after_a_round(during)):
+                break
+            load = moved
+        spare = load._spare_mbps(during)
+        strays_fit = not load._stray_mbps(during) or all(spare[port] >= 0 for port in fabric.trunks & spare.keys())
+        return load if strays_fit and not load._displaced(during) else None
+
+    def after_a_round(self, during: Topology) -> "FixedLoad | None":
+        """The load after the moves that can be made together now. None if there are none."""
+        if not (displaced := self._displaced(during)):
+            return None
+        spare, moves = self._spare_mbps(during), {}
+        for flow in displaced:
+            if path := _path_with_room(during, flow, _plus(spare, flow, self.ways[flow])):
+                moves[flow] = dict.fromkeys(path, 1.0)
+                spare = _plus(spare, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in path})
+        moves = moves or self._step_aside(during, displaced, spare)
+        return replace(self, ways={**self.ways, **moves}) if moves else None
+
+    def _step_aside(self, during: Topology, displaced: list[Flow], spare: _Spare) -> dict[Flow, dict[Port, float]]:
+        """A move of one other flow, after which the first of the displaced ones has a path."""
+        flow = displaced[0]
+        for other in sorted(self.ways.keys() - displaced, key=_largest_first):
+            without = _plus(spare, other, self.ways[other])
+            wanted = _path_with_room(during, flow, _plus(without, flow, self.ways[flow]))
+            reserved = _plus(without, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in wanted})
+            if wanted and (path := _path_with_room(during, other, reserved)):
+                return {other: dict.fromkeys(path, 1.0)}
+        return {}
+
+    def _displaced(self, during: Topology) -> list[Flow]:
+        return sorted((flow for flow, way in self.ways.items() if way.keys() - during.peer.keys()), key=_largest_first)
+
+    def _stray_mbps(self, during: Topology) -> float:
+        """Light traffic has no known paths, so what leaves the dark circuits may turn up anywhere."""
+        rate_mbps = during.fabric.rate_mbps
+        return sum(used * rate_mbps[port] for port, used in self.light.items() if port not in during.peer)
+
+    def _spare_mbps(self, during: Topology) -> _Spare:
+        load, stray_mbps = self._load_mbps(during), self._stray_mbps(during)
+        return {port: _FULL * during.fabric.rate_mbps[port] - load[port] - stray_mbps for port in during.peer}
+
+    def _load_mbps(self, topology: Topology) -> dict[Port, float]:
         load = defaultdict(float, {port: used * topology.fabric.rate_mbps[port] for port, used in self.light.items()})
-        for flow, way in ways:
+        for flow, way in self.ways.items():
             for port, part in way.items():
                 load[port] += part * flow.mbps
         return load
@@ -83,19 +113,19 @@ def _largest_first(flow: Flow) -> tuple[float, str]:
     return -flow.mbps, str(flow.key)
 
 
-def _path_with_room(
-    topology: Topology, flow: Flow, old: Mapping[Port, float], load_mbps: Mapping[Port, float], stray_mbps: float
-) -> Path:
+def _plus(spare: _Spare, flow: Flow, parts: Mapping[Port, float]) -> _Spare:
+    return spare | {port: spare[port] + part * flow.mbps for port, part in parts.items() if port in spare}
+
+
+def _path_with_room(topology: Topology, flow: Flow, spare: _Spare) -> Path:
     """The shortest one. Empty if there is none."""
-    fabric = topology.fabric
-    source, target = fabric.host[flow.src].switch, fabric.host[flow.dst]
+    source, target = topology.fabric.host[flow.src].switch, topology.fabric.host[flow.dst]
     paths: dict[str, Path] = {source: ()}
     queue = deque([source])
     while queue and target.switch not in paths:
         here = queue.popleft()
         for port, there in topology.neighbours[here]:
-            room_mbps = _FULL * fabric.rate_mbps[port] - load_mbps[port] - stray_mbps
-            if there not in paths and (old.get(port) == 1 or flow.mbps <= room_mbps):
+            if there not in paths and flow.mbps <= spare[port]:
                 paths[there] = (*paths[here], port)
                 queue.append(there)
     return (*paths[target.switch], target.port) if target.switch in paths else ()

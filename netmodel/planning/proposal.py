@@ -9,6 +9,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.circuits import on_ports, places, realise, usable_uplinks
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.fabric.topology import Topology
+from netmodel.planning.detours import FixedLoad
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.staging import Staging, keeps_together, stage
 
@@ -24,23 +25,28 @@ def propose(planner: Planner, problem: Problem) -> tuple[frozenset[Circuit], Sta
         raise InputError(f"the plan of {type(planner).__name__} is refused: {error}") from None
 
 
-def prepare(topology: Topology, pairs: Iterable[Pair]) -> tuple[frozenset[Circuit], Staging]:
-    """Circuits for the pairs, on ports that allow a hitless change if any of those tried do."""
+def prepare(
+    topology: Topology, pairs: Iterable[Pair], load: FixedLoad | None = None
+) -> tuple[frozenset[Circuit], Staging]:
+    """Circuits for the pairs, on ports that allow a hitless change with room for the load, if any tried do."""
     circuits = realise(topology, pairs)
     if not acceptable(topology, circuits):
         islands = " | ".join(" ".join(sorted(island)) for island in topology.rewired(circuits).islands)
         raise InputError(f"it partitions the fabric into {islands:.200}")
-    staging = stage(topology, circuits)
+    staging = stage(topology, circuits, load)
     kept = circuits & topology.circuits
     new = places(topology.fabric, circuits - kept)
     taken = {end for circuit in kept for end in circuit}
     free = [port for port in usable_uplinks(topology) if port not in taken]
     # Which old circuit must go before a new one can come depends on the ports that the new one is given.
     rng = random.Random(0)
-    for _ in range(_PORT_ORDERS if not staging.hitless and must_be_hitless(topology) else 0):
+    for _ in range(_PORT_ORDERS if staging.overloads or (not staging.hitless and must_be_hitless(topology)) else 0):
         other = kept | on_ports(topology.fabric, rng.sample(free, len(free)), new)
-        if (attempt := stage(topology, other)).hitless:
+        attempt = stage(topology, other, load)
+        if attempt.hitless and not attempt.overloads:
             return other, attempt
+        if attempt.hitless and not staging.hitless:
+            circuits, staging = other, attempt
     return circuits, staging
 
 

@@ -16,6 +16,8 @@ from netmodel.planning.detours import FixedLoad
 MAX_DEAD_ENDS = 300
 """The search for a connected order gives up after this many. With three uplinks it rarely meets one."""
 
+_MAX_DEAD_ENDS_WITH_LOAD = 30
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -30,6 +32,8 @@ class Staging:
     stages: tuple[Stage, ...]
     hitless: bool
     """Whether the fabric stays connected throughout. ToRs that are cut off before and after do not count."""
+    overloads: bool = False
+    """Whether traffic of fixed rates that fits now will not fit during some stage."""
 
 
 def stage(topology: Topology, target: frozenset[Circuit], load: FixedLoad | None = None) -> Staging:
@@ -41,11 +45,11 @@ def stage(topology: Topology, target: frozenset[Circuit], load: FixedLoad | None
     if not remove and not add:
         return Staging((), True)
     after = topology.rewired(target)
-    orders = (_Order(topology, remove, add, load, bold).find() for bold in (True, False))
-    stages = next(filter(None, orders), None) if keeps_together(topology, after) else None
-    if stages is None:
-        return Staging((Stage(tuple(remove), tuple(add)),), False)
-    return Staging(stages, keeps_together(after, topology))
+    searches = [(load, True)] * bool(load) + [(None, True), (None, False)]
+    for respected, bold in searches if keeps_together(topology, after) else ():
+        if stages := _Order(topology, remove, add, respected, bold).find():
+            return Staging(stages, keeps_together(after, topology), respected is not load)
+    return Staging((Stage(tuple(remove), tuple(add)),), False)
 
 
 def keeps_together(before: Topology, after: Topology) -> bool:
@@ -79,7 +83,7 @@ class _Order:
             if step is None:
                 dead_ends.add(frozenset(self.waiting))
                 options.pop()
-                if not stages or len(dead_ends) > MAX_DEAD_ENDS:
+                if not stages or len(dead_ends) > (_MAX_DEAD_ENDS_WITH_LOAD if self.loads[0] else MAX_DEAD_ENDS):
                     return None
                 self._undo(stages.pop())
             elif not dead_ends or frozenset(self.waiting).difference(step.add) not in dead_ends:
@@ -98,7 +102,7 @@ class _Order:
         if self.bold and (largest := removing(self._most(blocked.values()))).add:
             yield largest
         for remove in sorted({tuple(sorted(old)) for old in blocked.values()}, key=self._harm):
-            if self._survives(remove):
+            if self._survives(remove) and self._has_room(remove):
                 yield removing(remove)
 
     def _most(self, blockers: Iterable[frozenset[Circuit]]) -> frozenset[Circuit]:
@@ -106,15 +110,18 @@ class _Order:
         gone, left = frozenset[Circuit](), list(dict.fromkeys(blockers))
         while left := [old for old in left if not old <= gone]:
             left.remove(old := min(left, key=lambda old: len(old - gone)))
-            if self._survives(more := old - gone) and self._detoured(gone | more)[1]:
+            if self._survives(more := old - gone) and self._has_room(gone | more):
                 self._switch(more, -1)
                 gone |= more
         self._switch(gone, 1)
         return gone
 
-    def _detoured(self, dark: Iterable[Circuit]) -> tuple[FixedLoad | None, bool]:
+    def _detoured(self, dark: Iterable[Circuit]) -> FixedLoad | None:
         load = self.loads[-1]
-        return load.around(self.topology.rewired(self.circuits.difference(dark))) if load else (None, True)
+        return load and load.around(self.topology.rewired(self.circuits.difference(dark)))
+
+    def _has_room(self, dark: Iterable[Circuit]) -> bool:
+        return not self.loads[0] or self._detoured(dark) is not None
 
     def _harm(self, remove: tuple[Circuit, ...]) -> tuple[float, float, tuple[Circuit, ...]]:
         """The capacity that goes dark, and then how little the worst-hit switch is left with."""
@@ -142,7 +149,7 @@ class _Order:
         return seen
 
     def _apply(self, step: Stage) -> None:
-        self.loads.append(self._detoured(step.remove)[0])
+        self.loads.append(self._detoured(step.remove))
         self.circuits.symmetric_difference_update(step.remove + step.add)
         self.standing.difference_update(step.remove)
         self.waiting.difference_update(step.add)

@@ -1,5 +1,8 @@
 import pytest
 
+from collector.server import Collector
+from runtime.settings import Address
+from tests.controller.collector_rig import ClientRig
 from tests.controller.rig import Rig
 
 
@@ -15,3 +18,9 @@ def rig(tmp_path):
     yield make
     for each in made:
         each.close()
+
+
+@pytest.fixture
+def sflow(monkeypatch):
+    with Collector(Address("127.0.0.1", 0), Address("127.0.0.1", 0)) as collector:
+        yield ClientRig(collector, monkeypatch)

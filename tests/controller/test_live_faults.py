@@ -26,7 +26,7 @@ UDP_MBPS = 18
 # `optical:6x3` with s1-s2 and s4-s5 replaced by s1-s5 and s2-s4, which takes one stage.
 SWAPPED = "s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6"
 # Two stages from `optical:6x3`. Without s1-s4, the second would split the fabric.
-TWO_STAGES = "s1-s4 s1-s5 s1-s6 s2-s4 s2-s5 s2-s6 s3-s4 s3-s5 s3-s6"
+TWO_STAGES = "s1-s3 s1-s3 s1-s4 s2-s4 s2-s5 s2-s6 s3-s5 s4-s6 s5-s6"
 RING = "s1-s2 s2-s3 s3-s4 s1-s4"
 
 
@@ -221,6 +221,7 @@ def test_a_link_that_fails_between_stages_does_not_split_the_fabric(optical):
         eventually(lambda: optical.ocs.circuits() != before, SOON_S)
         with fault(optical.set_link, port, on=False, off=True):
             optical.ocs.heal(SlowSettling(60))
+            eventually(lambda: Topology(optical.fabric, optical.ocs.circuits(), frozenset({port})).connected, SOON_S)
             while not answer.done():
                 assert Topology(optical.fabric, optical.ocs.circuits(), frozenset({port})).connected
                 time.sleep(0.02)

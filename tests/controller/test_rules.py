@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller.openflow.framework import ofp
-from controller.openflow.framework import ofp
 from controller.openflow.pipeline import Pipeline
 from netmodel.control.forwarding.ordering import HostUpdate
 from netmodel.control.forwarding.switches import SwitchState

@@ -104,11 +104,10 @@ def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
 
     def has_room(staging, load=load):
         for now in replay(topology, staging)[0]:
-            load, fits = load.around(now)
-            yield fits
+            yield (load := load and load.around(now))
 
     gentle = stage(topology, circuits, load)
-    assert not all(has_room(bold)) and all(has_room(gentle)) and gentle.hitless
+    assert not all(has_room(bold)) and all(has_room(gentle)) and gentle.hitless and not gentle.overloads
 
 
 def test_with_two_uplinks_everything_moves_at_once():

@@ -60,6 +60,7 @@ class Proposal:
             "added": named(self.circuits - self.before.topology.circuits),
             "stages": len(self.staging.stages),
             "hitless": self.staging.hitless,
+            "overloads": self.staging.overloads,
             "speed_before": round(self.before.speed, 3),
             "speed_after": round(self.after.speed, 3),
         }
@@ -72,6 +73,7 @@ class Proposal:
             for part in (start - self.circuits, self.circuits - start)
         )
         how = f"hitless, in {count} stage{'s' * (count != 1)}" if self.staging.hitless else "traffic stops meanwhile"
+        how += ", but with too little room for its UDP" * self.staging.overloads
         return f"circuits {old} with {new} ({how}), predicted speed {self.before.speed:.0%} to {self.after.speed:.0%}"
 
 
@@ -95,6 +97,10 @@ class ProposalQuestion:
     def held(self) -> frozenset[Circuit]:
         """The circuits of optical switches that do not answer."""
         return frozenset(circuit for circuit in self.present.topology.circuits if circuit.a in self.away)
+
+    @property
+    def load(self) -> FixedLoad | None:
+        return FixedLoad.of(self.present.topology, self.present.current, self.present.traffic)
 
     def planned(self, advisor: Advisor, flows: Sequence[Flow], planner: str) -> list[Pair]:
         return [*advisor.plan(self.plannable, flows, planner), *(circuit.pair for circuit in sorted(self.held))]
@@ -128,15 +134,9 @@ def checked_circuits(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple
     wanted, held = Counter((min(pair), max(pair)) for pair in pairs), Counter(c.pair for c in question.held)
     if lost := held - wanted:
         raise NotNow(f"the plan removes the circuit {'-'.join(min(lost))}, whose OCS cannot be reached")
-    circuits, staging = prepare(question.plannable, (wanted - held).elements())
+    circuits, staging = prepare(question.plannable, (wanted - held).elements(), question.load)
     _check_suspects(question, circuits := circuits | question.held)
-    return circuits, _with_room(question.present, circuits, staging)
-
-
-def _with_room(present: RoutesQuestion, circuits: frozenset[Circuit], staging: Staging) -> Staging:
-    """Smaller stages, if traffic of fixed rates needs them."""
-    load = FixedLoad.of(present.topology, present.current, present.traffic) if staging.hitless else None
-    return gentler if load and (gentler := stage(present.topology, circuits, load)).hitless else staging
+    return circuits, staging
 
 
 def _same_ports(question: ProposalQuestion, circuits: frozenset[Circuit]) -> tuple[frozenset[Circuit], Staging]:
@@ -144,7 +144,7 @@ def _same_ports(question: ProposalQuestion, circuits: frozenset[Circuit]) -> tup
     _check_suspects(question, circuits)
     if not acceptable(question.plannable, circuits - question.held):
         raise InputError("it partitions the fabric, now that links have failed")
-    return circuits, _with_room(question.present, circuits, stage(question.present.topology, circuits))
+    return circuits, stage(question.present.topology, circuits, question.load)
 
 
 def _check_suspects(question: ProposalQuestion, circuits: frozenset[Circuit]) -> None:

@@ -16,7 +16,7 @@ from netmodel.control.settings import ControlSettings
 from netmodel.fabric.circuits import ends
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
-from netmodel.planning.detours import FixedLoad
+from netmodel.planning.detours import MAX_ROUNDS, FixedLoad
 from netmodel.planning.staging import Stage, Staging, keeps_together, stage
 from netmodel.traffic.tracker import Traffic
 
@@ -62,6 +62,7 @@ class CircuitChange(Part):
         self._waiting_for: Literal["start", "detours", "rules", "counters", "mirrors", "light"] = "start"
         self._deadline_s = step.now_s
         self._light_timeout_s = settings.light_timeout_s
+        self._detours = 0
         self._drain: Drain | None = None
         self._requests: set[int] = set()
         self._ocs_fault: str | None = None
@@ -155,10 +156,12 @@ class CircuitChange(Part):
             self._mark(step, "drain")
             # A stage that splits the fabric stops traffic from here on, so nothing waits for queued packets.
             forwarding.hurried = not keeps_together(now, now.without(ports))
-            detours = not forwarding.hurried and self._detour(step, forwarding, traffic)
-            self._waiting_for, self._deadline_s = "detours", step.now_s + _DETOURS_LIMIT_S * detours
+            self._waiting_for, self._deadline_s, self._detours = "detours", step.now_s, 0
         if self._waiting_for == "detours":
             if not forwarding.in_sync and not step.reached(self._deadline_s):
+                return False
+            if not forwarding.hurried and self._detour(step, forwarding, traffic):
+                self._deadline_s, step.wake_s = step.now_s + _DETOURS_LIMIT_S, step.now_s
                 return False
             self._waiting_for, self._deadline_s, forwarding.avoided = "rules", step.now_s + _RULES_LIMIT_S, ports
         if forwarding.uses(ports):
@@ -175,12 +178,18 @@ class CircuitChange(Part):
         return drained
 
     def _detour(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> bool:
-        """Pin flows of a fixed rate to paths with room, since the shortest way round the stage may have none."""
+        """One more round of moves for flows of fixed rates, since the shortest way round the stage may have no room.
+
+        The first only pins them where they are, so that no change of the tables moves them.
+        """
         now, routes = self._planned_for, forwarding.desired.routes
-        if not (load := FixedLoad.of(now, routes, traffic)):
+        load = FixedLoad.of(now, routes, traffic) if self._detours <= MAX_ROUNDS else None
+        if load and self._detours:
+            load = load.after_a_round(now.without(self.ports))
+        if not load:
             return False
-        pins = load.around(now.without(self.ports))[0].pins
-        forwarding.requested, forwarding.avoided = replace(routes, pins={**routes.pins, **pins}), frozenset()
+        self._detours += 1
+        forwarding.requested, forwarding.avoided = replace(routes, pins={**routes.pins, **load.pins}), frozenset()
         forwarding.follow(step)
         return True
 

@@ -1,5 +1,6 @@
 """The core on equipment as it really is: slow optics, several optical switches, small tables and unlisted hosts."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from netmodel.control.actions import MoveMirrors
 from netmodel.control.observations import HostHeard
 from netmodel.fabric.model import Port
 from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey
-from tests.netmodel.control.world import SWAPPED, TWO_STAGES, World, pairs_of
+from tests.netmodel.control.world import SWAPPED, World, pairs_of, swapped
 
 ACROSS = [Flow(f"h{i + 6 * k}", f"h{(i + 1) % 6 + 1 + 6 * k}", 60) for i in range(1, 7) for k in (0, 1)]
 """Every rack of `optical:6x3` sends to the next but one, to which it has no circuit."""
@@ -99,8 +100,8 @@ def test_traffic_that_stays_on_a_circuit_stops_the_rewire():
 
 
 def test_no_link_is_overloaded_at_any_moment_of_a_rewire_at_80_percent_load():
-    world = World("optical:6x3", planner="static")
-    world.flows = [Flow(f"h{i}", f"h{i % 6 + 1}", 16, "udp") for i in range(1, 7)]
+    world, rng = World("optical:8x4/2", planner="static"), random.Random(0)
+    world.flows = [Flow(f"h{i}", f"h{i % 8 + 1}", 16, "udp") for i in range(1, 9)]
     world.run(2)
 
     def watch(_):
@@ -108,8 +109,16 @@ def test_no_link_is_overloaded_at_any_moment_of_a_rewire_at_80_percent_load():
         assert all(paths) and max(Counter(port for path in paths for port in path).values()) == 1
 
     world.equipment.watch = watch
-    assert world.response(world.order(TWO_STAGES)).proposal
-    world.run(3)
+    for _ in range(6):
+        assert not world.response(world.order(swapped(world.pairs(), rng))).proposal.staging.overloads
+        world.run(1)
+
+
+def test_a_change_that_has_no_room_for_the_load_says_so():
+    world = World("optical:6x3", planner="static")
+    world.flows = [Flow(f"h{a}", f"h{b}", 16, "udp") for a, b in ((1, 2), (1, 4), (7, 6))]
+    world.run(1)
+    assert "too little room" in str(world.response(world.order(SWAPPED)).proposal)
 
 
 def test_a_stage_goes_to_all_its_optical_switches_at_once():
@@ -127,7 +136,7 @@ def test_an_optical_switch_that_is_away_leaves_the_others_usable():
     world.run(1)
     held = {c for c in world.equipment.circuits if world.fabric.uplink[c.a].ocs == "ocs1"}
     assert "cannot be reached" in world.response(world.order([])).error
-    world.flows = [Flow(f"h{i}", f"h{(i + 2) % 6 + 1}", 20, ports=(k, 80)) for i in range(1, 7) for k in range(1, 5)]
+    world.flows = [Flow(f"h{i}", f"h{(i + 2) % 6 + 1}", 80, ports=(k, 80)) for i in range(1, 7) for k in range(1, 5)]
     world.until(lambda: "rewire" in world.kinds())
     assert {move.ocs for move in world.moves()} == {"ocs2"} and held <= world.equipment.circuits
     assert world.degraded() == {"ocs": "ocs1: no answer from the OCS"}

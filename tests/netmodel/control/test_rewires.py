@@ -97,6 +97,8 @@ def test_stages_are_checked_again_when_any_link_fails_between_them(when):
         if when == "draining":
             world.until(lambda world=world: not world.state.optics.change.mirrors_moving)
         world.equipment.set_down([circuit.a])
+        if when == "lit":
+            world.run(0.03)  # The stage has no links to spare, so the failure may split the fabric until it lights.
         if world.equipment.topology.connected:
             world.equipment.watch = lambda _, world=world, seen=topologies: seen.append(world.equipment.topology)
             outcomes.add(world.response(ticket).error[:13])

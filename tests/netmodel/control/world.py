@@ -33,7 +33,7 @@ def pairs_of(text):
 
 # One and two stages away from `optical:6x3`.
 SWAPPED = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6")
-TWO_STAGES = pairs_of("s1-s4 s1-s5 s1-s6 s2-s4 s2-s5 s2-s6 s3-s4 s3-s5 s3-s6")
+TWO_STAGES = pairs_of("s1-s3 s1-s3 s1-s4 s2-s4 s2-s5 s2-s6 s3-s5 s4-s6 s5-s6")
 
 
 class World:
