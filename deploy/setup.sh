@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system's packages and fills .venv. Safe to repeat: it does only what is still missing.
-# usage: deploy/setup.sh [browser] [vm] [slurm]
+# usage: deploy/setup.sh [browser] [vm] [slurm] [systemd]
 # `a >&2 | b` runs two steps side by side, so that Ctrl-C ends both and a failure of either ends the script.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
@@ -35,6 +35,7 @@ find_missing_packages() {
     [[ " $* " != *" browser "* ]] || needs+=(chromium:chromium openssl:openssl sudo:sudo)
     [[ " $* " != *" vm "* ]] || needs+=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static depmod:kmod udevadm:udev)
     [[ " $* " != *" slurm "* ]] || needs+=(slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client munged:munge)
+    [[ " $* " != *" systemd "* ]] || needs+=(systemd-nspawn:systemd-container debootstrap:debootstrap)
     missing=()
     for need in "${needs[@]}"; do
         on_system_path "${need%:*}" || missing+=("${need#*:}")
