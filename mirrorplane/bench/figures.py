@@ -83,7 +83,22 @@ FIGURES = {
             for name in ("uniform", "on-and-off", "alternating", "short-lived")
         ),
     ),
-    "hitless": _live("results.md", "Packets lost in rewires", 2, _experiment("hitless")),
+    "hitless": _live(
+        "results.md",
+        "Packets lost in rewires",
+        6,
+        _experiment("hitless"),
+        _experiment("hitless --fabric optical:8x4/2 --arms staged"),
+        _experiment("examples/hitless-loaded.yaml"),
+    ),
+    "slow-optics": _live(
+        "results.md",
+        "Lasting and short-lived traffic on slow optics",
+        8,
+        _experiment("slow-optics"),
+        _experiment("examples/harm/short-lived-slow.yaml"),
+    ),
+    "hardware": _live("results.md", "Training under congestion, on awkward equipment", 7, _experiment("hardware")),
     "failover": _live("results.md", "The gap after a link fails", 1, _experiment("failover")),
     "peers": _live(
         "results.md",
@@ -124,6 +139,15 @@ FIGURES = {
         3,
         "mirrorplane bench planners --fabric optical:32x4 --planners static,matching,radrl --demands 5 --seed 7",
         "mirrorplane bench planners --fabric optical:64x4 --planners static,matching,radrl --demands 5 --seed 7",
+    ),
+    "planners-two-ocs": _offline(
+        "planners.md",
+        "One optical switch beside two",
+        2,
+        *(
+            f"mirrorplane bench planners --fabric optical:{shape} --planners radrl --demands 20 --seed 700"
+            for shape in ("16x4", "16x4/2")
+        ),
     ),
     "radrl-training": _offline(
         "planners.md",
