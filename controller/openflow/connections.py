@@ -81,9 +81,9 @@ class Connections:
             log.warning("%s connected again, or a second switch has its datapath id %#x", name, channel.dpid)
             older.hang_up()
         self.channels = self.channels | {name: channel}
-        self._tell(
-            lambda: self._sessions.update({name: _Session(channel, Pipeline(self.fabric, name, self._learning))})
-        )
+        edge = any(n <= ofp.OFPP_MAX and Port(name, n) not in self.fabric.trunks for n in channel.ports_up)
+        learning = self._learning and edge
+        self._tell(lambda: self._sessions.update({name: _Session(channel, Pipeline(self.fabric, name, learning))}))
         self._tell(observations.Connected(name, frozenset(n for n, up in channel.ports_up.items() if up)))
 
     def disconnect(self, channel: Channel) -> None:

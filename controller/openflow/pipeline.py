@@ -3,7 +3,7 @@
 With two tables, the first belongs to users, but for its two extremes: the highest priority hands each trunk's probes
 to the controller, and the lowest leads on to the second. That has a rule for IP and one for ARP towards each host, so
 ARP travels like any other packet and nothing is flooded, and a rule for each flow or connection with a route of its
-own. ARP is copied to the controller, which learns hosts from it. All else is dropped.
+own. A switch with edge ports copies ARP to the controller, which learns hosts from it. All else is dropped.
 
 With one table, it holds all of these. With no ARP address match, all ARP goes by way of the controller.
 """

@@ -12,7 +12,7 @@ LONGEST_SMOOTHING_S = 16
 _FRAME_BITS = 12_000
 _SPARSE_SAMPLING = 50
 _FEWEST_SAMPLES, _WANTED_SAMPLES = 4, 12  # Of a full link, in one smoothing time.
-_EVIDENCE = 12  # Samples, from which their rate is estimated.
+_EVIDENCE, _MEMORY = 12, 20_000  # The fewest and the most samples from which their rate is estimated.
 
 
 class Periods:
@@ -47,21 +47,23 @@ class Sampling:
 
     def __init__(self, link_mbps: float) -> None:
         self._frames_per_s = link_mbps * 1e6 / _FRAME_BITS
-        self._last: tuple[float, float] | None = None
+        self._last: tuple[float, float, float, float] | None = None
         self._frames = self._samples = 0.0
 
     def smoothing_s(self, present_s: float, now_s: float, samples: float, frames_per_s: float) -> float:
         """`samples` is the collector's running total, and `frames_per_s` its sum over all flows and hops."""
-        last, self._last = self._last, (now_s, samples)
-        if last is None or samples < last[1] or now_s - last[0] > 2 * present_s:
+        last, self._last = self._last, (now_s, samples, frames_per_s, present_s)
+        if last is None or samples < last[1] or now_s - last[0] > 2 * present_s or present_s != last[3]:
             self._frames = self._samples = 0.0
             return present_s
-        self._frames += frames_per_s * (now_s - last[0])
+        # A smoothed rate trails its samples. What has not shown yet is the rate times the smoothing time.
+        self._frames += last[2] * (now_s - last[0]) + (frames_per_s - last[2]) * present_s
         self._samples += samples - last[1]
-        # Smoothed rates trail their samples, so a long smoothing time takes much more evidence to correct.
-        if self._samples < _EVIDENCE * max(1.0, present_s) ** 2:
+        if self._samples > _MEMORY:
+            self._frames, self._samples = self._frames / 2, self._samples / 2
+        if self._samples < _EVIDENCE:
             return present_s
-        one_in, self._frames, self._samples = self._frames / self._samples, 0.0, 0.0
+        one_in = self._frames / self._samples
         sample_s = one_in / self._frames_per_s
         if one_in < _SPARSE_SAMPLING or _FEWEST_SAMPLES * sample_s <= SMOOTHING_S:
             return present_s if one_in < 1 else SMOOTHING_S

@@ -147,7 +147,7 @@ class SflowClient:
             return {
                 port: _amount(cell["metricValue"]) * 8e-6
                 for port, cell in self._cells("ifoutoctets").items()
-                if max(cell["lastUpdate"] / 1000, self._periods.limit_s(port[0])) <= within_s
+                if max(cell["lastUpdate"] / 1000, self._periods.limit_s(port[0]) / 2) <= within_s
             }
 
     def ports_up(self) -> dict[SwitchPort, bool]:

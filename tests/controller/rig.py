@@ -31,7 +31,8 @@ QUICK = {
 }
 
 
-def until(condition, timeout_s=20):
+def until(condition, timeout_s=90):
+    """A testbed beside this process has the higher priority, and can leave it little of a processor for a long time."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

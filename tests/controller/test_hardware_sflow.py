@@ -12,6 +12,7 @@ from collector.store import Store
 from collector.synthetic import datagram, tagged
 from controller.status import Status
 from controller.telemetry.monitor import Telemetry
+from controller.telemetry.pace import SMOOTHING_S, Sampling
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
@@ -65,7 +66,7 @@ def test_discards_have_a_name_that_filters_can_use():
     assert "discard" not in keys_of(samples, keys="outputifindex", filter="outputifindex!=discard")
 
 
-class Switches:
+class HardwareAgents:
     """Two agents that send counters every 30 s. h1 sends UDP to h2, of which a quarter reaches b."""
 
     def __init__(self, sflow, folder, mbps):
@@ -89,20 +90,28 @@ class Switches:
 
 
 def test_freshness_follows_each_agents_own_period(sflow, tmp_path):
-    switches = Switches(sflow, tmp_path, 10_000)
+    switches = HardwareAgents(sflow, tmp_path, 10_000)
     assert switches.run(59).silent == () and switches.status.health["collector"] is None
     assert switches.run(35, agents=[2]).silent == ("a",)
 
 
 def test_ports_are_known_by_agent_and_ifindex(sflow, tmp_path):
-    traffic = Switches(sflow, tmp_path, 10_000).run(8, mbps=8000)
+    traffic = HardwareAgents(sflow, tmp_path, 10_000).run(8, mbps=8000)
     rates = [*traffic.sent_mbps.values(), *traffic.carried_mbps.values()]
     assert rates == pytest.approx([8000, 2000], rel=0.01) and traffic.slowness == 1
 
 
 def test_sparse_samples_are_smoothed_for_longer(sflow, tmp_path):
-    traffic = Switches(sflow, tmp_path, 40).run(40, mbps=30)
+    traffic = HardwareAgents(sflow, tmp_path, 40).run(40, mbps=30)
     assert traffic.slowness > 4 and [*traffic.sent_mbps.values()] == pytest.approx([30], rel=0.25)
+
+
+def test_traffic_that_has_just_ended_is_not_taken_for_sparse_samples():
+    sampling, samples, rate = Sampling(20), 0.0, 0.0
+    for tick in range(200):
+        frames = 160 if tick % 40 < 10 else 0  # In a tenth of a second. One in ten is sampled.
+        samples, rate = samples + frames / 10, rate + (frames / 0.1 - rate) * 0.1 / SMOOTHING_S
+        assert sampling.smoothing_s(SMOOTHING_S, tick / 10, samples, rate) == SMOOTHING_S
 
 
 @pytest.mark.parametrize("fraction", ["refused", "cut"])
@@ -115,4 +124,6 @@ def test_a_collector_that_takes_only_whole_seconds_gets_them(sflow, tmp_path, fr
         return reply
 
     sflow.alter = whole
-    assert [*Switches(sflow, tmp_path, 10_000).run(8, mbps=8000).sent_mbps.values()] == pytest.approx([8000], rel=0.05)
+    assert [*HardwareAgents(sflow, tmp_path, 10_000).run(8, mbps=8000).sent_mbps.values()] == pytest.approx(
+        [8000], rel=0.05
+    )

@@ -111,7 +111,7 @@ def test_the_checkup_names_what_is_wrong_and_changes_nothing():
         before = state()
         eventually(lambda: not faults())
         parts = {finding.part for finding in check_equipment(lab.settings)}
-        assert parts == {"ocs", "circuits", "collector", "carrier", "agent", "controller", "probes"}
+        assert parts == {"ocs", "circuits", "collector", "carrier", "agent", "controller", "switches", "probes"}
         assert state() == before
 
         lab.set_link(Port("s1", 1), False)

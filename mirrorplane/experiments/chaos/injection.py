@@ -93,7 +93,7 @@ class FaultInjector:
         return Topology(self._lab.fabric, self._lab.ocs.circuits(), frozenset(self.unplugged))
 
     def _light_timeout_s(self) -> float:
-        return float(self._lab.api("GET", "/api/status")["light_timeout_s"])
+        return float(self._status()["light_timeout_s"])
 
     def _restart(self, name: str) -> Phases:
         with self._down(name):
@@ -203,10 +203,10 @@ class FaultInjector:
         yield started
 
     def _frozen_in_rewire(self) -> Phases:
-        failed = self._status()["counters"]["failed_rewires"]
+        failed, timeout_s = self._status()["counters"]["failed_rewires"], self._light_timeout_s()
         with self._rewiring(other_circuits(self.topology(), self._rng)):
             self._lab.controller.pause()
-            self._run.sleep(self._light_timeout_s() + self._rng.uniform(0.2, 1.5))
+            self._run.sleep(timeout_s + self._rng.uniform(0.2, 1.5))
             resumed = _timed(self._lab.controller.resume)
         self._run.check(self._status()["counters"]["failed_rewires"] == failed, "a freeze made a rewire fail")
         yield resumed

@@ -1,5 +1,7 @@
 """Multipath, announced jobs and doing no harm, from a scenario to its steps."""
 
+import itertools
+import re
 import statistics
 import sys
 
@@ -48,10 +50,17 @@ def test_a_watched_job_in_phases_is_judged_by_its_steps():
     job = {"kind": "llm", "hosts": "h1 h4 h7 h2 h5 h8 h3 h6", "parallel": {"dp": 2, "pp": 4}, "model": model}
     record = simulated(Scenario(fabric="optical:8x3@5", steps=14, settings=SEARCH, jobs=[job]))
     steps = record.jobs["job"].step_seconds
-    outcomes = [event.text for event in record.events if event.kind == "outcome"]
-    assert (
-        any(text.startswith("traffic is better: measured steps of") for text in outcomes) and steps[-1] < 0.8 * steps[1]
-    )
+    verdicts = [
+        (event.time_s, found)
+        for event in record.events
+        if (found := re.match(r"traffic is (\w+): measured steps of ([\d.]+) s, then ([\d.]+) s", event.text))
+    ]
+    assert verdicts and steps[-1] < 0.8 * steps[0]
+    for time_s, found in verdicts:
+        verdict, before, after = found[1], float(found[2]), float(found[3])
+        ended = [step for step, end in zip(steps, itertools.accumulate(steps), strict=True) if end <= time_s]
+        assert after == pytest.approx(statistics.mean(ended[-3:]), rel=0.15)
+        assert verdict != "better" or after < before
 
 
 @pytest.mark.mininet

@@ -11,7 +11,6 @@ from mirrorplane.experiments.runner import run_experiment
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.simulated import run_simulated
 from mirrorplane.experiments.trial import draw_trial
-from mirrorplane.simulation import equipment
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 
@@ -73,11 +72,12 @@ def test_a_failed_link_is_routed_round_unless_the_controller_is_down(others, gap
     assert (record.counts["packets_sent"], record.counts["packets_lost"]) == (1000, gap_s * 200)
 
 
-def test_a_rewire_that_outlasts_the_run_is_counted(monkeypatch):
+def test_a_rewire_that_outlasts_the_run_is_counted():
     """With many racks, the stages of one rewire take longer than a short job."""
-    monkeypatch.setattr(equipment, "SWITCHING_S", 0.9)
     job = {"kind": "pipeline", "hosts": [f"h{i}" for i in (1, 3, 5, 7, 2, 4, 6, 8)], "megabytes": 0.3}
-    record = simulated(fabric="optical:8x3", jobs=[job], steps=8)
+    record = simulated(
+        fabric="optical:8x3", jobs=[job], steps=8, equipment={"switching_s": 0.9}, settings={"light_s": 0.025}
+    )
     [rewire] = [event for event in record.events if event.kind == "rewire"]
     assert rewire.time_s == record.seconds
 
