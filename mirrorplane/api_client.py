@@ -22,6 +22,7 @@ class ApiClient:
         settings = load_settings(config, http=http and http.removeprefix("http://").rstrip("/"))
         address = Address.parse(settings.http).dialled
         with requests.Session() as session:
+            session.headers["Connection"] = "close"  # The controller ends idle connections.
             session.trust_env = False
             if settings.token:
                 session.headers["Authorization"] = f"Bearer {settings.token}"

@@ -304,7 +304,8 @@ class Lab:
 
 
 def _request(http: requests.Session, settings: Settings, method: str, path: str, body: Any, timeout_s: float) -> Any:
-    headers = {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
+    headers = {"Connection": "close"}  # The controller ends idle connections, perhaps just as one is used again.
+    headers |= {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
     reply = http.request(method, f"http://{settings.http}{path}", json=body, headers=headers, timeout=timeout_s)
     if not reply.ok:
         raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
