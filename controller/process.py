@@ -24,6 +24,8 @@ TESTBED_MARK = "mirrorplane "
 class ControllerProcess:
     def __init__(self, settings: Settings, give_up: Callable[[str], None]) -> None:
         """`give_up` is called, from any thread, if the settings turn out to name a model that cannot run."""
+        if settings.deployment != "controller":
+            raise InputError(f"the deployment {settings.deployment} has no controller; start only the testbed")
         fabric = load_fabric(settings.fabric or "paper")
         self.settings = settings
         self.journal = Journal(

@@ -49,3 +49,21 @@ class ApiClient:
 def job_line(job: Mapping[str, Any]) -> str:
     steps = (f"{kind} step {seconds:.3g} s" for kind in ("predicted", "measured") if (seconds := job[f"{kind}_step_s"]))
     return ", ".join([f"{job['name']}: {job['state']} on {' '.join(job['hosts'])}", *steps])
+
+
+def agent_lines(status: Mapping[str, Any]) -> list[str]:
+    """Where there is no controller: each agent's state, and the ages of the messages that it holds."""
+    state = "healthy" if status["healthy"] else "degraded" if status["ready"] else "not ready"
+    lines = [f"State       {state}", *(f"Degraded    {part}: {fault}" for part, fault in status["degraded"].items())]
+    lines += [
+        f"Fabric      {status['fabric']}, with {status['router']} at the {status['deployment']} and no controller",
+        f"Messages    every {status['period_s']:g} s",
+        f"{'AGENT':<7}{'STATE':<9}{'FLOWS':>6}{'FALLBACKS':>10}{'HEARD':>6}  AGES",
+    ]
+    for name, agent in status["agents"].items():
+        ages_s = sorted(agent.get("ages_s", {}).values())
+        ages = f"{1000 * ages_s[0]:.0f} to {1000 * ages_s[-1]:.0f} ms" if ages_s else "-"
+        expired = f"; expired: {' '.join(agent['expired'])}" if agent.get("expired") else ""
+        counts = f"{agent.get('flows', '-'):>6}{agent.get('fallbacks', 0):>10}{len(ages_s):>6}"
+        lines.append(f"{name:<7}{agent['state']:<9}{counts}  {ages}{expired}")
+    return lines

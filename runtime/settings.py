@@ -141,7 +141,7 @@ class Settings(ControlSettings):
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
         given = self.model_dump(exclude_defaults=True)
-        return {PREFIX + k.upper(): ",".join(v) if isinstance(v, tuple) else str(v) for k, v in given.items()}
+        return {PREFIX + k.upper(): ",".join(map(str, v)) if isinstance(v, tuple) else str(v) for k, v in given.items()}
 
 
 class _File(Settings):

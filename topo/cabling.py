@@ -23,18 +23,25 @@ def silence_ipv6() -> None:
         setting.write_text("1")
 
 
-def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int]) -> None:
+def lay_cables(fabric: Fabric, devices: Devices, host_pids: Mapping[str, int], mtu: int = 1500) -> None:
     """Every link, with the switches' ends up and shaped. Fibres are dark."""
     name = devices.port
     commands = [f"link add name {name[link.a]} type veth peer name {name[link.b]}" for link in fabric.links]
     commands += [f"link add name {name[port]} type veth peer name {end}" for port, end in devices.fibre.items()]
     # The kernel holds back carrier events for up to a second if both ends of a veth have the same index.
+    outer = {host.name: name[host.port] for host in fabric.hosts} | {h: own for h, (own, _) in devices.beside.items()}
     commands += [
-        f"link add name {name[host.port]} index {100_000 + i} type veth "
+        f"link add name {name[host.port]} index {200_000 + i} type veth peer name {devices.beside[host.name][1]}"
+        for i, host in enumerate(fabric.hosts)
+        if host.name in devices.beside
+    ]
+    commands += [
+        f"link add name {outer[host.name]} index {100_000 + i} type veth "
         f"peer name {nic_name(host)} address {mac_address(host)} netns {host_pids[host.name]}"
         for i, host in enumerate(fabric.hosts)
     ]
-    batch("ip", commands + [f"link set dev {device} up" for device in name.values()])
+    ours = [*name.values(), *(device for pair in devices.beside.values() for device in pair)]
+    batch("ip", commands + [f"link set dev {device} mtu {mtu} up" for device in ours])
     batch("tc", (_shaper(device, fabric.rate_mbps[port]) for port, device in name.items()))
 
 

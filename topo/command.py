@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from netmodel.errors import InputError, explain
 from netmodel.fabric.model import Fabric
 from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings, load_settings
 from topo import remote
 from topo.devices import Devices
@@ -36,6 +37,7 @@ def main() -> int:
     )
     parser.add_argument("--fabric", help="paper (the default), optical:NxD, fattree:K, each with @MBPS, or a YAML file")
     parser.add_argument("--config", type=Path, help="A YAML file of settings")
+    parser.add_argument("--deployment", help=Settings.model_fields["deployment"].description)
     for name in _ADDRESSES:
         parser.add_argument(f"--{name}", metavar="ADDRESS", help=Settings.model_fields[name].description)
     for name, field in Options.model_fields.items():
@@ -52,7 +54,7 @@ def main() -> int:
 def _for_person(arguments: argparse.Namespace) -> int:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     settings = load_settings(
-        arguments.config, os.environ, **{name: given.get(name) for name in ("fabric", *_ADDRESSES)}
+        arguments.config, os.environ, **{name: given.get(name) for name in ("fabric", "deployment", *_ADDRESSES)}
     )
     try:
         options = Options(**{name: given[name] for name in Options.model_fields.keys() & given.keys()})
@@ -61,8 +63,10 @@ def _for_person(arguments: argparse.Namespace) -> int:
     fabric = _checked(settings, options)
     optics = ",".join(map(str, served_at(fabric, settings, options).values()))
 
+    alone = settings.deployment != "controller"
+
     def work(machine: NetworkNamespace) -> int:
-        collector = None if arguments.no_collector else _start_collector(settings, machine)
+        collector = None if arguments.no_collector or alone else _start_collector(settings, machine)
         network = Testbed(fabric, settings, options, machine)
         if collector:
             _await_collector(collector, settings, machine)
@@ -71,7 +75,9 @@ def _for_person(arguments: argparse.Namespace) -> int:
             f"{network.openvswitch.datapath} datapath, TCP {network.congestion_control}"
         )
         print(
-            f"*** Controller expected at {settings.openflow}; collector at {settings.collector}"
+            f"*** No controller: Mistill decides at the {settings.deployment}. Try: mirrorplane status"
+            if alone
+            else f"*** Controller expected at {settings.openflow}; collector at {settings.collector}"
             + (f"; OCS at {optics} (try: circuits)" if fabric.uplinks else ""),
             flush=True,
         )
@@ -107,6 +113,8 @@ def _checked(settings: Settings, options: Options) -> Fabric:
     """The fabric, after every check that can be made without building it."""
     fabric = load_fabric(settings.fabric or "paper")
     Devices.of(fabric)
+    if Deployment.of(fabric, settings) and (options.limits_openflow or options.flow_limit):
+        raise InputError("the switches' limits are for a controller to meet, and this deployment has none")
     tls = [options.switch_key, options.switch_cert, settings.tls_ca]
     if any(tls) and not all(path and path.is_file() for path in tls):
         raise InputError("OpenFlow over TLS needs three files: --switch-key, --switch-cert and the tls_ca setting")

@@ -1,7 +1,8 @@
 """The kernel's names for a fabric's bridges and ports, and the limits of what the testbed can build."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric, Host, Port
@@ -24,6 +25,12 @@ class Devices:
     """The interface of every switch port."""
     fibre: dict[Port, str]
     """For each uplink, the far end of its veth, which stands for its pair of OCS ports."""
+    beside: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each host with a bridge of its own, that bridge's interfaces: towards the host, and towards its ToR."""
+
+    def with_bridges_beside(self, hosts: Iterable[str]) -> "Devices":
+        beside = {host: (f"{host}-in", f"{host}-out") for host in hosts}
+        return replace(self, bridge=self.bridge | {host: f"{host}-br" for host in beside}, beside=beside)
 
     @classmethod
     def of(cls, fabric: Fabric) -> "Devices":

@@ -12,6 +12,7 @@ from mininet.node import Switch
 
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Circuit, Fabric, Port
+from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings
 from topo import cabling, echo
 from topo.devices import Devices, nic_name
@@ -21,7 +22,10 @@ from topo.openvswitch import OpenVSwitch, use_private_daemons
 from topo.optics import TestbedOptics
 from topo.options import Options
 from topo.programs import batch
+from topo.protocol import SwitchAgents
 from topo.relay import Relay
+
+_TAGGED_MTU = 1512  # Room for two MPLS labels and a VLAN tag.
 
 
 class Testbed:
@@ -29,7 +33,9 @@ class Testbed:
 
     def __init__(self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace) -> None:
         self.fabric = fabric
-        self.devices = Devices.of(fabric)
+        self.devices, deployment = Devices.of(fabric), Deployment.of(fabric, settings)
+        if deployment and deployment.at_edge:
+            self.devices = self.devices.with_bridges_beside(h.name for h in fabric.hosts if deployment.runs_on(h.ip))
         self._down_ports: set[Port] = set()
         self._down_switches: set[str] = set()
         self._cut_switches: set[str] = set()
@@ -49,7 +55,7 @@ class Testbed:
         servers = {host.name: self.mininet.addHost(host.name).pid for host in fabric.hosts if not host.server}
         self._pids = pids = {host.name: servers[host.server or host.name] for host in fabric.hosts}
         self._namespaces = {name: NetworkNamespace(pid) for name, pid in pids.items()}
-        cabling.lay_cables(fabric, self.devices, pids)
+        cabling.lay_cables(fabric, self.devices, pids, _TAGGED_MTU if deployment else 1500)
         for host in fabric.hosts:
             with self._namespaces[host.name].entered():
                 cabling.configure_host(host, options.congestion_control)
@@ -60,9 +66,19 @@ class Testbed:
         openflow, sflow = Address.parse(settings.openflow), Address.parse(settings.sflow)
         rewrite = HardwareSflow(fabric, self.devices) if options.hardware_sflow else bytes
         self.relay = Relay(fabric.index, openflow, sflow, machine, options, rewrite)
-        self.openvswitch = OpenVSwitch(fabric, self.devices, options, self.relay.collector)
+        self.openvswitch = OpenVSwitch(fabric, self.devices, options, None if deployment else self.relay.collector)
         self._describe_to_mininet()
-        self.openvswitch.connect(self.relay, settings.tls_ca)
+        self._agents = deployment and SwitchAgents(
+            fabric, settings, deployment, self.devices, self.openvswitch, machine
+        )
+        if not deployment:
+            self.openvswitch.connect(self.relay, settings.tls_ca)
+
+    @property
+    def agents(self) -> SwitchAgents:
+        if self._agents is None:
+            raise InputError("the switches have no agents, since the deployment is controller")
+        return self._agents
 
     @property
     def optics(self) -> TestbedOptics:
@@ -91,6 +107,11 @@ class Testbed:
         if not up:
             self._apply(ends)
             self.openvswitch.empty_tables(name)
+        if self._agents and up:
+            self.openvswitch.empty_tables(name)
+            self._agents.configure(name)
+        if self._agents and self._agents.has_agent(name):
+            self._agents.set_running(name, up)
 
     def set_control(self, name: str, up: bool) -> None:
         (self._cut_switches.discard if up else self._cut_switches.add)(self.switch(name))

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -37,8 +37,8 @@ def use_private_daemons() -> None:
 
 
 class OpenVSwitch:
-    def __init__(self, fabric: Fabric, devices: Devices, options: Options, sflow: Address) -> None:
-        """Start the daemons, with a bridge for every switch and as yet no controller."""
+    def __init__(self, fabric: Fabric, devices: Devices, options: Options, sflow: Address | None) -> None:
+        """Start the daemons, with a bridge for every switch and as yet no controller. With None they send no sFlow."""
         self._fabric, self._devices, self._options, self._sflow = fabric, devices, options, sflow
         self._scheme = "tcp"
         run("mount", "-t", "tmpfs", "-o", "mode=0700", "tmpfs", str(FOLDER))
@@ -52,6 +52,8 @@ class OpenVSwitch:
         _vsctl("--retry", "--no-wait", "init")
         for switch in fabric.switches:
             _vsctl("--no-wait", *self._bridge(switch, sflow))
+        for host, interfaces in devices.beside.items():
+            _vsctl("--no-wait", *self._bare_bridge(devices.bridge[host], dict(enumerate(interfaces, 1))))
         # Started last, it sets everything up in one pass; each further change would cost a pass over all ports.
         self.pid = _daemon("ovs-vswitchd").pid
         _raise_priority(self.pid)
@@ -112,6 +114,10 @@ class OpenVSwitch:
         """Only the target changes. Removing a bridge's sFlow would renumber and restart the others' sub-agents."""
         _vsctl("set", "sflow", self._devices.bridge[switch], f'targets="{self._sflow if up else _DISCARD}"')
 
+    def configure(self, name: str, groups: Iterable[str], rules: Iterable[str]) -> None:
+        for command, lines in (("add-groups", groups), ("add-flows", rules)):
+            run("ovs-ofctl", "-O", "OpenFlow13", command, self._devices.bridge[name], "-", feed="\n".join(lines))
+
     def empty_tables(self, switch: str) -> None:
         self.ofctl(switch, "del-flows")
         self.ofctl(switch, "del-groups")
@@ -138,20 +144,27 @@ class OpenVSwitch:
     def _lag(self) -> LagMeter:
         return LagMeter(FOLDER / f"ovs-vswitchd.{self.pid}.ctl")
 
-    def _bridge(self, switch: Switch, sflow: Address) -> list[str]:
+    def _bridge(self, switch: Switch, sflow: Address | None) -> list[str]:
         bridge = self._devices.bridge[switch.name]
         description = f"mirrorplane {self._fabric.name}".replace("\\", "\\\\").replace('"', '\\"')
+        ports = {port.number: name for port, name in self._devices.port.items() if port.node == switch.name}
         commands = [
-            *("--", "--id=@sflow", "create", "sflow", "agent=lo", f'targets="{sflow}"', "header=128"),
-            *(f"sampling={self._options.sampling}", f"polling={self._options.polling_s}"),
-            *("--", "add-br", bridge, "--", "set", "bridge", bridge, "sflow=@sflow", "fail_mode=secure"),
-            f"datapath_type={'system' if self.datapath == 'kernel' else 'netdev'}",
-            "protocols=OpenFlow13",
-            f"other_config:datapath-id={switch.dpid:016x}",
+            *self._bare_bridge(bridge, ports),
+            *("--", "set", "bridge", bridge, f"other_config:datapath-id={switch.dpid:016x}"),
             f'other_config:dp-desc="{description}"',
+        ]
+        sampling = [
+            *("sflow=@sflow", "--", "--id=@sflow", "create", "sflow", "agent=lo", f'targets="{sflow}"', "header=128"),
+            *(f"sampling={self._options.sampling}", f"polling={self._options.polling_s}"),
+        ]
+        return commands + sampling if sflow else commands
+
+    def _bare_bridge(self, bridge: str, ports: Mapping[int, str]) -> list[str]:
+        commands = [
+            *("--", "add-br", bridge, "--", "set", "bridge", bridge, "fail_mode=secure", "protocols=OpenFlow13"),
+            f"datapath_type={'system' if self.datapath == 'kernel' else 'netdev'}",
             "other_config:disable-in-band=true",
         ]
-        ports = {port.number: name for port, name in self._devices.port.items() if port.node == switch.name}
         if ports:  # Without this kind of QoS, Open vSwitch removes the shaper that it finds on a port.
             commands += ["--", "--id=@untouched", "create", "qos", "type=linux-noop"]
         for number, name in ports.items():

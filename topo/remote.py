@@ -92,6 +92,12 @@ class Calls:
         with self._one_change:
             self._network.set_dropping(Port(*port), dropping)
 
+    def set_agent(self, name: str | None, running: bool) -> None:
+        self._network.agents.set_running(name, running)
+
+    def capture_hnsas(self, seconds: float) -> dict[str, float]:
+        return self._network.agents.capture(seconds)
+
     def add_controller(self, address: str) -> None:
         self._network.add_controller(Address.parse(address))
 

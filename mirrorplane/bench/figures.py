@@ -99,6 +99,13 @@ FIGURES = {
         _experiment("examples/harm/short-lived-slow.yaml"),
     ),
     "hardware": _live("results.md", "Training under congestion, on awkward equipment", 7, _experiment("hardware")),
+    "protocol": _live(
+        "protocol.md",
+        "Mistill with and without a controller",
+        14,
+        _experiment("protocol --seed 700"),
+        _experiment("protocol --seed 700 --fabric fattree:6@0.5 --repeats 1"),
+    ),
     "failover": _live("results.md", "The gap after a link fails", 1, _experiment("failover")),
     "peers": _live(
         "results.md",
@@ -181,8 +188,8 @@ FIGURES = {
     "mistill-paper": _offline(
         "mistill.md",
         "Mistill's speed, messages, attention and protocol",
-        10,
-        "mirrorplane bench mistill --parts speed,bits,encoding,attention,protocol --out {out}",
+        18,
+        "mirrorplane bench mistill --parts speed,bits,encoding,attention,addresses,protocol --out {out}",
     ),
     "mistill-training": _offline(
         "mistill.md",

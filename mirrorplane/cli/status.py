@@ -11,14 +11,17 @@ _DECISIONS = 5
 
 
 def command(http: Http = None, config: Config = None, as_json: Json = False) -> None:
-    """Show a running controller's health, circuits, jobs and last decisions. Exits with 1 unless it is healthy."""
-    from mirrorplane.api_client import ApiClient, job_line
+    """Show health, circuits, jobs and last decisions, or the switches' agents. Exits with 1 unless healthy."""
+    from mirrorplane.api_client import ApiClient, agent_lines, job_line
 
     with ApiClient.of(http, config) as api:
         status = api.call("GET", "status") | {"decisions": api.call("GET", f"journal?limit={_DECISIONS}")}
-        lines = _lines(status, [job_line(job) for job in status.get("jobs", ())])
+        alone = "agents" in status
+        lines = agent_lines(status) if alone else _lines(status, [job_line(job) for job in status.get("jobs", ())])
     if as_json:
         print_json(status)
+    elif alone:
+        print(*lines, sep="\n")
     else:
         print(*lines, f"Dashboard   http://{api.address}/", sep="\n")
     raise typer.Exit(0 if status["healthy"] else 1)

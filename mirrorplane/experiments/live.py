@@ -21,6 +21,7 @@ from mirrorplane.experiments.workload_runners import API_SOCKET, JobRunner, Prob
 from mirrorplane.lab import Lab, TestbedError
 from mirrorplane.lab.api_socket import api_socket
 from netmodel.errors import InputError
+from netmodel.routing.deployment import Deployment
 from runtime.settings import Address
 
 MAX_PROGRAMS = 1024
@@ -42,6 +43,12 @@ def check_live(trial: Trial) -> None:
     if programs > MAX_PROGRAMS:
         raise InputError(f"a live run starts at most {MAX_PROGRAMS} programs, not {programs}; try --simulate")
     _driver(trial)
+    if Deployment.of(trial.fabric, trial.settings):
+        kinds = {disruption.kind for disruption in trial.disruptions} - {"link", "switch"}
+        if kinds or trial.circuits or any(placed.job.announce for placed in trial.jobs):
+            raise InputError(
+                f"the arm {trial.arm} has no controller, so it takes no announcements, and only links and switches fail"
+            )
 
 
 def _driver(trial: Trial) -> Callable[["LiveRun"], object] | None:
@@ -62,6 +69,7 @@ class LiveRun:
 
     def __init__(self, trial: Trial, lab: Lab, progress: Progress) -> None:
         self.lab, self.fabric, self.steps, self.progress = lab, trial.fabric, trial.steps, progress
+        self.scenario = trial.scenario
         self.rng = random.Random(f"{trial.seed} driver")
         self.record = Record(trial.arm, trial.seed)
         self._trial = trial
@@ -250,7 +258,7 @@ class LiveRun:
 
     def _read_controller(self, before: dict[str, int]) -> None:
         """Counters start again with the controller, so rewires are counted in the journal, which does not."""
-        if not self.lab.controller.running:
+        if not self.lab.controller.running and self.lab.settings.deployment == "controller":
             self.lab.controller.start()
         with contextlib.suppress(TestbedError):  # With a switch still down it never is ready, but it answers.
             self.lab.wait_ready(10, healthy=False)

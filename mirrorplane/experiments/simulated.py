@@ -48,6 +48,8 @@ class _RunningJob:
 def check_simulated(trial: Trial) -> None:
     if trial.scenario.driver:
         raise InputError(f"the scenario {trial.scenario.name} has a driver, which needs the live testbed")
+    if trial.settings.deployment != "controller":
+        raise InputError(f"the deployment {trial.settings.deployment} needs the live testbed")
     equipment = trial.scenario.equipment_of(trial.arm)
     if live_only := equipment.model_dump(exclude_defaults=True).keys() - {"switching_s"}:
         raise InputError(f"of the equipment, the simulator knows only switching_s, not {', '.join(sorted(live_only))}")

@@ -198,6 +198,8 @@ class ProbeRunner(WorkloadRunner):
             sender, last = self._accounts[src], self._accounts[dst]["peers"][self._ip(src)]
             self._record.count("packets_sent", sender["sent"])
             self._gap(src, dst, sender["sent"] - last["expected"], last["heard"], sender["stopped"])
+        if late := sum(account["late"] for account in self._accounts.values()):
+            self._record.count("packets_reordered", late)
 
     def _gap(self, src: str, dst: str, lost: int, since: float, until: float) -> None:
         self._record.count("packets_lost", lost)

@@ -21,6 +21,7 @@ from mirrorplane.lab.service import Service, free_udp_port, reserve_port
 from netmodel.errors import InputError, explain
 from netmodel.fabric.model import Port
 from netmodel.formats.fabric_file import load_fabric
+from netmodel.routing.deployment import Deployment
 from runtime.settings import PREFIX, Address, Settings
 from topo.errors import TestbedError
 from topo.optics import served_at
@@ -49,6 +50,7 @@ class Lab:
     Addresses that `settings` leaves unset become free loopback ports, so that labs can run side by side.
     `controller` is another controller's command, in which `{openflow_port}` is filled in, or None for none.
     With `services` off there is no collector or agent. Logs and the journal go to `folder`, or to a temporary one.
+    A `deployment` with no controller has no services, and `api` then gives the status of the switches' agents.
     An `interactive` lab has a `prompt`, and keeps the usual ports, where they are free, and the usual journal.
     `options` are those of `topo.options.Options`. The controller is told how quick the usual optics are, so that its
     first rewire need not be cautious. Any other equipment it must find out about.
@@ -73,6 +75,8 @@ class Lab:
             self._options = Options(**options)
         except ValidationError as error:
             raise InputError(explain(error)) from None
+        if Deployment.of(self.fabric, self.settings):
+            controller, services = None, False
         self._command, self._services, self._folder, self._interactive = controller, services, folder, interactive
         self._http = requests.Session()
         self._http.trust_env = False  # A proxy cannot reach our loopback.
@@ -219,6 +223,14 @@ class Lab:
     def set_sflow(self, name: str, up: bool) -> None:
         """Stop or restore a switch's sFlow: both samples and counters."""
         self._driver.call("set_sflow", name=name, up=up)
+
+    def set_agent(self, name: str | None, running: bool) -> None:
+        """With no controller: stop or start the agent of a switch or host, or with None the process of them all."""
+        self._driver.call("set_agent", name=name, running=running)
+
+    def capture_hnsas(self, seconds: float) -> dict[str, float]:
+        """With no controller: listen on all links, and return the Mbit/s of HNSAs that arrive at each port."""
+        return dict(self._driver.call("capture_hnsas", seconds=seconds))
 
     def set_foreign_drop(self, name: str, present: bool, priority: int = 0) -> None:
         """Add or delete another program's rule in table 0 that drops every packet.

@@ -68,6 +68,14 @@ def read_out_journal(lab: Lab, stop: threading.Event) -> None:
                     lab.say(f"controller: {entry['kind']}: {entry['summary']}")
 
 
+def read_out_agents(lab: Lab, stop: threading.Event) -> None:
+    last: dict[str, str] = {}
+    while not stop.wait(1.0):
+        with suppress(requests.RequestException):
+            if (degraded := lab.api("GET", "/api/status", timeout_s=1)["degraded"]) != last:
+                lab.say(f"agents: {'; '.join((last := degraded).values()) or 'all well again'}")
+
+
 def play(lab: Lab, stop: threading.Event) -> None:
     """A ring all-reduce, then a flow that starves it. Every round starts from the fabric's first circuits."""
     lab.say(

@@ -1,6 +1,6 @@
 """The settings that decisions depend on. `runtime.settings` adds addresses, files and keys."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -15,6 +15,18 @@ class ControlSettings(Strict):
         default=(), description="Hosts of the job whose speed decides rewires. Unset: all traffic counts"
     )
 
+    deployment: Annotated[Literal["controller", "switches", "edge"], BeforeValidator(lambda v: str(v).lower())] = Field(
+        default="controller", description="Where routes are decided. With `switches` or `edge`, Mistill runs alone"
+    )
+    mistill_pods: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(words)] = Field(
+        default=(), description="With no controller, the pods that run Mistill. Unset: all"
+    )
+    hnsa_period_s: float | None = Field(
+        default=None,
+        ge=0.02,
+        le=60,
+        description="Time between a switch's messages. Unset: 0.25 s, or more past fattree:4",
+    )
     max_learned_hosts: int = Field(default=256, ge=0, le=4096, description="How many unlisted hosts to learn from ARP")
 
     reroute: bool = Field(default=True, description="Move heavy flows off contended links")

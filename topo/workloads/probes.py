@@ -35,6 +35,8 @@ class Arrivals:
     heard: float
     """When the newest packet was sent."""
     expected: int = 0
+    late: int = 0
+    """Packets that came after a later one."""
     gaps: list[Loss] = field(default_factory=list)
 
     def take(self, number: int, sent: float) -> None:
@@ -49,6 +51,7 @@ class Arrivals:
                     Loss(gap.first, before, gap.since, sent),
                     Loss(number + 1, gap.lost - before - 1, sent, gap.until),
                 )
+                self.late += 1
                 self.gaps[i : i + 1] = [half for half in halves if half.lost]
                 return
 
@@ -111,7 +114,7 @@ def main() -> None:
     _receive(link, streams)
     _report(streams, float("inf"))
     last = {peer: {"expected": stream.expected, "heard": stream.heard} for peer, stream in streams.items()}
-    emit("done", sent=sent, stopped=stopped, peers=last)
+    emit("done", sent=sent, stopped=stopped, late=sum(stream.late for stream in streams.values()), peers=last)
 
 
 if __name__ == "__main__":

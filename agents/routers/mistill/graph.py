@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from agents.routers.exact.layout import Layout
-from agents.routers.mistill.messages import SYMBOLS
-from agents.routers.mistill.model import SHARPNESS, Design, Model
+from agents.routers.mistill.fields import SHARPNESS, SYMBOLS
+from agents.routers.mistill.model import Design, Model
 
 
 class GraphModel(Model):

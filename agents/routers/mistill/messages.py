@@ -9,30 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from agents.routers.exact.layout import Layout, States
+from agents.routers.mistill.fields import SYMBOLS, field_offsets, field_widths
 
-SYMBOLS = 2
-"""The learned fields of a port. Where circuits move, one more names the switch at the far end."""
-
-_MAX_FIELD_BITS = 12
 _HIDDEN = 16
-
-
-def field_widths(layout: Layout, bits: int) -> np.ndarray:
-    """The bits of each slot's fields. All are zero if the message is too short to say something about each port."""
-    widths = np.zeros((layout.slots, SYMBOLS + 1), dtype=np.int64)
-    if layout.arity:
-        # A link is described in full by its lower end, so downward ports need little.
-        half = layout.arity // 2
-        minor, major, room = slice(half), slice(half, None), bits // half
-        widths[minor, 0] = max(1, room // 4)
-        room -= max(1, room // 4)
-    else:
-        minor, major = slice(layout.trunk_slots, None), slice(layout.trunk_slots)
-        widths[major, SYMBOLS] = layout.switches.bit_length()
-        widths[minor, 0] = min(4, max(1, bits // 16))
-        room = (bits - widths.sum()) // layout.trunk_slots
-    widths[major, :SYMBOLS] = room - room // 2, room // 2
-    return widths.clip(max=_MAX_FIELD_BITS) * (room > 0)
 
 
 class Advertiser(nn.Module):
@@ -42,7 +21,7 @@ class Advertiser(nn.Module):
     def __init__(self, layout: Layout, bits: int) -> None:
         super().__init__()
         self.widths = field_widths(layout, bits)
-        self._offsets = (self.widths.cumsum() - self.widths.ravel()).reshape(self.widths.shape).astype(np.uint64)
+        self._offsets = field_offsets(self.widths)
         self.register_buffer("tops", torch.tensor(2.0**self.widths - 1).float(), persistent=False)
         major = np.arange(layout.slots) >= layout.arity // 2 if layout.arity else self.widths[:, SYMBOLS] > 0
         self.register_buffer("major", torch.tensor(major).float(), persistent=False)

@@ -12,10 +12,6 @@ from agents.routers.exact.layout import Layout
 from agents.routers.mistill.messages import Advertiser
 from netmodel.formats.documents import Strict
 
-MAX_HEADS = 14
-SHARPNESS = 8.0
-"""Scales the last layer, since telling near ties apart takes far larger logits than training starts with."""
-
 _DECISIONS_AT_ONCE = 640  # Few enough for the layers' outputs to stay in the cache.
 _LEAST_SHARE = 1e-3  # A softmax gives every port some share, even one that is down.
 
@@ -25,8 +21,9 @@ class Design(Strict):
 
     bits: int = Field(default=64, ge=8, le=64)
     width: int = Field(default=32, ge=4, le=256, multiple_of=2)
-    attention: Literal["cover", "learned"] = "cover"
-    """Whether the heads were fitted to an edge cover, or found their switches from the forwarding loss alone."""
+    attention: Literal["cover", "learned", "gumbel", "sparsemax"] = "cover"
+    """Whether the heads were fitted to an edge cover, or found their switches from the forwarding loss alone: through
+    a softmax that hardens, the paper's noisy picks, or a sparsemax, which stays a blend."""
     splits: bool = False
 
 

@@ -5,9 +5,9 @@ import shlex
 from pydantic import Field, ValidationError
 
 from agents.routers.exact.layout import Layout
+from agents.routers.mistill.fields import MAX_HEADS, field_widths
 from agents.routers.mistill.graph import GraphModel
-from agents.routers.mistill.messages import field_widths
-from agents.routers.mistill.model import MAX_HEADS, Design, Model
+from agents.routers.mistill.model import Design, Model
 from agents.routers.mistill.tree import TreeModel
 from netmodel.errors import InputError, explain
 
@@ -54,7 +54,7 @@ def check_trainable(layout: Layout, design: Design) -> None:
         raise InputError(
             f"a message of {design.bits} bits cannot describe the {layout.slots} ports of a switch of {name}"
         )
-    if design.attention == "learned" and not layout.arity:
+    if design.attention != "cover" and not layout.arity:
         raise InputError(f"attention is learned only on a fat tree: on {name}, every switch's message is needed")
 
 

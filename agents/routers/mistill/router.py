@@ -10,9 +10,10 @@ import torch
 from agents.routers.exact.layout import Layout, Reader
 from agents.routers.exact.routers import ArrayRouter
 from agents.routers.mistill.evaluation import advertise
+from agents.routers.mistill.fields import SHIPPED
 from agents.routers.mistill.model import Model
 from agents.routers.mistill.recipe import Recipe
-from agents.routers.mistill.runs import SHIPPED, Distilled, misfit
+from agents.routers.mistill.runs import Distilled, misfit
 from netmodel.fabric.topology import Utilization
 
 

@@ -20,7 +20,6 @@ from netmodel.fabric.model import Fabric
 
 KIND, CHECKPOINT_KIND = "mistill", "mistill-checkpoint"
 CHECKPOINT_STEPS = 100
-SHIPPED = Path(__file__).with_name("weights")
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,9 @@ class Trainer:
         """Learn from one batch of fresh states."""
         started, recipe, model = time.process_time(), self.recipe, self.model
         done = self.steps_done / recipe.steps
-        if isinstance(model, TreeModel) and recipe.attention == "learned":
-            model.listen(1 - done if done < _SOFT_PART else 0.0)
         rng = np.random.default_rng([_TRAINING, recipe.seed, self.steps_done])
+        if isinstance(model, TreeModel) and recipe.attention != "cover":
+            model.listen(1 - done if done < _SOFT_PART else 0.0, rng)
         states = Sampler(self.layout, rng, training=True).draw(recipe.batch * (1 if self.layout.arity else 3), mixed)
         rows = np.arange(len(states)).repeat(4 if self.layout.arity else 2)
         hosts = rng.integers(len(self.layout.host_switch), size=len(rows))
@@ -65,7 +65,7 @@ class Trainer:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * min(self.steps_done / _WARM_UP_STEPS, 1 - done)
             optimizer.step()
-        if isinstance(model, TreeModel) and recipe.attention == "learned":
+        if isinstance(model, TreeModel) and recipe.attention != "cover":
             model.listen(0.0)
         self.cpu_s += time.process_time() - started
 

@@ -10,20 +10,25 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, embedding
 
 from agents.routers.exact.layout import AGGREGATION, CORE, EDGE, Layout
-from agents.routers.mistill.messages import SYMBOLS
-from agents.routers.mistill.model import MAX_HEADS, SHARPNESS, Design, Model
+from agents.routers.mistill.fields import SHARPNESS, SYMBOLS, TreeMaps
+from agents.routers.mistill.model import Design, Model
 
 _SITUATIONS = 9  # Three tiers, each far from the destination, in its pod, or its very ToR.
+
+
+def sparsemax(scores: Tensor) -> Tensor:
+    """The nearest weights that sum to 1, many of which are zero (Martins and Astudillo, 2016)."""
+    sums = scores.sort(descending=True).values.cumsum(-1)
+    counts = torch.arange(1, scores.shape[-1] + 1, device=scores.device)
+    return (scores - ((sums - 1) / counts).amax(-1, keepdim=True)).relu()
 
 
 class Attention(nn.Module):
     """NSMOD's heads. Each scores every switch by how its address relates to the location's and the destination's."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, maps: TreeMaps) -> None:
         super().__init__()
-        self.layout, self.planes = layout, layout.arity // 2
-        self.hears_own_pod = 2 + 2 * self.planes <= MAX_HEADS
-        self.heads = 2 + self.planes * (1 + self.hears_own_pod)
+        self.layout, self.planes, self.heads, self.cover = maps.layout, maps.planes, maps.heads, maps.cover
         # Weights for each tier, and shared ones that carry what is learned from one tier to another.
         self.queries = nn.Parameter(torch.zeros(4, self.heads, 6 + self.planes))
 
@@ -37,14 +42,6 @@ class Attention(nn.Module):
         by_tier = (self.queries[-1] + 0.2 * self.queries[:-1]).flatten(1)
         queries = embedding(torch.as_tensor(tier[switches], device=keys.device), by_tier)
         return queries.unflatten(-1, (self.heads, -1)) @ keys.float()
-
-    def cover(self, tors: np.ndarray, switches: np.ndarray) -> np.ndarray:
-        """Switches that touch every link on the way: the location, the ToR, and both pods' aggregation switches."""
-        tier, pod, _ = self.layout.address
-        here, there = np.broadcast_arrays(switches[..., None], tors[..., None])
-        aggregation = len(self.layout.tors) + np.arange(self.planes)
-        own = np.where(tier[here] == CORE, here, aggregation + pod[here] * self.planes)
-        return np.concatenate([here, there, aggregation + pod[there] * self.planes, own], axis=-1)[..., : self.heads]
 
     def fit_to_cover(self) -> None:
         switches = np.arange(self.layout.switches)
@@ -61,8 +58,10 @@ class TreeModel(Model):
     def __init__(self, layout: Layout, design: Design) -> None:
         super().__init__(layout, design)
         width, self.planes = design.width, layout.arity // 2
-        self.attention = Attention(layout)
+        self.maps = TreeMaps(layout)
+        self.attention = Attention(self.maps)
         self._temperature = 0.0
+        self._noise: np.random.Generator | None = None
         self._picks: dict[int, np.ndarray] = {}
         # LOCMOD: where the switch stands relative to the destination, and where each of its ports does.
         self.locate = nn.Embedding(_SITUATIONS, width)
@@ -75,46 +74,29 @@ class TreeModel(Model):
         self.port_in = nn.Linear(width + 2 * SYMBOLS + 1, width, bias=False)
         self.port_out, self.rivals = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.score, self.drop = nn.Linear(width, 1), nn.Linear(width, 1)
-        self._map_addresses()
 
-    def _map_addresses(self) -> None:
-        """Tables of what the addresses alone say, by host, switch and slot."""
-        layout, half = self.layout, self.planes
-        tier, pod, position = (part[:, None] for part in layout.address)
-        tor, slot = layout.host_switch[:, None, None], np.arange(layout.slots)
-        same_tor = np.arange(layout.switches)[:, None] == tor
-        situation = 3 * tier + (pod == pod[tor, 0]) + same_tor
-        digit = np.choose(tier, [layout.host_slot[:, None, None], position[tor, 0], pod[tor, 0]])
-        self._situation = situation[..., 0]
-        self._role = 4 * situation + 2 * ((slot >= half) & (tier != CORE)) + (slot == digit)
-        plane = np.choose(tier, [slot % half, position, position // half])
-        self._crossed = (plane[..., None] == np.arange(half)).any(axis=1)
-        # Each of a switch's planes gives a row for each lane and one for all. A ToR's uplink leads to a whole plane.
-        self._behind = np.choose(tier, [plane * (half + 1) + half, slot % half, position % half])
-        self._map_fields(plane)
+    def listen(self, temperature: float, noise: np.random.Generator | None = None) -> None:
+        """Above zero, each head reads a blend of the messages, or a noisy pick, which lets attention be learned."""
+        self._temperature, self._picks, self._noise = temperature, {}, noise
 
-    def _map_fields(self, plane: np.ndarray) -> None:
-        """Where each lane's and each port's inputs stand in what a switch hears."""
-        half, heads = self.planes, self.attention.heads
-        fields = np.arange(heads * 2 * half * SYMBOLS).reshape(heads, 2 * half, SYMBOLS)
-        own, tor, crossings, ascents = fields[0], fields[1], fields[2 : 2 + half, half:], fields[2 + half :, half:]
-        last_link, nothing = fields.size, fields.size + 1
-        if not self.attention.hears_own_pod:
-            ascents = np.full_like(crossings, nothing)
-        descents = np.c_[tor[half:], np.full(half, last_link)]
-        self._last_link = tor[self.layout.host_slot, 0]
-        self._lane_fields = np.concatenate([ascents, crossings, descents[:, None].repeat(half, axis=1)], axis=-1)
-        self._port_fields = np.concatenate([np.tile(own, (len(plane), 1, 1)), descents[plane]], axis=-1)
-
-    def listen(self, temperature: float) -> None:
-        """Above zero, each head reads a softmax blend of the messages, which lets attention be learned."""
-        self._temperature, self._picks = temperature, {}
+    def _weights(self, scores: Tensor) -> Tensor:
+        if self.design.attention == "sparsemax":
+            return sparsemax(scores)
+        if self.design.attention != "gumbel":
+            return (scores / self._temperature).softmax(-1)
+        assert self._noise
+        soft = ((scores + self.tensor(self._noise.gumbel(size=scores.shape)).float()) / self._temperature).softmax(-1)
+        return (soft == soft.amax(-1, keepdim=True)) + soft - soft.detach()  # The gradient passes straight through.
 
     def picks(self, hosts: np.ndarray, switches: np.ndarray) -> np.ndarray:
         everywhere = np.arange(self.layout.switches)
         tors = self.layout.host_switch[hosts].tolist()
         for tor in set(tors) - self._picks.keys():
-            self._picks[tor] = self.attention(np.array(tor), everywhere).max(-1).indices.cpu().numpy()
+            scores = self.attention(np.array(tor), everywhere)
+            if self.design.attention == "sparsemax":  # Every message that has any weight, and else the switch's own.
+                self._picks[tor] = np.where(sparsemax(scores).any(-2).cpu().numpy(), everywhere, everywhere[:, None])
+            else:
+                self._picks[tor] = scores.max(-1).indices.cpu().numpy()
         return np.stack([self._picks[tor] for tor in tors])[np.arange(len(hosts))[:, None], switches]
 
     def _hear(self, fields: Tensor, rows: np.ndarray, hosts: np.ndarray, switches: np.ndarray) -> Tensor:
@@ -123,14 +105,14 @@ class TreeModel(Model):
         It holds the fields that each head picked, then the one for the host's own link once more, then a zero.
         """
         symbols = self.advertiser.centred(fields).flatten(2)
-        if self._temperature:
-            scores = self.attention(self.layout.host_switch[hosts, None], switches) / self._temperature
-            heard = scores.softmax(-1).flatten(1, 2) @ symbols.index_select(0, self.tensor(rows))
+        if self._temperature or self.design.attention == "sparsemax":
+            scores = self.attention(self.layout.host_switch[hosts, None], switches)
+            heard = self._weights(scores).flatten(1, 2) @ symbols.index_select(0, self.tensor(rows))
         else:
             picked = rows[:, None, None] * self.layout.switches + self.picks(hosts, switches)
             heard = symbols.flatten(0, 1).index_select(0, self.tensor(picked.ravel()))
         heard = heard.view(switches.size, -1)
-        last_link = heard.gather(1, self.tensor(self._last_link[hosts].repeat(switches.shape[1])[:, None]))
+        last_link = heard.gather(1, self.tensor(self.maps.last_link[hosts].repeat(switches.shape[1])[:, None]))
         return torch.cat([heard, last_link, torch.zeros_like(last_link)], 1)
 
     def forward(self, fields: Tensor, rows: np.ndarray, hosts: np.ndarray, switches: np.ndarray) -> Tensor:
@@ -138,17 +120,19 @@ class TreeModel(Model):
         heard = self._hear(fields, rows, hosts, switches)
         host, here = hosts.repeat(switches.shape[1]), switches.ravel()
 
-        decision, plane = np.nonzero(self._crossed[here])
-        wanted = self._lane_fields[plane] + heard.shape[1] * decision[:, None, None]
+        decision, plane = np.nonzero(self.maps.crossed[here])
+        wanted = self.maps.lane_fields[plane] + heard.shape[1] * decision[:, None, None]
         lanes = self.lane_in(heard.flatten().index_select(0, tensor(wanted.ravel())).view(wanted.shape))
-        lanes = self.lane_out(lanes.add_(self.locate(tensor(self._situation[host, here][decision]))[:, None]).relu_())
+        lanes = self.lane_out(
+            lanes.add_(self.locate(tensor(self.maps.situation[host, here][decision]))[:, None]).relu_()
+        )
         whole = torch.cat([lanes.amax(1)[:, : width // 2], lanes.sum(1)[:, width // 2 :] / self.planes], -1)
         first = np.searchsorted(decision, np.arange(len(here))) * (self.planes + 1)
         behind = torch.cat([lanes, whole[:, None]], 1).flatten(0, 1)
-        behind = behind.index_select(0, tensor((first[:, None] + self._behind[here]).ravel()))
+        behind = behind.index_select(0, tensor((first[:, None] + self.maps.behind[here]).ravel()))
 
-        near = heard.gather(1, tensor(self._port_fields[here]).flatten(1)).view(len(behind), -1)
-        ports = self.locate_port(tensor(self._role[host, here].ravel()))
+        near = heard.gather(1, tensor(self.maps.port_fields[here]).flatten(1)).view(len(behind), -1)
+        ports = self.locate_port(tensor(self.maps.role[host, here].ravel()))
         for inputs, weights in zip((behind, near), self.port_in.weight.split([width, near.shape[1]], 1), strict=True):
             ports.addmm_(inputs, weights.T)  # One layer; joining its inputs first would cost more than it does.
         ports = ports.view(-1, slots, width).relu_()

@@ -50,15 +50,15 @@ def _levels(model: Model, like: States) -> dict[str, Any]:
     return {"loads": loads.tolist()} | {name: model.advertiser(s)[:, 0, -1, :2].tolist() for name, s in cases.items()}
 
 
-def attention(fitted: TreeModel, learned: TreeModel) -> dict[str, Any]:
+def attention(models: dict[str, TreeModel]) -> dict[str, Any]:
     """Whom each switch listens to for the last host, beside the edge cover, and how alike they are for all hosts."""
+    fitted = models["fitted"]
     layout = fitted.layout
     hosts = np.arange(len(layout.host_switch))
     switches = np.tile(np.arange(layout.switches), (len(hosts), 1))
     picks = {
         "edge cover": fitted.attention.cover(layout.host_switch[:, None], switches),
-        "fitted": fitted.picks(hosts, switches),
-        "learned": learned.picks(hosts, switches),
+        **{name: model.picks(hosts, switches) for name, model in models.items()},
     }
     heard = {name: (picked[..., None] == np.arange(layout.switches)).any(axis=2) for name, picked in picks.items()}
     cover = heard["edge cover"]
@@ -67,6 +67,7 @@ def attention(fitted: TreeModel, learned: TreeModel) -> dict[str, Any]:
             "cover_found": float((found & cover).sum() / cover.sum()),
             "outside_cover": float((found & ~cover).sum() / found.sum()),
             "most_messages": int(found.sum(axis=-1).max()),
+            "mean_messages": float(found.sum(axis=-1).mean()),
             "heard": [np.flatnonzero(row).tolist() for row in found[-1]],
         }
         for name, found in heard.items()

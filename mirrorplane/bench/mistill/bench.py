@@ -18,15 +18,16 @@ from agents.routers.mistill.sampling import PATTERNS, Sampler
 from agents.routers.mistill.teaching import EXACT
 from agents.routers.mistill.training import Trainer
 from agents.routers.mistill.tree import TreeModel
-from mirrorplane.bench.mistill import ageing, anatomy, plots, quality
+from mirrorplane.bench.mistill import addresses, ageing, anatomy, plots, quality
 from mirrorplane.bench.mistill.traffic import GENERATED, Traffic
 from mirrorplane.training.mistill import check_writable
 from netmodel.errors import InputError, unknown
 
 FORMAT = 1
-PARTS = ("routing", "speed", "bits", "encoding", "attention", "protocol")
+PARTS = ("routing", "speed", "bits", "encoding", "attention", "addresses", "protocol")
 ON_ANY_FABRIC = PARTS[:2]
 BITS = (8, 16, 32, 64)
+ATTENTIONS = ("learned", "gumbel", "sparsemax")
 _BENCH = 3  # A stream of states apart from the three that training uses.
 
 
@@ -113,18 +114,20 @@ class Bench:
         return anatomy.encoding(self._shipped("minmax"), rng)
 
     def attention(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Figure 6, with a model whose attention had no hint."""
-        fitted, learned = self._shipped("minmax"), self._trained(attention="learned")
-        assert isinstance(fitted, TreeModel) and isinstance(learned, TreeModel)
-        found = anatomy.attention(fitted, learned)
-        found["fitted"] |= self._uniform(fitted)
-        found["learned"] |= self._uniform(learned)
-        return found
+        """Figure 6, with models whose attention had no hint."""
+        models = {"fitted": self._shipped("minmax")} | {kind: self._trained(attention=kind) for kind in ATTENTIONS}
+        found = anatomy.attention({name: model for name, model in models.items() if isinstance(model, TreeModel)})
+        return {name: one | (self._uniform(models[name]) if name in models else {}) for name, one in found.items()}
+
+    def addresses(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Table 2."""
+        return addresses.compare(self.layout, self.steps, rng)
 
     def protocol(self, rng: np.random.Generator) -> dict[str, Any]:
         """Appendix C, with LCP. A run is a whole simulation, so there are fewer than states."""
         model = self._shipped("lcp")
         return {
+            "decision": quality.decision_speed(self.layout, rng),
             "overhead": ageing.overhead(model, rng),
             "load_lasts_ms": 1000 * ageing.LOAD_LASTS_S,
             "staleness": ageing.staleness(model, EXACT["lcp"], max(2, self.states // 8), rng),

@@ -69,7 +69,7 @@ def _encoding(figure: Figure, results: dict[str, Any]) -> None:
 
 
 def _attention(figure: Figure, results: dict[str, Any]) -> None:
-    figure.set_size_inches(9, 3.3)
+    figure.set_size_inches(3 * len(results), 3.3)
     for axes, (name, found) in zip(figure.subplots(1, len(results), sharey=True), results.items(), strict=True):
         heard = np.zeros((len(found["heard"]),) * 2)
         for switch, others in enumerate(found["heard"]):

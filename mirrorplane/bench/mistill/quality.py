@@ -1,12 +1,18 @@
 """Routing quality with 99% intervals, and the speed of inference."""
 
+import math
+import random
 import statistics
 import time
+import timeit
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from agents.protocol.database import StateDatabase
+from agents.protocol.network import load_network
 from agents.routers.exact.layout import Layout, States
 from agents.routers.exact.policies import Policy
 from agents.routers.mistill import evaluation
@@ -75,4 +81,24 @@ def speed(router: Mistill, layout: Layout, rng: np.random.Generator) -> dict[str
         "all_tables_ms": tables_ms,
         "decision_us": 1000 * tables_ms / (len(hosts) * layout.switches),
         "one_path_ms": median_ms(lambda: router.path(topology, utilization, layout.names[0], hosts[-1])),
+    }
+
+
+def decision_speed(layout: Layout, rng: np.random.Generator) -> dict[str, float]:
+    """Of the protocol's agents, over the decisions that have a choice. What addresses decide is prepared before."""
+    network = load_network(layout, "mistill-lcp")
+    switches, hosts = np.nonzero(layout.towards(np.arange(len(layout.host_switch))).sum(-1).T > 1)
+    some = rng.choice(len(hosts), 1024)
+    switches, hosts = switches[some], hosts[some]
+    database = StateDatabase(network, math.inf, random.Random(0), Counter())
+    for switch in range(layout.switches):
+        database.put(switch, network.advertise(np.ones(layout.slots, dtype=bool), *rng.random((2, layout.slots))))
+    pairs, batches = list(zip(switches.tolist(), hosts.tolist(), strict=True)), network.batches(switches, hosts)
+    ways = {
+        "alone_us": lambda: [database.decide(*pair) for pair in pairs],
+        "batched_us": lambda: [network.logits(database.row, batch).argmax(-1) for _, batch in batches],
+    }
+    return {
+        name: round(1e6 * statistics.median(timeit.repeat(way, number=1, repeat=15)) / len(pairs), 2)
+        for name, way in ways.items()
     }

@@ -36,7 +36,18 @@ def tables(results: dict[str, Any]) -> Iterator[Table]:
             if "delivered" in one
         ]
         yield "minmax: attention beside the edge cover", header, rows
+    if schemes := results.get("addresses"):
+        rows = [
+            [name, f"{one['trained']:.4f}", f"{one['unseen']:.4f}", f"{one['unique']:.0%}"]
+            for name, one in schemes.items()
+        ]
+        yield (
+            "ECMP's ports from addresses alone: cross-entropy",
+            ["addresses", "trained pairs", "unseen pairs", "distinct"],
+            rows,
+        )
     if protocol := results.get("protocol"):
+        yield "a switch's agent: one decision, us", ["alone", "batched"], [list(protocol["decision"].values())]
         header = ["traffic", "most messages a link", "busiest link", "mean link", "paper's bound"]
         parts = ("busiest_link", "mean_link", "papers_bound")
         rows = [[r["traffic"], r["most_messages"], *(f"{r[p]:.3%}" for p in parts)] for r in protocol["overhead"]]

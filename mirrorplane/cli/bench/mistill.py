@@ -12,10 +12,12 @@ from mirrorplane.cli.options import FabricName, Json, Out, Seed, print_json, pri
 def command(
     fabric: FabricName = "fattree:8",
     parts: Annotated[
-        str, typer.Option(help="Some of routing,speed,bits,encoding,attention,protocol.  [default: all]")
+        str, typer.Option(help="Some of routing,speed,bits,encoding,attention,addresses,protocol.  [default: all]")
     ] = "",
     states: Annotated[int, typer.Option(min=2, max=10_000, help="Random states for each figure.")] = 400,
-    steps: Annotated[int, typer.Option(min=1, max=100_000, help="Training steps in bits and attention.")] = 1000,
+    steps: Annotated[
+        int, typer.Option(min=1, max=100_000, help="Training steps of each model that a part trains.")
+    ] = 1000,
     trace: Annotated[Path | None, typer.Option(help="A coflow trace to route as well.")] = None,
     seed: Seed = 0,
     out: Out = None,

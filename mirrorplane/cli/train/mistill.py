@@ -25,7 +25,8 @@ def command(
     splits: Splits = False,
     bits: Annotated[int | None, typer.Option(help="Length of a message, 8 to 64.  [default: 64]")] = None,
     attention: Annotated[
-        Literal["cover", "learned"], typer.Option(help="Fit the heads to an edge cover, or learn them unaided.")
+        Literal["cover", "learned", "gumbel", "sparsemax"],
+        typer.Option(help="Fit the heads to an edge cover, or learn them unaided in one of three ways."),
     ] = "cover",
     width: Annotated[int | None, typer.Option(help="Units in a hidden layer.  [default: 32]")] = None,
     batch: Annotated[int | None, typer.Option(help="Fresh states a step.  [default: 16]")] = None,

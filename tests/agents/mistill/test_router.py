@@ -7,7 +7,8 @@ import pytest
 from agents.catalogue import load_router
 from agents.routers.exact.layout import layout_of
 from agents.routers.mistill.evaluation import divergence, evaluate, means
-from agents.routers.mistill.runs import SHIPPED, Distilled
+from agents.routers.mistill.fields import SHIPPED
+from agents.routers.mistill.runs import Distilled
 from agents.routers.mistill.sampling import PATTERNS, Sampler
 from agents.routers.mistill.teaching import EXACT, as_topology
 from netmodel.errors import InputError
@@ -91,7 +92,7 @@ def test_traffic_for_a_dead_host_link_dies_at_its_first_switch():
 @pytest.mark.parametrize(
     ("router", "name", "message"),
     [
-        ("mistill-lcp", "fattree:6", "`mirrorplane train mistill --fabric fattree:6 --policy lcp --out"),
+        ("mistill-lcp", "fattree:10", "`mirrorplane train mistill --fabric fattree:10 --policy lcp --out"),
         ("mistill-wcmp", "paper", "`mirrorplane train mistill --fabric paper --policy wcmp --out"),
         (str(SHIPPED / "lcp-paper.safetensors"), "optical:8x3", "does not fit optical:8x3; train a model for it"),
         ("mistill-lcp", "optical:16x4", "up to 14 switches"),

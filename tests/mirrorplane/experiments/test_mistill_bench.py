@@ -23,7 +23,10 @@ def test_every_part_gives_its_figure_and_nothing_is_overwritten(tmp_path):
     bench = Bench(TREE, states=16, steps=2, traffic=GENERATED)
     results = bench.run(bench.choose([]), tmp_path, print)
     assert json.loads((tmp_path / "results.json").read_text()) == results
-    assert {path.stem for path in tmp_path.glob("*.png")} == {f"mistill-{p}" for p in PARTS if p != "speed"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        f"mistill-{p}" for p in PARTS if p not in ("speed", "addresses")
+    }
+    assert all(one["trained"] >= results["addresses"]["optimal"]["trained"] for one in results["addresses"].values())
     assert all(len(row) == len(header) for _, header, rows in tables(results) for row in rows)
     for found in results["routing"]["lcp"].values():
         assert found["stretch"]["high"] < 0.03 and found["stretch"]["high"] < found["ecmp_stretch"]["low"]
