@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from agents.protocol.network import Network
-from agents.routers.exact.layout import EDGE
+from agents.routers.exact.layout import CORE, EDGE
 from agents.routers.mistill.fields import SYMBOLS
 from netmodel.formats.hnsa import HnsaFrame
 
@@ -39,7 +39,7 @@ class StateDatabase:
     def take(self, now_s: float, frame: bytes) -> HnsaFrame | None:
         """The frame's HNSA if it is news. Copies and late ones are not."""
         message = HnsaFrame.of(frame)
-        if message is None or message.origin >= len(self._contents):
+        if message is None or message.origin >= len(self._tier) or self._tier[message.origin] == CORE:
             self._counts["hnsas_malformed"] += 1
             return None
         if known := self.heard.get(message.origin):

@@ -17,7 +17,7 @@ _SHARPNESS, _DISTANCE = 1.0, 1.0  # Alpha and beta of the paper's equation 4.
 
 
 def compare(layout: Layout, steps: int, rng: np.random.Generator) -> dict[str, Any]:
-    """Cross-entropy with ECMP's shares, on the pairs of switch and host that were trained on, and on the other fifth."""
+    """Cross-entropy with ECMP's shares, on the pairs of switch and host that were trained on, and on the rest."""
     torch.set_num_threads(1)
     hosts = np.arange(len(layout.host_switch))
     ports = layout.towards(hosts)

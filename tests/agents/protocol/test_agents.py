@@ -40,11 +40,14 @@ def packet(src, dst, port=1000, syn=False):
     return struct.pack("!12xHB5xHxB2x4s4sHH9xB6x", 0x0800, 0x45, 0, 6, *addresses, port, 5001, 2 if syn else 16)
 
 
-class Deeds(list):
+class Deeds:
     """A datapath that only notes what it is asked to do."""
 
+    def __init__(self):
+        self.done = []
+
     def __getattr__(self, name):
-        return lambda *arguments: self.append((name, *arguments))
+        return lambda *arguments: self.done.append((name, *arguments))
 
 
 def agent_of(name, deployment, network=NETWORK):
@@ -69,7 +72,7 @@ class Wires:
             for call in ((method, self.now_s, *arguments), ("advance", self.now_s)):
                 self.told[name].append(call)
                 getattr(agent, call[0])(*call[1:])
-            for deed in agent.datapath[len(self.deeds[name]) :]:
+            for deed in agent.datapath.done[len(self.deeds[name]) :]:
                 self.deeds[name].append(deed)
                 if deed[0] == "count":
                     queue.append((name, "counted", {}))
@@ -133,7 +136,7 @@ def test_each_agent_does_the_same_alone_when_told_what_reached_it(deployment):
         alone = agent_of(name, wires.deployment, load_network(LAYOUT, "mistill-lcp"))
         for method, *arguments in calls:
             getattr(alone, method)(*arguments)
-        assert alone.datapath == wires.deeds[name] != []
+        assert alone.datapath.done == wires.deeds[name] != []
 
 
 @pytest.mark.parametrize("deployment", ["switches", "edge"])
