@@ -56,7 +56,7 @@ class OpenVSwitch:
             _vsctl("--no-wait", *self._bare_bridge(devices.bridge[host], dict(enumerate(interfaces, 1))))
         # Started last, it sets everything up in one pass; each further change would cost a pass over all ports.
         self.pid = _daemon("ovs-vswitchd").pid
-        _raise_priority(self.pid)
+        raise_priority(self.pid)
         _reconfigure()
         faults = _vsctl("--bare", "--columns=error", "find", "interface", "error!=[]").strip()
         if faults or not all((FOLDER / f"{name}.mgmt").exists() for name in self._devices.bridge.values()):
@@ -222,7 +222,7 @@ def _daemon(*argv: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
 
-def _raise_priority(pid: int) -> None:
+def raise_priority(pid: int) -> None:
     """As Open vSwitch's start-up script does. Where the kernel schedules by session, the session's value counts."""
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)

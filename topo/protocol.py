@@ -20,7 +20,7 @@ from runtime.settings import Address, Settings
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace
-from topo.openvswitch import FOLDER, OpenVSwitch
+from topo.openvswitch import FOLDER, OpenVSwitch, raise_priority
 from topo.static_routes import HOST_RULES, StaticRoutes
 
 _ALL_TYPES = 3
@@ -119,6 +119,7 @@ class SwitchAgents:
                 text=True,
                 start_new_session=True,
             )
+        raise_priority(self._process.pid)  # It stands for the switches' own processors.
         settings = self._settings.model_dump(mode="json") | {"fabric": self._fabric.name}
         if (answer := self._ask(json.dumps({"settings": settings, "bridges": self._bridges}))) is None:
             raise TestbedError("the switches' agents did not start")

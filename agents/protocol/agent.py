@@ -22,7 +22,7 @@ MAX_FLOWS = 8192
 RENEW_S = 0.5
 
 _HOLD_ROUNDS = 3.5
-_LISTEN_S, _QUIET_S, _LONGEST_WAIT_S = 0.02, 0.01, 0.4
+_LISTEN_S, _QUIET_S, _LONGEST_WAIT_S = 0.04, 0.03, 0.9  # TCP sends its first packet again after 1 s.
 _IP = struct.Struct("!12xHB5xHxB2x4s4s")
 _TCP, _UDP, _SYN, _ACK = 6, 17, 0x02, 0x10
 
@@ -76,6 +76,7 @@ class _Waiting(NamedTuple):
     since_s: float
     in_port: int
     frame: bytes
+    window_s: float = _LISTEN_S
 
 
 class Agent(ABC):
@@ -109,7 +110,7 @@ class Agent(ABC):
         """A packet on its way up has no entry in the flow table.
 
         Connections that open together would all choose the same idle links. So each waits a moment at its first hop,
-        and longer while it hears that others are being placed.
+        and backs off, by ever more, while it hears that others are being placed.
         """
         if not (found := flow_of(frame)) or found[0] in self._waiting:
             return
@@ -132,8 +133,9 @@ class Agent(ABC):
             self._failures = self.database.failures
             self._move_failed_flows()
         for flow, waiting in [item for item in self._waiting.items() if item[1].due_s <= now_s]:
-            if now_s < self.database.urgent_s + _QUIET_S and now_s < waiting.since_s + _LONGEST_WAIT_S:
-                self._waiting[flow] = waiting._replace(due_s=now_s + _QUIET_S + self.rng.uniform(0, 3 * _LISTEN_S))
+            window_s = min(3 * waiting.window_s, waiting.since_s + _LONGEST_WAIT_S - now_s)
+            if now_s < self.database.urgent_s + _QUIET_S and window_s > 2 * _LISTEN_S:
+                self._waiting[flow] = waiting._replace(due_s=now_s + self.rng.uniform(0, window_s), window_s=window_s)
             else:
                 del self._waiting[flow]
                 self._place(now_s, flow, waiting.in_port, waiting.frame, opens=True)

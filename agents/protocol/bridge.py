@@ -75,9 +75,8 @@ class OwnBridge:
         self._say(parser.OFPPortStatsRequest(_ANY_SWITCH, 0, ofp.OFPP_ANY))
 
     def read_link(self, agent: Agent, port: int, clock: Callable[[], float]) -> None:
-        with suppress(OSError):  # Nothing more has come, or the link has gone down.
-            for _ in range(64):
-                agent.heard(clock(), port, self.links[port].recv(128))
+        with suppress(OSError):  # The link has gone down.
+            agent.heard(clock(), port, self.links[port].recv(128))
 
     def read_control(self, agent: Agent, clock: Callable[[], float]) -> None:
         if not (data := self.control.recv(1 << 14)):

@@ -34,7 +34,7 @@ class StateDatabase:
         self._fields = self.row[:-1].reshape(layout.switches, layout.slots, SYMBOLS)
         self._fields[:] = network.fields(network.all_up)
         self._contents = [network.all_up] * layout.switches
-        self._dead = [[False] * network.half] * layout.switches
+        self._dead = [(False,) * network.half] * layout.switches
 
     def take(self, now_s: float, frame: bytes) -> HnsaFrame | None:
         """The frame's HNSA if it is news. Copies and late ones are not."""
@@ -54,8 +54,7 @@ class StateDatabase:
 
     def put(self, switch: int, content: int) -> None:
         if content != self._contents[switch]:
-            self._contents[switch], self._fields[switch] = content, self._network.fields(content)
-            dead = self._network.dead_uplinks(self._fields[switch]).tolist()
+            self._contents[switch], (self._fields[switch], dead) = content, self._network.read(content)
             self.failures += dead != self._dead[switch]
             self._dead[switch] = dead
 

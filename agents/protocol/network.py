@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ class Network:
         idle = np.zeros(layout.slots)
         self.all_up, self.all_down = (self.advertise(idle + live > 0, idle, idle) for live in (1, 0))
         self._down_fields = self.fields(self.all_down)
+        self.read = lru_cache(256)(self._read)  # Every agent reads each message.
 
     def advertise(self, live: np.ndarray, sent: np.ndarray, received: np.ndarray) -> int:
         """HNSAMOD: one switch's message, from its links' state and utilization by slot."""
@@ -66,9 +68,10 @@ class Network:
         symbols = ((np.uint64(message) >> self._offsets) & self._masks).astype(np.float32)
         return (symbols - self._tops / 2) * (4 / (self._tops + 1))
 
-    def dead_uplinks(self, fields: np.ndarray) -> np.ndarray:
-        """A link that is down has one code, whatever its load was."""
-        return (fields == self._down_fields)[self.half :].all(axis=-1)
+    def _read(self, message: int) -> tuple[np.ndarray, tuple[bool, ...]]:
+        """Its fields, and which uplinks are down. Such a link has one code, whatever its load was."""
+        fields = self.fields(message)
+        return fields, tuple((fields == self._down_fields)[self.half :].all(axis=-1).tolist())
 
     def question(self, switch: int, host: int) -> Question:
         """For a ToR or an aggregation switch. A database is each switch's `fields` in one row, and then a zero."""

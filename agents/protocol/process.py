@@ -31,7 +31,7 @@ from runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 _COUNTERS = ("decisions", "fallbacks", "moves", "hnsas_originated", "hnsas_malformed", "hnsas_from_hosts", "refusals")
-_ROUNDS = 8  # Of reading links, before anything else gets its turn. An HNSA goes at most five hops.
+_ROUNDS = 16  # Of reading links, before anything else gets its turn. An HNSA goes at most five hops.
 
 
 class Agents:
@@ -76,8 +76,8 @@ class Agents:
         for key, _ in self.selector.select(max(timeout_s, 0)):
             self._read_links()
             self._run(*key.data)
-        for name in [name for name, wake_s in self._wake_s.items() if wake_s <= time.monotonic()]:
-            self._read_links()
+        self._read_links()
+        if self._wake_s and self._wake_s[name := min(self._wake_s, key=self._wake_s.__getitem__)] <= time.monotonic():
             self._run(name, lambda: None)
 
     def status(self) -> dict[str, Any]:
