@@ -102,9 +102,10 @@ FIGURES = {
     "protocol": _live(
         "protocol.md",
         "Mistill with and without a controller",
-        14,
+        18,
         _experiment("protocol --seed 700"),
-        _experiment("protocol --seed 700 --fabric fattree:6@0.5 --repeats 1"),
+        _experiment("examples/protocol-6.yaml --seed 700"),
+        _experiment("examples/every-link.yaml"),
     ),
     "failover": _live("results.md", "The gap after a link fails", 1, _experiment("failover")),
     "peers": _live(

@@ -57,9 +57,24 @@ def test_a_capture_shows_messages_within_equation_1_and_none_in_a_pod_on_ecmp(la
 def test_a_host_cannot_advertise(lab):
     frame = HnsaFrame(True, 5, 2**31, 15, 0).frame()
     send = f"import socket; socket.socket({socket.AF_PACKET:d}, {socket.SOCK_RAW:d}).sendto({frame!r}, ('h1-eth0', 0))"
-    if lab.run("h1", [sys.executable, "-c", send]).wait(LIMIT_S) == 0 and lab.settings.deployment == "switches":
+    sent = lab.run("h1", [sys.executable, "-c", send]).wait(LIMIT_S) == 0  # Only root may.
+    if sent and lab.settings.deployment == "switches":  # At the edge, the host's own bridge drops it.
         eventually(lambda: status(lab)["counters"]["hnsas_from_hosts"] == 1)
     assert all_answer(lab) and status(lab)["healthy"]
+
+
+def test_a_failure_at_the_far_end_moves_a_flow_at_its_source(lab):
+    ping = lab.start("h1", ["ping", "-i0.05", "-w60", lab.fabric.host["h12"].ip])
+    first = "h1" if lab.settings.deployment == "edge" else "e1"
+    eventually(lambda: any("bytes from" in line for line in ping.lines))
+    before = status(lab)["agents"][first].get("moves", 0)
+    for port in (3, 4):
+        lab.set_link(Port("e6", port), False)
+        answers = len(ping.lines)
+        eventually(lambda answers=answers: len(ping.lines) > answers + 5)
+        lab.set_link(Port("e6", port), True)
+    eventually(lambda: status(lab)["agents"][first].get("moves", 0) > before)
+    ping.stop()
 
 
 def test_traffic_outlives_agents_and_a_link_that_fails_while_they_are_dead(lab):

@@ -29,9 +29,16 @@ def tables(results: dict[str, Any]) -> Iterator[Table]:
         rows = [[encoding["load_bits"], encoding["failure_only_bits"]]]
         yield "bits of a minmax message", ["follow a load", "follow failures alone"], rows
     if attention := results.get("attention"):
-        header = ["attention", "cover found", "picks outside it", "most messages", *_QUALITY]
+        header = ["attention", "cover found", "picks outside it", "most messages", "mean", *_QUALITY]
         rows = [
-            [name, f"{one['cover_found']:.1%}", f"{one['outside_cover']:.1%}", one["most_messages"], *_quality(one)]
+            [
+                name,
+                f"{one['cover_found']:.1%}",
+                f"{one['outside_cover']:.1%}",
+                one["most_messages"],
+                f"{one['mean_messages']:.1f}",
+                *_quality(one),
+            ]
             for name, one in attention.items()
             if "delivered" in one
         ]
