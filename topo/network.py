@@ -68,8 +68,8 @@ class Testbed:
         self.relay = Relay(fabric.index, openflow, sflow, machine, options, rewrite)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, None if deployment else self.relay.collector)
         self._describe_to_mininet()
-        self._agents = deployment and SwitchAgents(
-            fabric, settings, deployment, self.devices, self.openvswitch, machine
+        self._agents = (
+            SwitchAgents(fabric, settings, deployment, self.devices, self.openvswitch, machine) if deployment else None
         )
         if not deployment:
             self.openvswitch.connect(self.relay, settings.tls_ca)

@@ -12,7 +12,7 @@ from collections import Counter
 from typing import Any, NamedTuple, Protocol
 
 from agents.protocol.database import StateDatabase
-from agents.protocol.network import Network
+from agents.protocol.network import FrozenModel
 from netmodel.routing.deployment import Deployment
 
 TO_ALL_EVERY = 4
@@ -71,7 +71,7 @@ class Datapath(Protocol):
         """Read the ports' counters."""
 
 
-class _Waiting(NamedTuple):
+class _HeldPacket(NamedTuple):
     due_s: float
     since_s: float
     in_port: int
@@ -79,14 +79,14 @@ class _Waiting(NamedTuple):
     window_s: float = _LISTEN_S
 
 
-class Agent(ABC):
-    def __init__(self, name: str, network: Network, deployment: Deployment, datapath: Datapath, seed: int) -> None:
+class ProtocolAgent(ABC):
+    def __init__(self, name: str, network: FrozenModel, deployment: Deployment, datapath: Datapath, seed: int) -> None:
         self.name, self.network, self.deployment, self.datapath = name, network, deployment, datapath
         self.counts = Counter[str]()
         self.rng = random.Random(f"{seed} {name}")
         self.database = StateDatabase(network, _HOLD_ROUNDS * TO_ALL_EVERY * deployment.period_s, self.rng, self.counts)
         self.flows: dict[FlowId, Route] = {}
-        self._waiting: dict[FlowId, _Waiting] = {}
+        self._waiting: dict[FlowId, _HeldPacket] = {}
         self._renew_s = -math.inf
         self._failures = 0
 
@@ -116,7 +116,7 @@ class Agent(ABC):
             return
         flow, opens = found
         if opens and self.is_first_hop() and flow not in self.flows and len(self._waiting) < MAX_FLOWS:
-            self._waiting[flow] = _Waiting(now_s + self.rng.uniform(0, _LISTEN_S), now_s, in_port, frame)
+            self._waiting[flow] = _HeldPacket(now_s + self.rng.uniform(0, _LISTEN_S), now_s, in_port, frame)
         else:
             self._place(now_s, flow, in_port, frame, opens)
 

@@ -12,7 +12,7 @@ from os_ken.ofproto import ofproto_parser, ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from agents.protocol.agent import Agent, FlowId, Route
+from agents.protocol.agent import FlowId, ProtocolAgent, Route
 from agents.protocol.switch import SwitchAgent
 from netmodel.formats.hnsa import ETHERTYPE
 from netmodel.routing.deployment import FABRIC_PORT, FIRST_LABEL, FLOW_TABLE, STATIC_TABLE, WATCH_TABLE
@@ -74,11 +74,11 @@ class OwnBridge:
     def count(self) -> None:
         self._say(parser.OFPPortStatsRequest(_ANY_SWITCH, 0, ofp.OFPP_ANY))
 
-    def read_link(self, agent: Agent, port: int, clock: Callable[[], float]) -> None:
+    def read_link(self, agent: ProtocolAgent, port: int, clock: Callable[[], float]) -> None:
         with suppress(OSError):  # The link has gone down.
             agent.heard(clock(), port, self.links[port].recv(128))
 
-    def read_control(self, agent: Agent, clock: Callable[[], float]) -> None:
+    def read_control(self, agent: ProtocolAgent, clock: Callable[[], float]) -> None:
         if not (data := self.control.recv(1 << 14)):
             raise ConnectionError("its bridge has gone")
         buffer = self._buffer
@@ -88,7 +88,7 @@ class OwnBridge:
             del buffer[: header[2]]
             self._tell(agent, clock(), message)
 
-    def _tell(self, agent: Agent, now_s: float, message: Any) -> None:
+    def _tell(self, agent: ProtocolAgent, now_s: float, message: Any) -> None:
         match message, agent:
             case parser.OFPPacketIn(table_id=table), _ if table == FLOW_TABLE:
                 agent.punted(now_s, message.match["in_port"], bytes(message.data))

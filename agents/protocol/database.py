@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from agents.protocol.network import Network
+from agents.protocol.network import FrozenModel
 from agents.routers.exact.layout import CORE, EDGE
 from agents.routers.mistill.fields import SYMBOLS
 from netmodel.formats.hnsa import HnsaFrame
@@ -19,7 +19,7 @@ _TIE = 0.05  # Logits this close are taken as equal.
 class StateDatabase:
     """A switch that was never heard counts as idle, as in a pod on ECMP. One that has fallen silent is avoided."""
 
-    def __init__(self, network: Network, hold_s: float, rng: random.Random, counts: Counter[str]) -> None:
+    def __init__(self, network: FrozenModel, hold_s: float, rng: random.Random, counts: Counter[str]) -> None:
         self.heard: dict[int, tuple[float, HnsaFrame]] = {}
         self.expired: set[int] = set()
         self.failures = 0

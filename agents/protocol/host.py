@@ -1,12 +1,14 @@
 """The agent of one host, in the edge deployment. It hears HNSAs from its ToR, and chooses each flow's whole path."""
 
-from agents.protocol.agent import Agent, Datapath, Route
-from agents.protocol.network import Network
+from agents.protocol.agent import Datapath, ProtocolAgent, Route
+from agents.protocol.network import FrozenModel
 from netmodel.routing.deployment import FABRIC_PORT, Deployment
 
 
-class HostAgent(Agent):
-    def __init__(self, name: str, network: Network, deployment: Deployment, datapath: Datapath, seed: int = 0) -> None:
+class HostAgent(ProtocolAgent):
+    def __init__(
+        self, name: str, network: FrozenModel, deployment: Deployment, datapath: Datapath, seed: int = 0
+    ) -> None:
         super().__init__(name, network, deployment, datapath, seed)
         layout = network.layout
         self._tor = layout.fabric.index[layout.fabric.host[name].switch]

@@ -28,7 +28,7 @@ class Question(NamedTuple):
     port_bias: np.ndarray
 
 
-class Network:
+class FrozenModel:
     def __init__(self, layout: Layout, weights: Mapping[str, np.ndarray], bits: int, splits: bool) -> None:
         self.layout, self.splits, self.half = layout, splits, layout.arity // 2
         self._maps, self._weights = TreeMaps(layout), weights
@@ -128,7 +128,7 @@ class Network:
         return found
 
 
-def load_network(layout: Layout, router: str) -> Network:
+def load_network(layout: Layout, router: str) -> FrozenModel:
     """The model of a `mistill-` router, or of a file from `train mistill`."""
     fabric, policy = f"fattree:{layout.arity}", router.removeprefix("mistill-")
     path = Path(router) if router.endswith(".safetensors") else SHIPPED / f"{policy}-fattree{layout.arity}.safetensors"
@@ -148,4 +148,4 @@ def load_network(layout: Layout, router: str) -> Network:
         raise InputError(f"{path}: the protocol needs a model for {fabric} whose attention is the edge cover")
     for array in weights.values():
         array.flags.writeable = False
-    return Network(layout, weights, recipe["bits"], recipe["splits"])
+    return FrozenModel(layout, weights, recipe["bits"], recipe["splits"])

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from agents.protocol.agent import Agent
+from agents.protocol.agent import ProtocolAgent
 from agents.protocol.bridge import OwnBridge
 from agents.protocol.host import HostAgent
 from agents.protocol.network import load_network
@@ -41,7 +41,7 @@ class Agents:
         deployment = Deployment.of(self._fabric, settings)
         assert deployment
         self._deployment, self._network = deployment, load_network(layout_of(self._fabric), deployment.router)
-        self._running: dict[str, tuple[Agent, OwnBridge]] = {}
+        self._running: dict[str, tuple[ProtocolAgent, OwnBridge]] = {}
         self._wake_s: dict[str, float] = {}
         self._links, self.selector = selectors.EpollSelector(), selectors.EpollSelector()
         self.selector.register(self._links, selectors.EVENT_READ, (None, lambda: None))

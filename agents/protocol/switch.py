@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agents.protocol.agent import TO_ALL_EVERY, Agent, Datapath, Route, flow_of
-from agents.protocol.network import Network
+from agents.protocol.agent import TO_ALL_EVERY, Datapath, ProtocolAgent, Route, flow_of
+from agents.protocol.network import FrozenModel
 from agents.routers.exact.layout import AGGREGATION, CORE, EDGE
 from netmodel.formats.hnsa import HnsaFrame
 from netmodel.routing.deployment import FIRST_LABEL, Deployment, pod_of
@@ -17,8 +17,10 @@ _BURST, _URGENT_A_PERIOD = 8, 0.25  # Of HNSAs for new connections. They keep th
 _SENT, _RECEIVED = 0, 1
 
 
-class SwitchAgent(Agent):
-    def __init__(self, name: str, network: Network, deployment: Deployment, datapath: Datapath, seed: int = 0) -> None:
+class SwitchAgent(ProtocolAgent):
+    def __init__(
+        self, name: str, network: FrozenModel, deployment: Deployment, datapath: Datapath, seed: int = 0
+    ) -> None:
         super().__init__(name, network, deployment, datapath, seed)
         layout = network.layout
         self.index = layout.fabric.index[name]

@@ -13,6 +13,7 @@ from agents.routers.exact.layout import CORE, Layout
 BITS = 24
 LEARNED_BITS = (12, 16, 20, 24)
 _WIDTH, _BATCH, _HELD_OUT = 64, 256, 0.2
+_SHARING = 3.0
 _SHARPNESS, _DISTANCE = 1.0, 1.0  # Alpha and beta of the paper's equation 4.
 
 
@@ -75,7 +76,10 @@ def _composed(layout: Layout, edges: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _embedding(edges: np.ndarray, bits: int, steps: int) -> np.ndarray:
-    """Bernoulli embeddings, in which neighbours differ in about one bit (equations 2 to 4)."""
+    """Bernoulli embeddings, in which neighbours differ in about one bit (equations 2 to 4).
+
+    Those equations alone give one code to nodes with the same neighbours, such as all pods. So equal codes cost extra.
+    """
     near, far = torch.tensor(np.r_[edges, edges[:, ::-1]]).T
     logits = nn.Parameter(0.1 * torch.randn(int(edges.max()) + 1, bits))
     optimizer = torch.optim.Adam([logits], lr=0.1)
@@ -84,7 +88,8 @@ def _embedding(edges: np.ndarray, bits: int, steps: int) -> np.ndarray:
         distance = drawn @ (1 - drawn).T + (1 - drawn) @ drawn.T
         energy = -_SHARPNESS * (distance - _DISTANCE).abs() - 1e4 * torch.eye(len(drawn))
         optimizer.zero_grad()
-        (-energy.log_softmax(-1)[near, far].mean()).backward()
+        shared = (1 - distance - torch.eye(len(drawn))).relu().sum(-1).mean()
+        (_SHARING * shared - energy.log_softmax(-1)[near, far].mean()).backward()
         optimizer.step()
     return (logits > 0).numpy().astype(int)
 
