@@ -48,6 +48,7 @@ class SwitchAgents:
         interfaces |= {host: {FABRIC_PORT: outer} for host, (_, outer) in devices.beside.items()}
         self._bridges = {name: (str(FOLDER / f"{devices.bridge[name]}.mgmt"), own) for name, own in interfaces.items()}
         self._settings = settings
+        openvswitch.cache_exact_flows()  # Or a flow could stay cached as going to an agent that has died.
         for switch in fabric.switches:
             self.configure(switch.name)
         for host in devices.beside:
