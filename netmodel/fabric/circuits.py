@@ -40,10 +40,10 @@ def usable_uplinks(topology: Topology) -> list[Port]:
 
 def realise(topology: Topology, pairs: Iterable[Pair]) -> frozenset[Circuit]:
     """Circuits that join exactly these pairs, leaving in place every working circuit among them that can stay."""
-    wanted, uplink = _counted(pairs), topology.fabric.uplink
+    wanted, uplink = counted(pairs), topology.fabric.uplink
     assign_ports(usable_uplinks(topology), sorted(wanted.elements()))  # Refuses what exceeds a switch's uplinks.
     dealt = _dealt(topology, wanted, {})
-    if missing := wanted - _counted(pair for pair, _ in dealt.elements()):
+    if missing := wanted - counted(pair for pair, _ in dealt.elements()):
         raise InputError(f"no optical switch has a free port at both ends of the circuit {'-'.join(min(missing))}")
     kept = set()
     for circuit in sorted(topology.circuits):
@@ -56,7 +56,7 @@ def realise(topology: Topology, pairs: Iterable[Pair]) -> frozenset[Circuit]:
 
 def fitting(topology: Topology, pairs: Iterable[Pair], worth: Mapping[Pair, float]) -> list[Pair]:
     """Those of the pairs that the optical switches can hold together. Pairs of least `worth` (0..1) go first."""
-    return sorted(pair for pair, _ in _dealt(topology, _counted(pairs), worth).elements())
+    return sorted(pair for pair, _ in _dealt(topology, counted(pairs), worth).elements())
 
 
 def on_ports(fabric: Fabric, ports: list[Port], dealt: Dealt) -> frozenset[Circuit]:
@@ -107,7 +107,7 @@ def cross_connects(fabric: Fabric, circuits: Iterable[Circuit], ocs: str | None 
     return {near.ingress: far.egress for near, far in ways if ocs in (None, near.ocs)}
 
 
-def _counted(pairs: Iterable[Pair]) -> Counter[Pair]:
+def counted(pairs: Iterable[Pair]) -> Counter[Pair]:
     return Counter((min(pair), max(pair)) for pair in pairs)
 
 

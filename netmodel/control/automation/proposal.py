@@ -3,7 +3,6 @@
 `make_proposal` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.circuits import ends, frozen, named
+from netmodel.fabric.circuits import counted, ends, frozen, named
 from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.detours import FixedLoad
@@ -131,7 +130,7 @@ def checked_circuits(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple
     switches = question.present.topology.fabric.index
     for name in sorted({name for pair in pairs for name in pair} - switches.keys()):
         raise unknown("switch", name, switches)
-    wanted, held = Counter((min(pair), max(pair)) for pair in pairs), Counter(c.pair for c in question.held)
+    wanted, held = counted(pairs), counted(c.pair for c in question.held)
     if lost := held - wanted:
         raise NotNow(f"the plan removes the circuit {'-'.join(min(lost))}, whose OCS cannot be reached")
     circuits, staging = prepare(question.plannable, (wanted - held).elements(), question.load)
