@@ -116,14 +116,16 @@ def _problem(run: LiveRun, injector: FaultInjector, repaired: bool) -> str | Non
 
 
 def _wait(run: LiveRun, label: str, problem: Callable[[], str | None]) -> None:
-    deadline_s = run.now_s + _TIMEOUT_S
+    """The controller may be waiting for light meanwhile, for as long as its status says."""
+    started_s, limit_s = run.now_s, _TIMEOUT_S
     while True:
         try:
-            wrong = problem()
+            if wrong := problem():
+                limit_s = max(limit_s, _TIMEOUT_S + run.lab.api("GET", "/api/status")["light_timeout_s"])
         except requests.RequestException as error:
             wrong = f"the controller does not answer: {error}"
-        if wrong is None or run.now_s > deadline_s:
-            run.check(wrong is None, f"{label}: after {_TIMEOUT_S:g} s, {wrong}")
+        if wrong is None or run.now_s > started_s + limit_s:
+            run.check(wrong is None, f"{label}: after {limit_s:.0f} s, {wrong}")
             return
         run.sleep(0.02)
 

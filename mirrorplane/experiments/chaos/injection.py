@@ -253,10 +253,11 @@ class FaultInjector:
         return self._lab.api("GET", "/api/status")
 
     def _require(self, condition: Callable[[], bool], failure: str) -> None:
-        deadline_s = self._run.now_s + _REPAIR_S
+        limit_s = _REPAIR_S + self._light_timeout_s()
+        deadline_s = self._run.now_s + limit_s
         while not (holds := condition()) and self._run.now_s < deadline_s:
             self._run.sleep(0.05)
-        self._run.check(holds, f"after {_REPAIR_S:g} s, {failure}")
+        self._run.check(holds, f"after {limit_s:.0f} s, {failure}")
 
     def _any_switch(self) -> str:
         return self._rng.choice(list(self._lab.fabric.index))

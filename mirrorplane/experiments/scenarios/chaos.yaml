@@ -8,7 +8,8 @@ fabric: optical:6x3
 steps: 145  # Faults: five of each kind.
 driver: mirrorplane.experiments.chaos.drive:drive
 # The agent computes lcp's routes, so its faults matter. Faults are short, so the quarantine is too.
-settings: {router: lcp, planner: search, quarantine_s: 0.5}
+# The optics are quick, so not even the first circuit is waited for long.
+settings: {router: lcp, planner: search, quarantine_s: 0.5, light_timeout_s: 1.2}
 traffic:
   - {kind: probes, pairs: racks, interval_ms: 20}
   # All three fit on one link, so only a fault can lose a probe.

@@ -26,13 +26,14 @@ class LightTimes(Part):
         self._timeout_given = settings.light_timeout_s != _USUAL_TIMEOUT_S
         guess_s = min(GUESS_S, self._least_s / _MARGIN) if self._timeout_given else GUESS_S
         self._guess_s = guess_s if settings.light_s is None else settings.light_s
+        self._told_s = () if settings.light_s is None else (settings.light_s,)
         self._lighting: tuple[float, frozenset[Circuit]] | None = None
         """When the last stage's mirrors moved, and its circuits that are still dark."""
         self._partly_s: float | None = None
 
     @property
     def usual_s(self) -> float:
-        return statistics.median_low(self.measured_s) if self.measured_s else self._guess_s
+        return statistics.median_low(self._known_s) if self.measured_s else self._guess_s
 
     @property
     def slow(self) -> bool:
@@ -43,12 +44,19 @@ class LightTimes(Part):
         """For a circuit that has just been made."""
         if not self.measured_s and not self._timeout_given:
             return max(_FIRST_TIMEOUT_S, self.relight_s)
-        return max(self.relight_s, min(_MARGIN * max(self.measured_s, default=0.0), _LONGEST_S))
+        # One late stage may be a fault that was mended meanwhile, such as a cable that was out. Two are the optics.
+        longest_s = min(sorted(self._known_s)[-2:], default=0.0)
+        return max(self.relight_s, min(_MARGIN * longest_s, _LONGEST_S))
 
     @property
     def relight_s(self) -> float:
         """For a circuit that has gone dark by itself."""
         return max(self._least_s, min(_MARGIN * self.usual_s, _LONGEST_S))
+
+    @property
+    def _known_s(self) -> tuple[float, ...]:
+        """The time in the settings counts as the first stage's."""
+        return (*self._told_s, *self.measured_s)[-_KEPT:]
 
     def moved(self, step: Step, circuits: Collection[Circuit]) -> None:
         self._lighting = (step.now_s, frozenset(circuits)) if circuits else None

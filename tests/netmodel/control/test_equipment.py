@@ -66,7 +66,19 @@ def test_on_slow_optics_a_circuit_that_stays_dark_costs_no_other():
     world.on_action = lambda a: isinstance(a, MoveMirrors) and world.equipment.switching_s.update({a.circuits[0].a: 40})
     assert "no probe crossed" in world.response(ticket).error
     world.until(lambda: world.pairs() == sorted(SWAPPED) and not world.degraded(), 40)
-    assert len(world.moves()) == 1 and world.state.optics.light.timeout_s == 60
+    assert len(world.moves()) == 1
+
+
+@pytest.mark.parametrize(("late_stages", "timeout_s"), [(1, 1), (2, 16)])
+def test_the_wait_for_light_grows_with_two_late_stages_and_not_with_one(late_stages, timeout_s):
+    world = World("optical:6x3", planner="static")
+    late, *others = sorted(world.equipment.circuits)
+    world.equipment.switching_s[late.a] = 8
+    for _ in range(late_stages):
+        world.equipment.set_circuits(frozenset(others))
+        world.run(12)
+        assert late in world.equipment.topology.circuits
+    assert world.state.optics.light.timeout_s == pytest.approx(timeout_s, abs=0.2)
 
 
 def test_a_split_by_a_dark_circuit_takes_no_lit_one_away():
