@@ -168,7 +168,7 @@ class Journal:
         log.info("%s: %s", kind, summary)
         text = json.dumps(details)
         if len(text) > MAX_DETAILS_BYTES:
-            text = json.dumps({k: v for k, v in details.items() if isinstance(v, int | float)} | {"truncated": True})
+            text = json.dumps({k: v for k, v in details.items() if len(str(v)) < 500} | {"truncated": True})
         row = time.time(), self.fabric_name, kind, summary[:2000], text
         self._write(
             ("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", row),

@@ -55,7 +55,7 @@ def test_up_prints_an_address_at_which_congestion_appears_and_is_cured():
         assert "<title>" in browser.get(address).text
         up.expect("controller: rewire: ")
         (rewire,) = (entry for entry in browser.get(f"{address}api/journal").json() if entry["kind"] == "rewire")
-        assert re.search(r"contention on s\d:\d", rewire["summary"]) and rewire["details"]["speed_after"] == 1
+        assert re.search(r"contention on s\d>s\d", rewire["summary"]) and rewire["details"]["speed_after"] == 1
         assert any(point["contended_links"] for point in browser.get(f"{address}api/history").json())
         up.sendline("exit")
         up.expect(pexpect.EOF)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netmodel.control.actions import AskProposal, Note, Respond
+from netmodel.control.automation.cause import REDO, REQUEST, SLOWDOWN, UNDO, Cause, announcement, contention
 from netmodel.control.automation.policy import SHORTEST_S, RewirePolicy, cost_s
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.routing import RoutingState
-from netmodel.control.automation.trial import RewireTrial
+from netmodel.control.automation.trial import JobTrial, RewireTrial
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import ProposalMade, RewireRequested
 from netmodel.control.optics.change import ChangeStopped
@@ -55,7 +56,7 @@ class Rewire(NamedTuple):
 
     kind: str
     """Its entry in the journal: `rewire` or `rollback`."""
-    why: str
+    cause: Cause
     asked_s: float
     ticket: int | None = None
     """The user's request. None if the rewire is automatic."""
@@ -63,9 +64,14 @@ class Rewire(NamedTuple):
     proposal: Proposal | None = None
     """Set once the change has begun."""
     desired_before: frozenset[Circuit] | None = None
-    traffic_before: Traffic | None = None
+    baseline: Traffic | str = ""
+    """The traffic that its effect is measured against, or why there is none."""
     lit_s: float | None = None
     """Set once the last stage is lit."""
+
+    @property
+    def why(self) -> str:
+        return self.cause.text
 
 
 class Rewiring(Part):
@@ -73,9 +79,11 @@ class Rewiring(Part):
         self.rewire: Rewire | None = None
         self.previous: RoutingState | None = None
         """The circuits and routes before the last rewire."""
+        self.last_cause: Cause | None = None
+        self.trial: RewireTrial | JobTrial | None = None
+        """Of the last rewire, until its verdict."""
         self._settings = settings
         self._policy = RewirePolicy(settings)
-        self._trial: RewireTrial | None = None
         self._orders: tuple[RewireRequested, ...] = ()
         self._answer: ProposalMade | None = None
         self._going_back: Respond | None = None
@@ -85,6 +93,11 @@ class Rewiring(Part):
     def automatic(self) -> bool:
         """Whether a rewire that no user asked for is being planned or made."""
         return self.rewire is not None and self.rewire.ticket is None
+
+    @property
+    def undone(self) -> bool:
+        """Whether the last rewire took another back, so that going back to `previous` redoes that one."""
+        return self.last_cause in (UNDO, SLOWDOWN)
 
     def order(self, order: RewireRequested) -> None:
         self._orders += (order,)
@@ -103,7 +116,7 @@ class Rewiring(Part):
         for waiting in (*self._orders, self._going_back, self.rewire):
             if waiting and waiting.ticket is not None:
                 step.do(Respond(waiting.ticket, error=why))
-        self._orders, self._going_back, self.rewire, self._answer, self._trial = (), None, None, None, None
+        self._orders, self._going_back, self.rewire, self._answer, self.trial = (), None, None, None, None
 
     def advance(self, step: Step, network: Network, turn_ended: bool, admitting: bool) -> None:
         """While a job is being admitted, no other rewire is begun."""
@@ -128,19 +141,18 @@ class Rewiring(Part):
         if self._orders:
             order, self._orders = self._orders[0], self._orders[1:]
             self._take_order(step, network, order)
-        elif turn_ended and self._trial:
-            self._judge(step, network, self._trial)
-        elif turn_ended and not rerouting.paused and optics.fabric.uplinks and self._settings.planner != "static":
-            self._consider(step, network)
+        elif turn_ended:
+            measuring = isinstance(self.trial, RewireTrial)  # A job's trial holds nothing up: it may never start.
+            self._judge(step, network)
+            if not measuring and not rerouting.paused and optics.fabric.uplinks and self._settings.planner != "static":
+                self._consider(step, network)
 
     def planned_ahead(self, step: Step, network: Network) -> None:
         self._policy.planned_ahead(step.now_s, _flows(network.rerouting))
 
     def prepare_for(self, step: Step, network: Network, job: str, proposal: Proposal, asked_s: float) -> None:
-        """Make these circuits for a job that has not started, so there is no traffic to judge them by."""
-        self._begin(step, network, Rewire("rewire", f"for the announced job {job}", asked_s), proposal)
-        assert self.rewire
-        self.rewire = self.rewire._replace(traffic_before=None)
+        """Make these circuits for a job that has not started."""
+        self._begin(step, network, Rewire("rewire", announcement(job), asked_s), proposal)
 
     def _ask(self, step: Step, network: Network, rewire: Rewire, source: str | tuple[Pair, ...] | RoutingState) -> None:
         self.rewire = rewire._replace(request=step.new_id())
@@ -148,10 +160,10 @@ class Rewiring(Part):
 
     def _take_order(self, step: Step, network: Network, order: RewireRequested) -> None:
         if order.pairs is not None:
-            self._ask(step, network, Rewire("rewire", "on request", step.now_s, order.ticket), order.pairs)
+            self._ask(step, network, Rewire("rewire", REQUEST, step.now_s, order.ticket), order.pairs)
         elif self.previous:
-            why = "undoing the last rewire on request"
-            self._ask(step, network, Rewire("rewire", why, step.now_s, order.ticket), self.previous)
+            rewire = Rewire("rewire", REDO if self.undone else UNDO, step.now_s, order.ticket)
+            self._ask(step, network, rewire, self.previous)
         else:
             step.do(Respond(order.ticket, error="there is no rewire to undo"))
 
@@ -161,7 +173,7 @@ class Rewiring(Part):
         troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
         if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None) or not _proven(rerouting):
             return
-        rewire = Rewire("rewire", f"contention on {listed(rerouting.contention)} outlasts rerouting", step.now_s)
+        rewire = Rewire("rewire", contention(rerouting), step.now_s)
         light_s = network.optics.light.usual_s
         if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S + light_s:
             self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon")
@@ -226,17 +238,22 @@ class Rewiring(Part):
         """Note a decision to change nothing, unless it only repeats the last one."""
         if (kind, about) != self._last_remark:
             self._last_remark, took_ms = (kind, about), step.ms_since(rewire.asked_s)
-            details = {"took_ms": took_ms} | (proposal.details() if proposal else {})
+            details = {"took_ms": took_ms} | rewire.cause.details() | (proposal.details() if proposal else {})
             step.do(Note(kind, f"{text}; took {took_ms:.0f} ms", details))
 
     def _begin(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal) -> None:
-        optics = network.optics
-        self.rewire = rewire._replace(
-            proposal=proposal, desired_before=optics.desired, traffic_before=network.rerouting.traffic
-        )
-        self._trial = self._last_remark = None
+        optics, baseline = network.optics, self._baseline(step, network.rerouting.traffic)
+        self.rewire = rewire._replace(proposal=proposal, desired_before=optics.desired, baseline=baseline)
+        self.trial = self._last_remark = None
         optics.desired, optics.unfinished = proposal.circuits, True
         optics.begin(step, proposal.before.topology, proposal.staging)
+
+    def _baseline(self, step: Step, traffic: Traffic | None) -> Traffic | str:
+        if traffic is None or not traffic.flows:
+            return "there was no traffic" if traffic else "the traffic was not measured"
+        if isinstance(self.trial, RewireTrial) and not self.trial.settled(step.now_s):
+            return "the rates had not settled after the rewire before it"
+        return traffic
 
     def _carry_on(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal) -> None:
         forwarding, optics, rerouting = network
@@ -261,7 +278,7 @@ class Rewiring(Part):
     def _fail(self, step: Step, network: Network, rewire: Rewire, proposal: Proposal, stopped: ChangeStopped) -> None:
         forwarding, optics, rerouting = network
         assert optics.change
-        details = {"took_ms": step.ms_since(optics.change.started_s)} | proposal.details()
+        details = {"took_ms": step.ms_since(optics.change.started_s)} | rewire.cause.details() | proposal.details()
         optics.end(step, forwarding, stopped)
         # On slow optics, going back would darken circuits that work, and for long, because another is dark.
         held = optics.patch if stopped.unlit and optics.light.slow else None
@@ -279,28 +296,42 @@ class Rewiring(Part):
         assert network.optics.change
         begun_s = network.optics.change.started_s
         network.optics.end(step, network.forwarding, None)
-        self.rewire, self.previous = None, proposal.before
+        self.rewire, self.previous, self.last_cause = None, proposal.before, rewire.cause
         self._policy.rewired(step.now_s)
         step.count("rewires" if rewire.kind == "rewire" else "rollbacks")
         decision_ms, took_ms = round((begun_s - rewire.asked_s) * 1000, 1), step.ms_since(begun_s)
-        summary = f"replaced {proposal}: {rewire.why}; decided in {decision_ms:.0f} ms, done in {took_ms:.0f} ms"
-        step.do(Note(rewire.kind, summary, {"decision_ms": decision_ms, "took_ms": took_ms} | proposal.details()))
+        summary = f"{rewire.why}: replaced {proposal}; decided in {decision_ms:.0f} ms, done in {took_ms:.0f} ms"
+        details = {"decision_ms": decision_ms, "took_ms": took_ms} | rewire.cause.details() | proposal.details()
+        if isinstance(trial := _trial_of(step, rewire, proposal, network.rerouting), str):
+            summary, details = f"{summary}; not judged, since {trial}", details | {"unjudged": trial}
+        else:
+            self.trial = trial
+        step.do(Note(rewire.kind, summary, details))
         if rewire.ticket is not None:
             step.do(Respond(rewire.ticket, proposal))
-        elif rewire.kind == "rewire" and rewire.traffic_before:
-            self._trial = RewireTrial(step.now_s, proposal, rewire.traffic_before, network.rerouting.protected)
 
-    def _judge(self, step: Step, network: Network, trial: RewireTrial) -> None:
-        rerouting = network.rerouting
-        if not (verdict := trial.observe(step.now_s, rerouting.traffic, network.forwarding.discovery.topology)):
+    def _judge(self, step: Step, network: Network) -> None:
+        """Every rewire gets a verdict. Only one that was made for contention is taken back, or delays the next."""
+        rerouting, topology = network.rerouting, network.forwarding.discovery.topology
+        if not (judgement := self.trial and self.trial.observe(step.now_s, rerouting, topology)):
             return
-        self._trial = None
-        step.do(Note("outcome", trial.summary(verdict), trial.details(verdict)))
-        self._policy.judged(step.now_s, verdict)
-        if verdict == "worse" and self.previous and not rerouting.paused:
-            self._ask(
-                step, network, Rewire("rollback", "the last rewire slowed the traffic", step.now_s), self.previous
-            )
+        self.trial = None
+        step.do(judgement.note())
+        if self.last_cause and self.last_cause.trigger == "contention":
+            self._policy.judged(step.now_s, judgement.verdict)
+            if judgement.verdict == "worse" and self.previous and not rerouting.paused:
+                self._ask(step, network, Rewire("rollback", SLOWDOWN, step.now_s), self.previous)
+
+
+def _trial_of(step: Step, rewire: Rewire, proposal: Proposal, rerouting: Rerouting) -> RewireTrial | JobTrial | str:
+    """What will judge a rewire that has just ended, or why nothing can."""
+    if rewire.cause.trigger == "job":
+        job = rerouting.jobs.known[rewire.cause.senders[0]].job
+        predicted = job.label in proposal.before.steps_s.keys() & proposal.after.steps_s.keys()
+        return JobTrial(job, proposal) if predicted else "no step was predicted for the job"
+    if isinstance(rewire.baseline, str):
+        return rewire.baseline
+    return RewireTrial(step.now_s, proposal, rewire.baseline, rerouting.protected)
 
 
 def _without_collision(after: RoutingState, forwarding: Forwarding, traffic: Traffic | None) -> RoutingState:
