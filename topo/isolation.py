@@ -10,6 +10,7 @@ import select
 import signal
 import sys
 import termios
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -72,8 +73,9 @@ def run_isolated(work: Callable[[NetworkNamespace], int]) -> int:
     os.close(status_out)
     with _terminal_restored():
         status = _await_status(init, status_in)
-    if select.select([os.pidfd_open(init)], [], [], _LINGER_S)[0]:
-        os.waitpid(init, 0)
+    deadline = time.monotonic() + _LINGER_S
+    while not os.waitpid(init, os.WNOHANG)[0] and time.monotonic() < deadline:
+        time.sleep(0.005)
     return status
 
 

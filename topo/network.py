@@ -141,7 +141,11 @@ class Testbed:
     def popen(self, host: str, argv: list[str], **options: Any) -> subprocess.Popen:
         """Start a command on a host, in a session of its own."""
         with self._namespaces[self.host(host)].entered():
-            return subprocess.Popen(["mnexec", "-a", str(self._pids[host]), *argv], start_new_session=True, **options)
+            return subprocess.Popen(["mnexec", "-a", str(self.pid(host)), *argv], start_new_session=True, **options)
+
+    def pid(self, host: str) -> int:
+        """That of a process in the host's namespaces."""
+        return int(self._pids[self.host(host)])
 
     def host(self, name: str) -> str:
         if name not in self.fabric.host:

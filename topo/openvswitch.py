@@ -26,7 +26,7 @@ _START_TIMEOUT_S = 120
 _NICENESS = -10
 _TABLES = 254
 _DISCARD = Address("127.0.0.1", 9)  # In the testbed's own namespace, where nothing listens on it.
-_PIDFD_GETFD = 438  # The same number on every architecture.
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # The same numbers on every architecture.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _EXPERIMENTAL_FRAME = "02000000000002000000000088b5" + "00" * 46  # No host takes any notice of it.
 
@@ -182,7 +182,7 @@ class OpenVSwitch:
         """
         for host in self._fabric.hosts[:1]:  # The sending socket is made on first use.
             self.ofctl(host.switch, "packet-out", "controller", f"output:{host.port.number}", _EXPERIMENTAL_FRAME)
-        daemon = os.pidfd_open(self.pid)
+        daemon = system_call("syscall", _PIDFD_OPEN, self.pid, 0)  # Not every build of Python has it in `os`.
         for entry in Path(f"/proc/{self.pid}/fd").iterdir():
             with suppress(FileNotFoundError):  # Closed since it was listed.
                 if not os.readlink(entry).startswith("socket:"):

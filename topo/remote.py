@@ -17,6 +17,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Port
 from ocs_emulator.faults import Fault
 from runtime.settings import Address
+from topo.fork_server import ForkedProcess, ForkServer
 from topo.network import Testbed
 from topo.programs import as_user
 from topo.prompt import Prompt, say
@@ -27,7 +28,8 @@ from topo.wire import Wire
 class Calls:
     def __init__(self, network: Testbed, wire: Wire) -> None:
         self._network, self._wire = network, wire
-        self._jobs: dict[int, subprocess.Popen] = {}
+        self._jobs: dict[int, subprocess.Popen | ForkedProcess] = {}
+        self._fork_servers: dict[str, ForkServer] = {}
         self._one_change = threading.Lock()
 
     def build(self, **_: Any) -> dict[str, str]:
@@ -57,8 +59,19 @@ class Calls:
             text=True,
             errors="replace",
         )
-        self._jobs[job] = process
-        threading.Thread(target=self._report, args=(job, process), daemon=True).start()
+        self._watch(job, process)
+
+    def preload(self, module: str, environment: dict[str, str], user: list[int]) -> None:
+        if module not in self._fork_servers:
+            self._fork_servers[module] = ForkServer(module, environment, user)
+
+    def fork(
+        self, job: int, host: str, argv: list[str], environment: dict[str, str], folder: str, user: list[int]
+    ) -> None:
+        """As `start`, where the command is a Python module and its arguments."""
+        module, *arguments = argv
+        self.preload(module, environment, user)
+        self._watch(job, self._fork_servers[module].start(self._network.pid(host), arguments, environment, folder))
 
     def signal(self, job: int, number: int) -> None:
         with suppress(KeyError, ProcessLookupError):  # It has ended.
@@ -141,9 +154,13 @@ class Calls:
         for server in self._network.optics.servers():
             server.drop_clients()
 
-    def _report(self, job: int, process: subprocess.Popen) -> None:
+    def _watch(self, job: int, process: subprocess.Popen | ForkedProcess) -> None:
+        self._jobs[job] = process
+        threading.Thread(target=self._report, args=(job, process), daemon=True).start()
+
+    def _report(self, job: int, process: subprocess.Popen | ForkedProcess) -> None:
         assert process.stdout
-        with process, suppress(OSError):
+        with process.stdout, suppress(OSError):
             for line in process.stdout:
                 self._wire.send({"job": job, "line": line.rstrip("\n")})
             self._wire.send({"job": job, "status": process.wait()})

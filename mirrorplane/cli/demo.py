@@ -10,7 +10,7 @@ _STATIC_STEPS = 20  # Each takes seconds, and this many give their median.
 
 
 def command(out: Out = None, as_json: Json = False) -> None:
-    """Watch congestion slow a training job, and a rewire cure it: `experiment paper`, in a few minutes."""
+    """Watch congestion slow a training job, and a rewire cure it: `experiment paper`, in two minutes."""
     print(
         "Four workers train a CNN over real packets. After step 5, UDP takes 90% of a link that they need.\n"
         "Four runs: ideal (no UDP), static (nothing moves), reroute (routes move), radrl (circuits move too).",

@@ -25,16 +25,27 @@ def command(
     """Run the testbed, the collector, the agent and the controller in one terminal, with the Mininet prompt."""
     from mirrorplane.api_client import agent_lines
     from mirrorplane.lab import Lab
-    from mirrorplane.lab.show import fits, paced, play, read_out_agents, read_out_journal, running_beside
+    from mirrorplane.lab.show import (
+        fits,
+        paced,
+        play,
+        read_out_agents,
+        read_out_journal,
+        read_out_start,
+        running_beside,
+    )
     from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric, router=router, planner=planner, deployment=deployment)
     alone = settings.deployment != "controller"
     show = show and fits(settings)
-    with Lab(paced(settings) if show else settings, folder=logs, interactive=True, profile=profile) as lab:
+    lab = Lab(paced(settings) if show else settings, folder=logs, interactive=True, profile=profile)
+    print(f"*** Building {len(lab.fabric.switches)} switches and {len(lab.fabric.hosts)} hosts", flush=True)
+    with lab:
         awaited = "agents" if alone else "controller"
         lab.say(f"*** {lab.fabric.name} is up, on the {lab.datapath} datapath. Waiting for the {awaited}")
-        lab.wait_ready()
+        with running_beside(partial(read_out_start, lab)):
+            lab.wait_ready()
         lab.say(f"*** Logs: {lab.folder}")
         if alone:
             lab.say("\n".join(agent_lines(lab.api("GET", "/api/status"))))

@@ -17,7 +17,14 @@ from mirrorplane.experiments.disruptions import Disruption
 from mirrorplane.experiments.record import CHANGES, Event, Record
 from mirrorplane.experiments.schedule import SETTLE_S, Schedule, Start
 from mirrorplane.experiments.trial import PlacedJob, Stream, Trial
-from mirrorplane.experiments.workload_runners import API_SOCKET, JobRunner, ProbeRunner, TrafficRunner, WorkloadRunner
+from mirrorplane.experiments.workload_runners import (
+    API_SOCKET,
+    JobRunner,
+    ProbeRunner,
+    TrafficRunner,
+    WorkloadRunner,
+    preload_torch,
+)
 from mirrorplane.lab import Lab, TestbedError
 from mirrorplane.lab.api_socket import api_socket
 from netmodel.errors import InputError
@@ -150,6 +157,7 @@ class LiveRun:
 
     def _prepare(self, gates: Path) -> None:
         trial, lab = self._trial, self.lab
+        preload_torch(lab, trial.jobs)
         lab.wait_ready()
         if trial.circuits:
             self._rewire(trial.circuits)

@@ -1,10 +1,9 @@
 """The programs that carry out a job or a stream of traffic on a lab's hosts, and what they report."""
 
 import json
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,14 @@ Report = dict[str, Any]
 
 API_SOCKET = "api"
 """Beside the gates' folders."""
+
+_TORCH_WORKLOADS: dict[str | None, str] = {"dml": "dml", "llm": "parallel"}
+
+
+def preload_torch(lab: Lab, jobs: Iterable[PlacedJob]) -> None:
+    """Import the workloads that take seconds to, while the controller is still starting."""
+    for kind in {placed.job.kind for placed in jobs if not placed.job.command} & _TORCH_WORKLOADS.keys():
+        lab.preload(f"topo.workloads.{_TORCH_WORKLOADS[kind]}")
 
 
 class WorkloadRunner:
@@ -75,10 +82,9 @@ class WorkloadRunner:
 
     def _launch(self, host: str, workload: str, port: int, *arguments: object) -> None:
         common = ["--port", port, "--gate", self._gate.folder, "--limit-s", self._limit_s]
-        argv = [sys.executable, "-P", "-m", f"topo.workloads.{workload}", *common, *arguments]
         variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0"}
         variables[VARIABLE] = str(self._gate.folder.with_name(API_SOCKET))
-        program = self._lab.start(host, argv, variables)
+        program = self._lab.fork(host, f"topo.workloads.{workload}", [*common, *arguments], variables)
         self._programs.append((host, program))
         self._read[program] = 0
 

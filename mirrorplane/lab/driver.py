@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import tail
@@ -111,16 +111,18 @@ class Driver:
             self._wire.send({"id": number, "call": call, "arguments": arguments})
         return reply.result()
 
-    def start(self, host: str, argv: Sequence[str], environment: Mapping[str, str]) -> Job:
+    def start(
+        self, call: Literal["start", "fork"], host: str, argv: Sequence[object], environment: Mapping[str, str]
+    ) -> Job:
         number = next(self._numbers)
         job = self._jobs[number] = Job(self, number)
         user = os.getuid(), os.getgid()
         self.call(
-            "start",
+            call,
             job=number,
             host=host,
-            argv=list(argv),
-            environment=dict(environment),
+            argv=[str(word) for word in argv],
+            environment={**os.environ, **environment},
             folder=os.getcwd(),
             user=user,
         )

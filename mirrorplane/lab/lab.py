@@ -157,7 +157,15 @@ class Lab:
 
     def start(self, host: str, argv: Sequence[object], env: Mapping[str, str] | None = None) -> Job:
         """Start a command on a host, as this process's user, in its folder and with its environment."""
-        return self._driver.start(host, [str(word) for word in argv], {**os.environ, **(env or {})})
+        return self._driver.start("start", host, argv, env or {})
+
+    def fork(self, host: str, module: str, arguments: Sequence[object], env: Mapping[str, str] | None = None) -> Job:
+        """As `start`, for a Python module with a `main`. It is imported once, however many hosts run it."""
+        return self._driver.start("fork", host, [module, *arguments], env or {})
+
+    def preload(self, module: str) -> None:
+        """Import a module now, so that its first `fork` is quick too."""
+        self._driver.call("preload", module=module, environment=dict(os.environ), user=(os.getuid(), os.getgid()))
 
     def run(self, host: str, argv: Sequence[object], timeout_s: float = 60) -> Job:
         """Run a command on a host to its end."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import pairwise
+from textwrap import shorten
 
 import requests
 
@@ -23,6 +24,7 @@ ROUNDS = 20
 WORKERS = ("h1", "h2", "h3", "h4")
 _ALONE_S, _CONGESTED_S, _REST_S = 6.0, 16.0, 15.0
 _PATIENCE_S = 4.0
+_PROGRESS_S = 2.0
 _STEP_S = 0.3
 _PORT = 19000
 
@@ -56,6 +58,18 @@ def running_beside(*tasks: Callable[[threading.Event], None]) -> Iterator[None]:
         stop.set()
         for thread in threads:
             thread.join(0.3)
+
+
+def read_out_start(lab: Lab, stop: threading.Event) -> None:
+    """Say what is still awaited, every few seconds."""
+    began = time.monotonic()
+    while not stop.wait(_PROGRESS_S):
+        awaited = ["it is still loading"]
+        with suppress(requests.RequestException):
+            degraded = lab.api("GET", "/api/status", timeout_s=1)["degraded"]
+            awaited = [f"{part}: {shorten(reason, 60)}" for part, reason in degraded.items()]
+        if not stop.is_set():
+            lab.say(f"    {time.monotonic() - began:.0f} s: {'; '.join(awaited) or 'installing routes'}")
 
 
 def read_out_journal(lab: Lab, stop: threading.Event) -> None:

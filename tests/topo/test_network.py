@@ -48,6 +48,25 @@ def lab(running):
     return running
 
 
+def test_a_forked_module_runs_on_its_host_as_a_command_would(running, tmp_path, monkeypatch):
+    (tmp_path / "whoami.py").write_text(
+        "import os, sys\n"
+        "IMPORTER = os.getpid()\n"
+        "def main():\n"
+        "    print(IMPORTER, os.getuid(), os.getcwd(), os.environ['WORD'], flush=True)\n"
+        "    os.system('cat /sys/class/net/*eth0/address')\n"
+        "    sys.exit(int(sys.argv[1]))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    first, second = (running.fork(f"h{n}", "whoami", [n], {"WORD": f"w{n}"}) for n in (1, 2))
+    assert (first.wait(LIMIT_S), second.wait(LIMIT_S)) == (1, 2)
+    importer = first.text.split()[0]
+    assert second.text.split() == [importer, str(os.getuid()), str(tmp_path), "w2", "02:00:0a:00:00:02"]
+    with pytest.raises(RuntimeError, match="No module named 'nosuch'"):
+        running.fork("h1", "nosuch", [])
+
+
 def test_switches_are_as_the_fabric_describes_them(lab):
     assert lab.datapath == os.environ.get("TEST_DATAPATH", lab.datapath)
     for switch in lab.fabric.switches:

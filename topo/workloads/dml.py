@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch._dynamo  # The optimizer would import it later, in each forked worker anew.
 import torch.distributed as dist
 from torch import nn
 
@@ -44,6 +45,7 @@ def main() -> None:
     torch.manual_seed(given.seed % 2**64)
     rng = np.random.default_rng([given.seed, given.rank])
     os.environ["GLOO_SOCKET_IFNAME"] = given.interface
+    os.environ["RES_OPTIONS"] = "attempts:0"  # torch's store would ask DNS for each address's name, and wait.
     dist.init_process_group(
         "gloo", f"tcp://{given.peers[0]}:{given.port}", timedelta(seconds=given.limit_s), workers, given.rank
     )
