@@ -46,7 +46,7 @@ class ForkServer:
             server = subprocess.Popen(
                 [sys.executable, "-P", "-B", "-m", __name__, module, *map(str, user)],
                 env={**environment, "OMP_NUM_THREADS": "1"},  # Threads do not survive a fork.
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
