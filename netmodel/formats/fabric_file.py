@@ -1,333 +1,106 @@
-"""Fabric files, and `load_fabric`, which takes a file or a built-in name."""
+"""`load_fabric`, which takes a built-in name or a file of any kind that can describe a fabric."""
 
+import json
+import os
 import re
-from collections import Counter
-from ipaddress import IPv4Address
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyAddress, model_validator
-
-from netmodel.errors import InputError, unknown
-from netmodel.fabric.builtin import LINK_MBPS, builtin, numbered_ip
-from netmodel.fabric.dealing import deal
+from netmodel.errors import InputError
+from netmodel.fabric.builtin import builtin
 from netmodel.fabric.model import (
-    FIRST_OCS,
-    MAX_HOSTS,
-    MAX_SWITCHES,
-    Circuit,
-    CircuitSwitch,
     Fabric,
-    Host,
-    Link,
-    PipelineOverride,
-    Port,
-    SflowIdentity,
-    Switch,
-    Uplink,
 )
-from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document, words
+from netmodel.formats.documents import (
+    read_bytes,
+    read_text,
+)
+from netmodel.formats.fabric_schema import build_fabric, read_fabric_file
+from netmodel.formats.graphs.graph import Graph
+from netmodel.formats.graphs.graphml import read_graphml
+from netmodel.formats.graphs.meaning import as_fabric_file
+from netmodel.formats.graphs.mininet_topo import build_topo, read_topo
+from netmodel.formats.graphs.node_link import read_node_link
+from netmodel.formats.python_file import PythonName
 
-FORMAT = 1
-_MAX_PORT = 0xFFFFFF00
-_MAX_OCS_SIZE = 131072
-_MAX_UPLINKS = 1024
-_MAX_OCSES = 64
-_MAX_NICS = 16
+_STOCK_TOPO = re.compile(r"\s*mininet:(.*?)\s*", re.IGNORECASE)
 
 
 def load_fabric(name: str | Path) -> Fabric:
-    """`paper`, `optical:NxD`, `optical:NxD/P` or `fattree:K`, each with an optional `@MBPS`, or a YAML file."""
-    if fabric := builtin(str(name)):
+    """A built-in name, a file of YAML, GraphML or node-link JSON, `file.py:TOPO` or `mininet:TOPO`.
+
+    `@MBPS` after any of them gives the rate of the fastest link between switches.
+    """
+    text = str(name)
+    if fabric := builtin(text):
         return fabric
+    if (rated := re.fullmatch(r"(.+)@(\d{1,7}(?:\.\d+)?)", text)) and not os.path.exists(text):
+        return _scaled(load_fabric(rated[1]), float(rated[2]))
+    if stock := _STOCK_TOPO.fullmatch(text):
+        return fabric_from_topo(build_topo(stock[1].lower()), f"mininet:{stock[1].lower()}")
+    if file := PythonName.parse(text):
+        return fabric_from_topo(build_topo(file.name, file), file.label)
     path = Path(name)
-    if not path.exists():
-        raise InputError(f"no fabric {str(name)!r}: give paper, optical:NxD, fattree:K or a YAML file")
-    return _Builder(read_document(path, _FabricFile)).fabric(path.name)
+    if not os.path.exists(path):
+        raise InputError(
+            f"no fabric {text!r}: give paper, optical:NxD, leafspine:NxS, fattree:K, a file of YAML, GraphML or JSON, "
+            "or a Mininet topology as file.py:NAME or mininet:NAME"
+        )
+    if path.suffix.lower() in (".graphml", ".xml"):
+        return _from_graph(partial(read_graphml, read_bytes(path)), path)
+    if path.suffix.lower() == ".json" and (document := _node_link_document(path)):
+        return _from_graph(partial(read_node_link, document), path)
+    return read_fabric_file(path)
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise InputError(f"{text!r} is not a name: use up to 63 ASCII letters, digits, dots, dashes and underscores")
-    return text
+def fabric_from_topo(topo: Any, name: str = "topo") -> Fabric:
+    """The fabric that a Mininet `Topo` describes, with its rates, ports, addresses and datapath ids."""
+    return _from_graph(partial(read_topo, topo), Path(name))
 
 
-def _dpid(value: Any) -> Any:
-    """Decimal, or hexadecimal as switches print it: with 0x, with colons, or as 16 digits."""
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"[1-9]\d{15}", value):
-        raise InputError(f"write 0x{value} if this is hexadecimal, or {int(value):#x} if it is decimal")
-    digits = value.replace(":", "")
-    return int(digits, 16) if re.fullmatch(r"(?i)0x[\da-f]+|[\da-f]{16}|[\da-f]+(:[\da-f]+)+", value) else value
+def names_fabric_file(name: str) -> bool:
+    """Whether the name begins with a path, so that the folder it is read from matters."""
+    return not (_STOCK_TOPO.fullmatch(name) or builtin(name))
 
 
-def _ends(value: Any) -> Any:
-    return dict(zip("ab", value, strict=True)) if isinstance(value, list) and len(value) == 2 else value
+def _node_link_document(path: Path) -> dict[str, Any] | None:
+    """None for a fabric file of our own, which may be JSON too."""
+    text = read_text(path)
+    if '"nodes"' not in text:
+        return None
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+    return document if isinstance(document, dict) and "nodes" in document else None
 
 
-_Name = Annotated[str, AfterValidator(_name)]
-_Rate = Annotated[float, Field(gt=0, le=1e7)]
-_Number = Annotated[int, Field(ge=1, le=_MAX_PORT)]
+def _from_graph(read: Callable[[], Graph], path: Path) -> Fabric:
+    try:
+        graph = read()
+        fabric = build_fabric(as_fabric_file(graph), path.name)
+        if "mirrorplane_format" not in graph.attributes:
+            return fabric
+        # An export keeps its name. But a controller builds a built-in fabric from the name alone, so not once edited.
+        exported = replace(fabric, name=str(graph.attributes.get("name", path.name)))
+        return exported if builtin(exported.name) in (None, exported) else fabric
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
-_IfIndex = Annotated[int, Field(ge=1, lt=2**32)]
-_OcsPorts = Annotated[int, Field(ge=1, le=_MAX_OCS_SIZE)]
+def _scaled(fabric: Fabric, rate_mbps: float) -> Fabric:
+    """Every rate times the factor that gives the fastest link between switches this one."""
+    name = f"{fabric.name}@{rate_mbps:.10g}"
+    if rate_mbps <= 0:
+        raise InputError(f"{name}: the link rate must be above 0 Mbit/s")
+    fastest = max((fabric.rate_mbps[port] for port in fabric.trunks or fabric.rate_mbps), default=rate_mbps)
 
+    def scaled(parts: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(replace(part, rate_mbps=part.rate_mbps * rate_mbps / fastest) for part in parts)
 
-def _named(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
-
-
-class _Ocs(Strict):
-    name: _Name
-    ingresses: _OcsPorts | None = None
-    egresses: _OcsPorts | None = None
-
-
-class _Pipeline(Strict):
-    tables: Annotated[tuple[Annotated[int, Field(ge=0, le=254)], ...] | None, BeforeValidator(words)] = None
-    groups: bool | None = None
-    arp_match: bool | None = None
-    max_rules: int | None = Field(None, ge=1)
-    counter_cache_s: float | None = Field(None, ge=0, le=60)
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.tables is not None and not (len(self.tables) in (1, 2) and [*self.tables] == sorted({*self.tables})):
-            raise InputError("tables is one table's number, or the one that packets enter and a later one for routes")
-        return self
-
-
-class _Sflow(Strict):
-    agent: IPvAnyAddress
-    ifindex_offset: int = Field(0, ge=0, lt=2**32)
-    ifindexes: dict[_Number, _IfIndex] = Field(default_factory=dict)
-
-
-class _Uplink(Strict):
-    ocs: str | None = None
-    port: _Number | None = None
-    ingress: int | None = None
-    egress: int | None = None
-    mbps: _Rate | None = None
-
-
-def _counted(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not re.fullmatch(r"\d{1,4}", value) or int(value) > _MAX_UPLINKS:
-        raise InputError(f"give a list of uplinks, or their number up to {_MAX_UPLINKS}, not {value!r:.40}")
-    return [_Uplink()] * int(value)
-
-
-class _Switch(Strict):
-    name: _Name
-    dpid: Annotated[int | None, BeforeValidator(_dpid), Field(ge=1, lt=2**64)] = None
-    uplinks: Annotated[tuple[_Uplink, ...], BeforeValidator(_counted)] = ()
-    pipeline: _Pipeline = _Pipeline.model_validate({})
-    sflow: _Sflow | None = None
-
-
-class _Nic(Strict):
-    switch: str
-    port: _Number | None = None
-    ip: IPv4Address | None = None
-    mbps: _Rate | None = None
-
-
-class _Host(_Nic):
-    name: _Name
-    more_nics: tuple[_Nic, ...] = Field((), max_length=_MAX_NICS - 1)
-
-
-class _Circuit(Strict):
-    a: str
-    b: str
-    a_port: _Number | None = None
-    b_port: _Number | None = None
-
-
-class _Link(_Circuit):
-    mbps: _Rate | None = None
-
-
-class _FabricFile(Strict):
-    format: Annotated[int, check_format(FORMAT)] = FORMAT
-    link_mbps: _Rate = LINK_MBPS
-    host_mbps: _Rate | None = None
-    ocs_size: _OcsPorts | None = None
-    optical_switches: tuple[Annotated[_Ocs, BeforeValidator(_named)], ...] = Field((), max_length=_MAX_OCSES)
-    switches: tuple[Annotated[_Switch, BeforeValidator(_named)], ...] = Field(min_length=1, max_length=MAX_SWITCHES)
-    hosts: tuple[_Host, ...] = Field(max_length=MAX_HOSTS)
-    links: tuple[Annotated[_Link, BeforeValidator(_ends)], ...] = ()
-    circuits: tuple[Annotated[_Circuit, BeforeValidator(_ends)], ...] = ()
-
-    @model_validator(mode="after")
-    def _buildable(self) -> Self:
-        _Builder(self).fabric("")
-        return self
-
-
-class _Builder:
-    """Fills in what a file leaves out, and says where in it each clash is."""
-
-    def __init__(self, file: _FabricFile) -> None:
-        self.file = file
-        self.switches = {switch.name.lower(): switch.name for switch in file.switches}
-        self.used: set[tuple[str, object]] = set()
-        ends = [(switch.name, uplink.port) for switch in file.switches for uplink in switch.uplinks]
-        ends += [(nic.switch, nic.port) for host in file.hosts for nic in (host, *host.more_nics)]
-        ends += [end for link in file.links for end in ((link.a, link.a_port), (link.b, link.b_port))]
-        self.reserved = {(name.lower(), number) for name, number in ends}
-        self.last_port = dict.fromkeys(self.switches, 0)
-        self.ports: dict[str, list[int]] = {switch.name: [] for switch in file.switches}
-
-    def fabric(self, name: str) -> Fabric:
-        for i, switch in enumerate(self.file.switches):
-            self.claim("name", switch.name.lower(), ("switches", i))
-            self.claim("datapath id", switch.dpid or i + 1, ("switches", i))
-        if (count := sum(len(switch.uplinks) for switch in self.file.switches)) > _MAX_OCS_SIZE:
-            raise DocumentError(("switches",), f"{count:,} uplinks are past the limit of {_MAX_OCS_SIZE:,}")
-        optics, uplinks = self.uplinks()
-        links = self.links()
-        hosts, circuits = self.hosts(uplinks, links), self.circuits(uplinks)
-        switches = tuple(self.packet_switch(i, switch) for i, switch in enumerate(self.file.switches))
-        listed = optics if self.file.optical_switches else ()
-        return Fabric(name, switches, hosts, links, uplinks, circuits, optics[0].ingresses, listed)
-
-    def packet_switch(self, i: int, switch: _Switch) -> Switch:
-        identity = None
-        if sflow := switch.sflow:
-            identity = SflowIdentity(str(sflow.agent), sflow.ifindex_offset, tuple(sorted(sflow.ifindexes.items())))
-            for number in self.ports[switch.name]:
-                if (index := identity.ifindex(number)) >= 2**32:
-                    raise DocumentError(("switches", i, "sflow"), f"the ifIndex of port {number} is past 32 bits")
-                self.claim("ifIndex", f"{index} of agent {sflow.agent}", ("switches", i, "sflow"))
-        return Switch(switch.name, switch.dpid or i + 1, None, PipelineOverride(**dict(switch.pipeline)), identity)
-
-    def claim(self, kind: str, value: object, where: Location) -> None:
-        if (kind, value) in self.used:
-            raise DocumentError(where, f"{kind} {value} is used twice")
-        self.used.add((kind, value))
-
-    def switch(self, name: str, where: Location) -> str:
-        if name.lower() not in self.switches:
-            raise DocumentError(where, str(unknown("switch", name, self.switches.values())))
-        return self.switches[name.lower()]
-
-    def port(self, name: str, number: int | None, where: Location) -> Port:
-        switch, key = self.switch(name, where), name.lower()
-        while number is None:
-            self.last_port[key] += 1
-            number = None if (key, self.last_port[key]) in self.reserved else self.last_port[key]
-        self.claim("port", Port(switch, number), where)
-        self.ports[switch].append(number)
-        return Port(switch, number)
-
-    def uplinks(self) -> tuple[tuple[CircuitSwitch, ...], tuple[Uplink, ...]]:
-        """A switch's uplinks that name no OCS go to the optical switches in turn."""
-        file = self.file
-        given = file.optical_switches or (_Ocs(name=FIRST_OCS),)
-        for i, listed in enumerate(given):
-            self.claim("OCS name", listed.name.lower(), ("optical_switches", i))
-        by_name, entries = {listed.name.lower(): listed for listed in given}, []
-        for i, switch in enumerate(file.switches):
-            for j, uplink in enumerate(switch.uplinks):
-                where = ("switches", i, "uplinks", j)
-                if uplink.ocs and uplink.ocs.lower() not in by_name:
-                    raise DocumentError(where, str(unknown("optical switch", uplink.ocs, (g.name for g in given))))
-                listed = by_name[uplink.ocs.lower()] if uplink.ocs else given[j % len(given)]
-                if not (listed.ingresses or file.ocs_size) and (uplink.ingress, uplink.egress) != (None, None):
-                    key = "its OCS's `ingresses`" if file.optical_switches else "`ocs_size` at the top of the file"
-                    raise DocumentError(where, f"an uplink that names OCS ports needs {key}")
-                entries.append((where, switch.name, uplink, listed.name))
-        count = Counter(name for *_, name in entries)
-        sizes = {listed.name: listed.ingresses or file.ocs_size or count[listed.name] for listed in given}
-        optics = {g.name: CircuitSwitch(g.name, sizes[g.name], g.egresses or sizes[g.name]) for g in given}
-        uplinks, placed = [], Counter[str]()
-        for where, node, uplink, name in entries:
-            ocs = optics[name]
-            placed[name] += 1
-            ingress = placed[name] if uplink.ingress is None else uplink.ingress
-            egress = ingress + ocs.ingresses if uplink.egress is None else uplink.egress
-            sides = ("ingress", ingress, 1, ocs.ingresses), ("egress", egress, ocs.ingresses + 1, ocs.egresses)
-            for kind, number, low, size in sides:
-                if not low <= number < low + size:
-                    raise DocumentError(where, f"{kind} {number} is outside the OCS's {low}..{low + size - 1}")
-                self.claim("OCS port", f"{number} of {name}" if given[1:] else number, where)
-            port = self.port(node, uplink.port, where)
-            uplinks.append(Uplink(port, ingress, egress, uplink.mbps or file.link_mbps, name))
-        return tuple(optics.values()), tuple(uplinks)
-
-    def links(self) -> tuple[Link, ...]:
-        links = []
-        for i, link in enumerate(self.file.links):
-            a, b = self.port(link.a, link.a_port, ("links", i)), self.port(link.b, link.b_port, ("links", i))
-            if a.node == b.node:
-                raise DocumentError(("links", i), f"the link joins {a.node} to itself")
-            links.append(Link(a, b, link.mbps or self.file.link_mbps))
-        return tuple(links)
-
-    def hosts(self, uplinks: tuple[Uplink, ...], links: tuple[Link, ...]) -> tuple[Host, ...]:
-        trunk_mbps = dict.fromkeys(self.switches.values(), 0.0)
-        for uplink in uplinks:
-            trunk_mbps[uplink.port.node] += uplink.rate_mbps
-        for link in links:
-            trunk_mbps[link.a.node] += link.rate_mbps
-            trunk_mbps[link.b.node] += link.rate_mbps
-        usual_mbps = self.file.host_mbps or (5 * max(trunk_mbps.values()) if uplinks else self.file.link_mbps)
-        listed = self.file.hosts
-        nics: list[tuple[Location, _Nic, str, str | None]] = [
-            (("hosts", i), h, h.name, None) for i, h in enumerate(listed)
-        ]
-        for i, host in enumerate(listed):
-            for k, more in enumerate(host.more_nics):
-                nics.append((("hosts", i, "more_nics", k), more, f"{host.name}.{k + 1}", host.name))
-        hosts = []
-        for number, (where, nic, name, server) in enumerate(nics, 1):
-            ip = str(nic.ip or numbered_ip(number))
-            self.claim("name", name.lower(), where)
-            self.claim("IP address", ip, where)
-            port = self.port(nic.switch, nic.port, (*where, "switch"))
-            hosts.append(Host(name, ip, port, nic.mbps or usual_mbps, server))
-        return tuple(hosts)
-
-    def circuits(self, uplinks: tuple[Uplink, ...]) -> tuple[Circuit, ...]:
-        """Named ports go first, then the far ends of those, and then the circuits that name no port."""
-        free: dict[str, dict[int, str]] = {name: {} for name in self.switches.values()}
-        for uplink in uplinks:
-            free[uplink.port.node][uplink.port.number] = uplink.ocs
-        ends = [
-            (i, self.switch(name, ("circuits", i)), number)
-            for i, circuit in enumerate(self.file.circuits)
-            for name, number in ((circuit.a, circuit.a_port), (circuit.b, circuit.b_port))
-        ]
-        pairs = [(a[1], b[1]) for a, b in zip(ends[::2], ends[1::2], strict=True)]
-        ports: list[list[Port]] = [[] for _ in pairs]
-        through: dict[int, str] = {}
-
-        def take(i: int, switch: str, number: int | None) -> None:
-            fit = [n for n, ocs in free[switch].items() if number in (None, n) and through.get(i, ocs) == ocs]
-            if not fit:
-                which = f" {number}" * bool(number) + (f" on {through[i]}" if i in through and free[switch] else "")
-                raise DocumentError(("circuits", i), f"{switch} has no free uplink{which}")
-            if pairs[i][0] == pairs[i][1]:
-                raise DocumentError(("circuits", i), f"the circuit joins {switch} to itself")
-            ports[i].append(Port(switch, fit[0]))
-            through[i] = free[switch].pop(fit[0])
-
-        for i, switch, number in (end for end in ends if end[2]):
-            take(i, switch, number)
-        if len({uplink.ocs for uplink in uplinks}) > 1:
-            left = Counter((switch, ocs) for switch, own in free.items() for ocs in own.values())
-            left.subtract((switch, through[i]) for i, switch, number in ends if i in through and not number)
-            loose = {i: (min(pair), max(pair)) for i, pair in enumerate(pairs) if i not in through}
-            dealt = deal(Counter(loose.values()), Counter(), +left, {})
-            for i, pair in loose.items():
-                if place := next((place for place in +dealt if place[0] == pair), None):
-                    dealt[place] -= 1
-                    through[i] = place[1]
-        for i, switch, _ in (end for end in ends if not end[2]):
-            take(i, switch, None)
-        return tuple(Circuit.between(a, b) for a, b in ports)
+    return replace(
+        fabric, name=name, hosts=scaled(fabric.hosts), links=scaled(fabric.links), uplinks=scaled(fabric.uplinks)
+    )
