@@ -18,7 +18,7 @@ def run(settings: Settings) -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to save, and a solver may not return soon.
-    serve(Address.parse(settings.agent or DEFAULT_ADDRESS), settings.curve_keys)
+    serve(Address.parse(settings.agent or DEFAULT_ADDRESS), settings.curve_keys, (settings.router, settings.planner))
 
 
 def _end_with_input() -> None:

@@ -1,8 +1,10 @@
-"""Routers and planners by name: ours, and those that other packages add by entry point."""
+"""Routers and planners by name: ours, those that other packages add by entry point, and those in files."""
 
 from importlib.metadata import EntryPoint, entry_points
 
+from agents.user_models import find_class, load_model
 from netmodel.errors import unknown
+from netmodel.formats.python_file import PythonName
 from netmodel.planning.planner import Planner
 from netmodel.routing.router import Router
 
@@ -39,8 +41,17 @@ def planners() -> dict[str, EntryPoint]:
     return _entries("mirrorplane.planners", _PLANNERS)
 
 
+def setting_for(name: str) -> str | None:
+    """`planner` or `router`, whichever the name is that of."""
+    if file := PythonName.parse(name):
+        return "planner" if issubclass(find_class(file, Planner, Router), Planner) else "router"
+    return "planner" if name in planners() else "router" if name in routers() else None
+
+
 def load_router(name: str) -> Router:
-    """The router of that name, or a distilled one from a `.safetensors` file."""
+    """The router of that name, a user's as `file.py:Class`, or a distilled one from a `.safetensors` file."""
+    if file := PythonName.parse(name):
+        return load_model(file, Router)  # type: ignore[type-abstract]
     if name.endswith(".safetensors"):
         from agents.routers.mistill.router import from_file
 
@@ -51,7 +62,9 @@ def load_router(name: str) -> Router:
 
 
 def load_planner(name: str) -> Planner:
-    """The planner of that name, or a trained one from a `.safetensors` file."""
+    """The planner of that name, a user's as `file.py:Class`, or a trained one from a `.safetensors` file."""
+    if file := PythonName.parse(name):
+        return load_model(file, Planner)  # type: ignore[type-abstract]
     if name.endswith(".safetensors"):
         from agents.planners.radrl.planner import from_file
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -12,8 +13,9 @@ from zmq.auth import load_certificate
 from zmq.auth.thread import ThreadAuthenticator
 
 from agents import catalogue
-from netmodel.errors import InputError, explain
+from netmodel.errors import InputError, UserCodeError, explain
 from netmodel.formats.documents import Strict
+from netmodel.formats.python_file import PythonName
 from netmodel.planning.planner import Problem
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
@@ -36,6 +38,21 @@ from runtime.settings import Address
 log = logging.getLogger(__name__)
 _router = lru_cache(16)(catalogue.load_router)
 _planner = lru_cache(16)(catalogue.load_planner)
+
+
+def _with_own_files(question: Question, own: Sequence[str]) -> Question:
+    """A Python file's name in a message only picks among the agent's own, so no message can make it run another."""
+    files = {file.label: name for name in own if (file := PythonName.parse(name))}
+    names = {}
+    for key in ("router", "planner"):
+        if file := PythonName.parse(name := getattr(question, key, "")):
+            if file.label not in files:
+                raise InputError(
+                    f"unknown {key} {file.label!r}: the agent runs only files that it was started with; "
+                    f"give it --{key} too"
+                )
+            names[key] = name if name in own else files[file.label]
+    return question.model_copy(update=names)
 
 
 def answer(question: Question) -> Strict:
@@ -61,23 +78,27 @@ def answer(question: Question) -> Strict:
             return PlanMessage(circuits=list(_planner(planner).plan(problem)))
 
 
-def reply(message: bytes) -> bytes:
+def reply(message: bytes, own: Sequence[str] = ()) -> bytes:
     """The answer to one message. Nothing in a message or a model ends the server."""
     result: Strict
+    question = None
     try:
-        result = answer(QUESTION.validate_json(message))
+        result = answer(question := _with_own_files(QUESTION.validate_json(message), own))
     except ValidationError as error:
         result = Refusal(error=explain(error), bad_input=False)
     except InputError as error:
         result = Refusal(error=str(error), bad_input=True)
+    except UserCodeError as error:
+        log.error("%s", error)
+        result = Refusal(error=str(error), bad_input=isinstance(question, Prepare))
     except Exception as error:
         log.exception("could not answer")
         result = Refusal(error=f"{type(error).__name__}: {error}", bad_input=False)
     return result.model_dump_json().encode()
 
 
-def serve(address: Address, curve_keys: Path | None = None) -> None:
-    """Answer until the process ends."""
+def serve(address: Address, curve_keys: Path | None = None, own: Sequence[str] = ()) -> None:
+    """Answer until the process ends. `own` has the router and planner of the agent's settings."""
     if curve_keys is None and not address.loopback:
         raise InputError(f"{address} is beyond loopback: make keys with `mirrorplane keys` and set curve_keys")
     context: zmq.Context = zmq.Context.instance()
@@ -94,14 +115,14 @@ def serve(address: Address, curve_keys: Path | None = None) -> None:
     except (OSError, ValueError, zmq.ZMQError) as error:
         raise InputError(f"the agent cannot listen on {address}: {error}") from None
     log.info("agent listening on %s", address)
-    _answer_all(socket)
+    _answer_all(socket, own)
 
 
-def _answer_all(socket: zmq.Socket) -> None:
+def _answer_all(socket: zmq.Socket, own: Sequence[str]) -> None:
     """Plans are made on a thread of their own, so that a slow planner holds up no route."""
     planner = socket.context.socket(zmq.PAIR)
     planner.bind(address := f"inproc://planner-{id(socket)}")
-    threading.Thread(target=_make_plans, args=(socket.context, address), name="planner", daemon=True).start()
+    threading.Thread(target=_make_plans, args=(socket.context, address, own), name="planner", daemon=True).start()
     while True:
         readable, _, _ = zmq.select([socket, planner], [], [])
         if planner in readable:
@@ -112,15 +133,15 @@ def _answer_all(socket: zmq.Socket) -> None:
                 with suppress(zmq.Again):  # A planner that hangs has a full queue, and its askers time out.
                     planner.send_multipart(frames, zmq.NOBLOCK)
             else:
-                socket.send_multipart([*envelope, reply(message)])
+                socket.send_multipart([*envelope, reply(message, own)])
 
 
-def _make_plans(context: zmq.Context, address: str) -> None:
+def _make_plans(context: zmq.Context, address: str, own: Sequence[str]) -> None:
     socket = context.socket(zmq.PAIR)
     socket.connect(address)
     while True:
         *envelope, message = socket.recv_multipart()
-        socket.send_multipart([*envelope, reply(message)])
+        socket.send_multipart([*envelope, reply(message, own)])
 
 
 class _Topic(BaseModel):

@@ -4,12 +4,14 @@ Each name is loaded when it is first used, so that the command line starts at on
 """
 
 import importlib
+import sys
 from typing import Any
 
 _EXPORTS = {
-    "netmodel.errors": ("InputError",),
+    "netmodel.errors": ("InputError", "UserCodeError"),
     "netmodel.fabric.model": ("Circuit", "Fabric", "Port"),
-    "netmodel.formats.fabric_file": ("load_fabric",),
+    "netmodel.formats.fabric_file": ("load_fabric", "fabric_from_topo"),
+    "netmodel.formats.graphs.export": ("to_graphml",),
     "netmodel.fabric.topology": ("Topology",),
     "netmodel.traffic.flows": ("Flow", "FlowKey", "demand_matrix"),
     "netmodel.routing.routes": ("Routes",),
@@ -40,6 +42,9 @@ _EXPORTS = {
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
 __all__ = sorted(_MODULE_OF)
+
+if "gymnasium" in sys.modules:  # Loading it only to register an id would slow every command down.
+    importlib.import_module("mirrorplane.envs")
 
 
 def __getattr__(name: str) -> Any:

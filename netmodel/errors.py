@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -8,6 +8,10 @@ from pydantic import ValidationError
 
 class InputError(ValueError):
     """Something a user gave is wrong. The message names the cause; commands exit with status 2."""
+
+
+class UserCodeError(RuntimeError):
+    """A user's planner or router failed when asked. Unlike a refused plan, this ends a command or a simulation."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -12,8 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, explain, unknown
-from netmodel.fabric.builtin import builtin
 from netmodel.formats.documents import check_format, read_document
+from netmodel.formats.names import names_fabric_file, names_file
 
 PREFIX = "MIRRORPLANE_"
 FORMAT = 1
@@ -154,9 +154,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, Path):
             values[key] = path.parent / value.expanduser()
-        elif (key == "fabric" and not builtin(value)) or (
-            key in ("router", "planner") and value.endswith(".safetensors")
-        ):
+        elif (key == "fabric" and names_fabric_file(value)) or (key in ("router", "planner") and names_file(value)):
             values[key] = str(path.parent / Path(value).expanduser())
     return values
 

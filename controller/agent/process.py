@@ -19,7 +19,8 @@ class AgentProcess:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = Address(*free.getsockname())
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
-        self._environment = inherited | Settings(agent=str(self.address), curve_keys=settings.curve_keys).environment()
+        shared = settings.model_dump(include={"curve_keys", "router", "planner"})
+        self._environment = inherited | Settings(agent=str(self.address), **shared).environment()
         self._process = self._start()
         self._keeper = Worker("agent keeper", self._keep)
         self._keeper.start()

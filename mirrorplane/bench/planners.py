@@ -19,6 +19,7 @@ from mirrorplane.experiments.statistics import mean_interval
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
+from netmodel.formats.names import names_file
 from netmodel.planning.choice import ksp_routes
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Planner, Problem
@@ -74,7 +75,7 @@ def compare(
     """Each planner's cases and their summary. Ratios are to `milp`'s lower bound if it ran, or else to the best."""
     known = [*planners(), *ABLATIONS]
     for name in names:
-        if name not in known and not name.endswith(".safetensors"):
+        if name not in known and not names_file(name):
             raise unknown("planner", name, known)
     milp = _Bounding(milp_s)
     compared = {name: milp if name == "milp" else _load(name) for name in names or known}

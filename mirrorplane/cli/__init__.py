@@ -38,10 +38,10 @@ def _with_commands(app: typer.Typer, package: ModuleType) -> typer.Typer:
 def main() -> None:
     try:
         build()()
-    except ValueError as error:
-        from netmodel.errors import InputError
+    except (ValueError, RuntimeError) as error:
+        from netmodel.errors import InputError, UserCodeError
 
-        if not isinstance(error, InputError):
+        if not isinstance(error, InputError | UserCodeError):
             raise
         print(f"mirrorplane: {error}", file=sys.stderr)
         sys.exit(2)

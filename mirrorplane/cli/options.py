@@ -7,11 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-FabricName = Annotated[
-    str | None, typer.Option("--fabric", help="paper, optical:NxD, fattree:K (each with @MBPS) or a YAML file.")
-]
-RouterName = Annotated[str | None, typer.Option("--router", help="Routing policy.")]
-PlannerName = Annotated[str | None, typer.Option("--planner", help="Chooser of circuits.")]
+_FABRICS = (
+    "paper, optical:NxD, leafspine:NxS, fattree:K, a YAML, GraphML or JSON file, or a Mininet topology as "
+    "file.py:NAME; each with an optional @MBPS."
+)
+FabricName = Annotated[str | None, typer.Option("--fabric", help=_FABRICS)]
+FabricArgument = Annotated[str | None, typer.Argument(metavar="FABRIC", help=_FABRICS)]
+RouterName = Annotated[str | None, typer.Option("--router", help="Routing policy: a name, or file.py:Class.")]
+PlannerName = Annotated[str | None, typer.Option("--planner", help="Chooser of circuits: a name, or file.py:Class.")]
 Config = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings.")]
 Circuits = Annotated[Path | None, typer.Option("--circuits", help="CSV of a,b, in place of the initial circuits.")]
 Http = Annotated[str | None, typer.Option("--http", help="The controller's dashboard: host:port, a port or its URL.")]

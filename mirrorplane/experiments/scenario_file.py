@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
-from agents.catalogue import planners, routers
+from agents.catalogue import setting_for
 from mirrorplane.experiments.scenario import Arm, Scenario
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError, explain, unknown
-from netmodel.fabric.builtin import builtin
 from netmodel.formats.documents import DocumentError, read_document
 from netmodel.formats.fabric_file import load_fabric
+from netmodel.formats.names import names_fabric_file, names_file
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.yaml"))}
 
@@ -35,14 +35,14 @@ def load_scenario(name: str | Path) -> Scenario:
 def _anchored(scenario: Scenario, path: Path) -> Scenario:
     document = scenario.model_dump(exclude_unset=True)
     document["name"] = scenario.name or path.stem
-    if not builtin(scenario.fabric):
+    if names_fabric_file(scenario.fabric):
         document["fabric"] = str(path.parent / scenario.fabric)
     for job in document.get("jobs", ()):
         if job.get("data"):
             job["data"] = str(path.parent / job["data"])
     for part in (document, *document.get("arms", {}).values()):
         for key, value in part.get("settings", {}).items():
-            if str(value).endswith(".safetensors"):
+            if names_file(str(value)):
                 part["settings"][key] = str(path.parent / value)
     return Scenario.model_validate(document)
 
@@ -95,9 +95,8 @@ def _arm(scenario: Scenario, name: str) -> tuple[str, Arm]:
     for known in (name, *(own for own in scenario.arms if own.lower() == name.lower())):
         if known in scenario.arms:
             return known, scenario.arms[known]
-    for key, catalogue in (("planner", planners()), ("router", routers())):
-        if name in catalogue:
-            return name, Arm.model_validate({"settings": {key: name}})
+    if key := setting_for(name):
+        return name, Arm.model_validate({"settings": {key: name}})
     raise InputError(f"{unknown('arm', name, scenario.arms)}, or name any planner or router")
 
 

@@ -15,6 +15,7 @@ from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.formats.documents import DocumentError, Location
+from netmodel.formats.names import names_file
 from netmodel.planning.proposal import prepare
 from runtime.settings import Settings
 
@@ -126,7 +127,7 @@ def _check_settings(settings: Settings, hosts: Mapping[str, str]) -> None:
     _resolve("host", settings.protect, hosts)
     for key, known in (("router", routers), ("planner", planners)):
         name = getattr(settings, key)
-        if key in settings.model_fields_set and not name.endswith(".safetensors") and name not in known():
+        if key in settings.model_fields_set and not names_file(name) and name not in known():
             raise unknown(key, name, known())
 
 

@@ -24,9 +24,8 @@ from netmodel.formats.graphs.graphml import read_graphml
 from netmodel.formats.graphs.meaning import as_fabric_file
 from netmodel.formats.graphs.mininet_topo import build_topo, read_topo
 from netmodel.formats.graphs.node_link import read_node_link
+from netmodel.formats.names import STOCK_TOPO
 from netmodel.formats.python_file import PythonName
-
-_STOCK_TOPO = re.compile(r"\s*mininet:(.*?)\s*", re.IGNORECASE)
 
 
 def load_fabric(name: str | Path) -> Fabric:
@@ -39,7 +38,7 @@ def load_fabric(name: str | Path) -> Fabric:
         return fabric
     if (rated := re.fullmatch(r"(.+)@(\d{1,7}(?:\.\d+)?)", text)) and not os.path.exists(text):
         return _scaled(load_fabric(rated[1]), float(rated[2]))
-    if stock := _STOCK_TOPO.fullmatch(text):
+    if stock := STOCK_TOPO.fullmatch(text):
         return fabric_from_topo(build_topo(stock[1].lower()), f"mininet:{stock[1].lower()}")
     if file := PythonName.parse(text):
         return fabric_from_topo(build_topo(file.name, file), file.label)
@@ -59,11 +58,6 @@ def load_fabric(name: str | Path) -> Fabric:
 def fabric_from_topo(topo: Any, name: str = "topo") -> Fabric:
     """The fabric that a Mininet `Topo` describes, with its rates, ports, addresses and datapath ids."""
     return _from_graph(partial(read_topo, topo), Path(name))
-
-
-def names_fabric_file(name: str) -> bool:
-    """Whether the name begins with a path, so that the folder it is read from matters."""
-    return not (_STOCK_TOPO.fullmatch(name) or builtin(name))
 
 
 def _node_link_document(path: Path) -> dict[str, Any] | None:

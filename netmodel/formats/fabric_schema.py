@@ -27,6 +27,7 @@ from netmodel.fabric.model import (
     Uplink,
 )
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document, words
+from netmodel.formats.names import NAME
 
 FORMAT = 1
 _MAX_PORT = 0xFFFFFF00
@@ -49,7 +50,7 @@ def build_fabric(document: dict[str, Any], name: str) -> Fabric:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
+    if not NAME.fullmatch(text):
         raise InputError(f"{text!r} is not a name: use up to 63 ASCII letters, digits, dots, dashes and underscores")
     return text
 

@@ -41,17 +41,26 @@ class PythonName(NamedTuple):
             return _module(path.resolve(), source)
 
     @contextmanager
-    def blamed(self, raised: type[Exception]) -> Iterator[None]:
-        """Around the file's code. Its errors become one line, and what it prints stays out of a command's JSON."""
+    def blamed(self, raised: type[Exception], place: object = None) -> Iterator[None]:
+        """Around the file's code. Its errors become one line, and what it prints stays out of a command's JSON.
+
+        `place` is named if the error came through none of the file's lines.
+        """
         try:
             with redirect_stdout(sys.stderr):
                 yield
         except (Exception, SystemExit) as error:
             if isinstance(error, raised) and not isinstance(error, InputError):
                 raise  # One of its methods called another, and the fault is told already.
-            raise raised(self._told(error)) from error
+            raise raised(self._told(error, place or self.path)) from error
 
-    def _told(self, error: BaseException) -> str:
+    def place(self, file: str, line: int | None) -> str:
+        own = self.path.expanduser().resolve()
+        if Path(file).parent != own.parent:
+            return str(self.path)
+        return f"{self.path if Path(file) == own else self.path.with_name(Path(file).name)}, line {line}"
+
+    def _told(self, error: BaseException, otherwise: object) -> str:
         """The innermost line in the file or in one beside it, and the lines there that led to it."""
         own = self.path.expanduser().resolve()
         frames = [(f.filename, f.lineno, f.line) for f in traceback.extract_tb(error.__traceback__)]
@@ -64,17 +73,11 @@ class PythonName(NamedTuple):
         cause = f"{' '.join(cause.split()):.240}"
         frames = [frame for frame in frames if Path(frame[0]).parent == own.parent]
         if not frames:
-            return f"{self.path}: {cause}"
+            return f"{otherwise}: {cause}"
         *callers, (file, line, text) = frames
-        shown = self.path if Path(file) == own else self.path.with_name(Path(file).name)
         way = list(dict.fromkeys(f"{Path(file).name}:{line}" for file, line, _ in reversed(callers)))
-        told = f"{shown}, line {line}: {cause}" + (f" (in {text.strip()!r:.120})" if text else "")
+        told = f"{self.place(file, line)}: {cause}" + (f" (in {text.strip()!r:.120})" if text else "")
         return told + f", reached from {', '.join(way[:_MAX_CALLERS])}" * bool(way)
-
-
-def names_file(model: str) -> bool:
-    """Whether a router's or planner's name is that of a file: of weights, or of Python."""
-    return model.endswith(".safetensors") or PythonName.parse(model) is not None
 
 
 @lru_cache(64)

@@ -98,6 +98,8 @@ class RewiringEnv(gymnasium.Env[Any, np.int64]):
         """Which actions do something. The others would change nothing, or join a switch to itself."""
         return np.append(True, self.space.keys_after(self.wiring, self.swaps)[1][0])
 
+    action_masks = action_mask  # The name under which sb3-contrib's MaskablePPO asks.
+
     def preview(self, actions: np.ndarray) -> Preview:
         """Ask the simulator about swaps without making them."""
         wirings = swapped(self.wiring.repeat(len(actions), 0), self.swaps[actions - 1])

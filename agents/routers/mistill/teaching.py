@@ -15,6 +15,7 @@ from agents.routers.exact.layout import Layout, States
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology, Utilization
+from netmodel.formats.python_file import PythonName
 
 Decision = Callable[[Topology, Utilization, str, str], Mapping[int, float]]
 """Given a switch and a destination host, a weight for each port number to use. Empty to drop the traffic."""
@@ -66,10 +67,8 @@ def load_policy(name: str) -> policies.Policy:
         raise unknown("policy", name, [*EXACT, "FILE.py:FUNCTION"])
     if not Path(file).is_file():
         raise InputError(f"{file}: no such file")
-    try:
-        found = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
-    except Exception as error:
-        raise InputError(f"{file}: failed to load: {error!r}") from error
+    with PythonName(Path(file), function).blamed(InputError):  # By runpy, so that Ray can send the function whole.
+        found = {key: value for key, value in runpy.run_path(str(Path(file).resolve())).items() if callable(value)}
     if function not in found:
         raise unknown(f"function of {file}", function, found)
     return FunctionPolicy(found[function])

@@ -1,1 +1,1 @@
-"""Look at a fabric."""
+"""Look at a fabric, or export it."""

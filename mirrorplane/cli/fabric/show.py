@@ -1,16 +1,10 @@
 """`mirrorplane fabric show`"""
 
-from typing import Annotated
-
-import typer
-
-from mirrorplane.cli.options import Config, Json, print_json, print_table
+from mirrorplane.cli.options import Config, FabricArgument, Json, print_json, print_table
 
 
 def command(
-    fabric: Annotated[
-        str | None, typer.Argument(metavar="FABRIC", help="paper, optical:NxD, fattree:K or a YAML file.")
-    ] = None,
+    fabric: FabricArgument = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:

@@ -9,19 +9,17 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
-from anyascii import anyascii
-
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import LINK_MBPS, numbered_ip
 from netmodel.fabric.model import MAX_HOSTS, MAX_SWITCHES
 from netmodel.formats.graphs.graph import Attributes, Edge, Graph
 from netmodel.formats.graphs.rates import MAX_MBPS, edge_rates
+from netmodel.formats.names import MAX_STEM, plain_name
 
 log = logging.getLogger(__name__)
 
 _KIND_KEYS = ("kind", "type", "role", "nodetype", "devicetype")
 _HOST_KINDS = {"host", "server", "endhost", "endpoint", "gpu", "pc", "client"}
-_MAX_NAME = 56  # Leaves room for the number that tells equal names apart.
 
 
 class _Cable(NamedTuple):
@@ -38,13 +36,6 @@ class _Cable(NamedTuple):
     @property
     def optical(self) -> bool:
         return str(self.attributes.get("kind")).lower() == "circuit"
-
-
-def plain_name(text: str) -> str:
-    """As a fabric spells it: `São Paulo` is `Sao_Paulo`."""
-    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        return text
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", anyascii(text)).strip("_.-")[:_MAX_NAME]
 
 
 def as_fabric_file(graph: Graph) -> dict[str, Any]:
@@ -147,7 +138,7 @@ def _names(nodes: dict[str, Attributes]) -> dict[str, str]:
     for node, name in wanted.items():
         names[node] = name
         while owners.setdefault(names[node].lower(), node) != node:
-            names[node] = f"{name[:_MAX_NAME]}-{next(repeats[name.lower()])}"
+            names[node] = f"{name[:MAX_STEM]}-{next(repeats[name.lower()])}"
     return names
 
 

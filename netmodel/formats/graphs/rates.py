@@ -31,18 +31,21 @@ def edge_rates(edges: Sequence[Edge], graph: Attributes) -> list[float | None]:
     if (highest := max((number for number, unit in rates if unit is None), default=0)) > MAX_MBPS:
         log.warning(f"A capacity of {highest:g} cannot be Mbit/s, so all are read as bit/s. Set capacity_unit if not.")
         bare = _MBPS[""]
-    return [
-        float(f"{number * scale:.15g}" if (scale := unit or bare) != 1 else number) or None for number, unit in rates
-    ]
+    return [_times(number, unit or bare) or None for number, unit in rates]
+
+
+def _times(number: float, scale: float) -> float:
+    """Without the last digit's error, by which 155e6 bit/s would not be 155 Mbit/s."""
+    return number if scale == 1 else float(f"{number * scale:.15g}")
 
 
 def _rate(attributes: Attributes, usual_unit: object) -> tuple[float, float | None]:
     """A number, 0 if there is none, and the Mbit/s in its unit if that is known."""
     keys = [("linkspeedraw", "bps")] * ("linkspeedraw" in attributes)  # The Topology Zoo's.
     named = [(key, found[1]) for key in attributes if key and (found := _KEY.fullmatch(key))]
-    for key, unit in keys + sorted(named, key=lambda pair: pair[1] is None):
+    for key, in_key in keys + sorted(named, key=lambda pair: pair[1] is None):
         value = attributes[key]
-        unit = unit or attributes.get(f"{key}units") or attributes.get(f"{key}unit") or usual_unit
+        unit = in_key or attributes.get(f"{key}units") or attributes.get(f"{key}unit") or usual_unit
         if not (found := _RATE.fullmatch(str(value).strip())) or not 0 <= (number := _number(found[1])) < math.inf:
             raise InputError(f"{key} is {value!r:.40}; give a number of Mbit/s, or one with its unit, as in 10 Gbit/s")
         if number:

@@ -54,9 +54,12 @@ def _square(sheets: Sequence[Sheet], fabric: Fabric) -> np.ndarray:
     shape = f"a matrix for {fabric.name} has {size} rows of {size} numbers, and a list has the header src,dst,mbps"
     if not rows:
         raise InputError(f"{sheet.path}: no demand was found; {shape}")
-    header = rows.pop(0) if labels(rows[0]) else None
+    # Where switches are named by numbers, only the shape tells labels from demand.
+    by_shape = any(map(is_number, fabric.index))
+    header = rows.pop(0) if labels(rows[0]) and (len(rows) > size or not by_shape) else None
     numbers = Numbers(sheet, (cell for row in rows for cell in row.cells))
     labelled = sum(row.cells[0] in switches for row in rows) > len(rows) / 2
+    labelled &= not by_shape or any(len(row.cells) > size for row in rows)
     demand, senders = np.zeros((size, size)), set()
     order = _order(sheet, header, switches, fabric) if header else range(size)
     for position, row in enumerate(rows):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from netmodel.errors import InputError, unknown
 from netmodel.formats.documents import read_text
+from netmodel.formats.names import plain_name
 
 MAX_ROWS = 1_000_000
 MAX_TITLE_ROWS = 100
@@ -80,21 +81,24 @@ class Table:
 
 
 class Names:
-    """The names that a column may hold, in any letter case."""
+    """The names that a column may hold, in any letter case, and as an imported graph had them: `São Paulo`."""
 
     def __init__(self, kind: str, names: Iterable[str]) -> None:
         self._kind = kind
         self._names = {name.lower(): name for name in names}
 
     def __contains__(self, text: str) -> bool:
-        return text.lower() in self._names
+        return text.lower() in self._names or self._spelt(text) is not None
 
     def __getitem__(self, text: str) -> str:
         if not text:
             raise InputError(f"a {self._kind} is missing")
-        if text not in self:
-            raise unknown(self._kind, text[:80], self._names.values())
-        return self._names[text.lower()]
+        if name := self._names.get(text.lower()) or self._spelt(text):
+            return name
+        raise unknown(self._kind, text[:80], self._names.values())
+
+    def _spelt(self, text: str) -> str | None:
+        return self._names.get(plain_name(text).lower()) if text[:1].isalpha() else None
 
 
 def is_comment(row: Row) -> bool:
