@@ -22,7 +22,7 @@ _KIND_KEYS = ("kind", "type", "role", "nodetype", "devicetype")
 _HOST_KINDS = {"host", "server", "endhost", "endpoint", "gpu", "pc", "client"}
 
 
-class _Cable(NamedTuple):
+class _Wire(NamedTuple):
     a: str
     b: str
     a_port: object
@@ -30,7 +30,7 @@ class _Cable(NamedTuple):
     mbps: float | None
     attributes: Attributes
 
-    def reversed(self) -> "_Cable":
+    def reversed(self) -> "_Wire":
         return self._replace(a=self.b, b=self.a, a_port=self.b_port, b_port=self.a_port)
 
     @property
@@ -142,17 +142,17 @@ def _names(nodes: dict[str, Attributes]) -> dict[str, str]:
     return names
 
 
-def _cables(edges: Sequence[Edge], nodes: dict[str, Attributes], graph: Attributes) -> list[_Cable]:
+def _cables(edges: Sequence[Edge], nodes: dict[str, Attributes], graph: Attributes) -> list[_Wire]:
     """Two opposite directed edges are one cable, at the lower of their rates. An edge from a node to itself is none."""
     if loops := [edge.source for edge in edges if edge.source == edge.target]:
         log.warning(f"Left out {len(loops)} edge(s) from a node to itself, as at {_title(loops[0], nodes[loops[0]])}.")
     edges = [edge._replace(attributes=_tidy(edge.attributes)) for edge in edges if edge.source != edge.target]
-    cables: list[_Cable] = []
+    cables: list[_Wire] = []
     one_way: dict[tuple[str, str], list[int]] = defaultdict(list)
     for (a, b, attributes, directed), mbps in zip(edges, edge_rates(edges, graph), strict=True):
         if str(attributes.get("node1")) == b:  # NetworkX may turn an edge round, and leaves its ports as they were.
             a, b = b, a
-        cable = _Cable(a, b, attributes.get("port1"), attributes.get("port2"), mbps, attributes)
+        cable = _Wire(a, b, attributes.get("port1"), attributes.get("port2"), mbps, attributes)
         if directed and (waiting := one_way[b, a]):
             i = next((i for i in waiting if cables[i].mbps == mbps), waiting[0])
             waiting.remove(i)
@@ -163,11 +163,11 @@ def _cables(edges: Sequence[Edge], nodes: dict[str, Attributes], graph: Attribut
     return cables
 
 
-def _ends(cable: _Cable, names: dict[str, str]) -> dict[str, Any]:
+def _ends(cable: _Wire, names: dict[str, str]) -> dict[str, Any]:
     return {"a": names[cable.a], "b": names[cable.b], "a_port": cable.a_port, "b_port": cable.b_port}
 
 
-def _switches(nodes: dict[str, Attributes], trunks: list[_Cable], names: dict[str, str]) -> list[dict[str, Any]]:
+def _switches(nodes: dict[str, Attributes], trunks: list[_Wire], names: dict[str, str]) -> list[dict[str, Any]]:
     """A switch that lists no uplinks has one for each of its circuits."""
     uplinks = defaultdict(list)
     for cable in (cable for cable in trunks if cable.optical):
@@ -201,9 +201,9 @@ def _dpid(switch: str, value: object) -> int:
         raise InputError(f"the dpid of {switch} is {value!r:.40}, which is not hexadecimal") from None
 
 
-def _listed_hosts(nodes: dict[str, Attributes], cables: list[_Cable], names: dict[str, str]) -> list[dict[str, Any]]:
+def _listed_hosts(nodes: dict[str, Attributes], cables: list[_Wire], names: dict[str, str]) -> list[dict[str, Any]]:
     """A host's first NIC is that with its lowest port. Those with no address take the one that Mininet would give."""
-    own: dict[str, list[_Cable]] = {node: [] for node in nodes}
+    own: dict[str, list[_Wire]] = {node: [] for node in nodes}
     for cable in cables:
         if cable.a in nodes and cable.b in nodes:
             raise InputError(f"hosts {names[cable.a]} and {names[cable.b]} are linked; a host is cabled to a switch")
