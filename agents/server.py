@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -16,7 +17,8 @@ from agents import catalogue
 from netmodel.errors import InputError, UserCodeError, explain
 from netmodel.formats.documents import Strict
 from netmodel.formats.python_file import PythonName
-from netmodel.planning.planner import Problem
+from netmodel.planning.planner import Problem, countdown
+from netmodel.planning.proposal import warm_up
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
 from netmodel.traffic.flows import demand_matrix
@@ -63,7 +65,7 @@ def answer(question: Question) -> Strict:
             _router(router).tables(topology, {}, hosts[:1])
             # With nothing to rewire, the planner's name need only be right.
             if topology.fabric.uplinks or planner not in catalogue.planners():
-                _planner(planner)
+                warm_up(_planner(planner), Problem(topology, demand_matrix(topology.fabric, ())))
             return Offer(
                 routers=list(catalogue.routers()),
                 planners=list(catalogue.planners()),
@@ -73,8 +75,10 @@ def answer(question: Question) -> Strict:
             return RoutesMessage.of(Routes(_router(router).tables(topology, {}, hosts)))
         case AskPlacement(router=router, utilization=light, flows=flows, current=current):
             return RoutesMessage.of(*place(_router(router), topology, dict(light), flows, current.routes()))
-        case AskPlan(planner=planner, flows=flows, protected=protected):
-            problem = Problem(topology, demand_matrix(topology.fabric, flows), tuple(flows), protected)
+        case AskPlan(planner=planner, flows=flows, protected=protected, time_s=time_s):
+            time_left_s = countdown(time_s, time.monotonic)
+            demand_mbps = demand_matrix(topology.fabric, flows)
+            problem = Problem(topology, demand_mbps, tuple(flows), protected, time_left_s=time_left_s)
             return PlanMessage(circuits=list(_planner(planner).plan(problem)))
 
 

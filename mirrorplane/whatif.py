@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import permutations
 from typing import Any, Literal
 
@@ -13,8 +13,8 @@ import numpy as np
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Circuit, Fabric
 from netmodel.fabric.topology import Topology, Utilization
-from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.proposal import propose
+from netmodel.planning.planner import Planner, Problem, check_size, countdown
+from netmodel.planning.proposal import propose, warm_up
 from netmodel.planning.staging import Staging
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
@@ -48,6 +48,8 @@ class Plan:
     """Infinite if some demand has no path."""
     mlu_after: float
     decision_ms: float
+    mlu_exact: bool = True
+    """If not, the MLUs are upper bounds: those of good splittings, which may not be the best."""
 
 
 def route(
@@ -80,28 +82,42 @@ def route(
 
 
 def plan(
-    topology: Topology, planner: Planner, demand_mbps: np.ndarray, circuit_cost: float = 0.0, min_gain: float = 0.0
+    topology: Topology,
+    planner: Planner,
+    demand_mbps: np.ndarray,
+    circuit_cost: float = 0.0,
+    min_gain: float = 0.0,
+    time_s: float | None = None,
+    exact: bool = False,
 ) -> Plan:
     """The planner's circuits and the way to them.
 
     `circuit_cost` is the relative gain that the planner should ask of each new circuit. With `min_gain`, the
-    circuits stay as they are unless the MLU falls by that fraction.
+    circuits stay as they are unless the MLU falls by that fraction. After `time_s`, the planner gives its best so
+    far. Where the MLUs would take long to solve for, they are upper bounds, unless they must be `exact`.
     """
+    from netmodel.planning.bound import is_quick, mlu_bound
     from netmodel.planning.mlu import mlu
 
+    check_size(topology.fabric)
     demand_mbps, size = np.asarray(demand_mbps, dtype=float), len(topology.fabric.switches)
     if demand_mbps.shape != (size, size) or not np.all(np.isfinite(demand_mbps) & (demand_mbps >= 0)):
         raise InputError(f"the demand must be {size} x {size} finite numbers, none below 0")
     if not (0 <= circuit_cost < math.inf and 0 <= min_gain <= 1):
         raise InputError("the cost of a circuit must be 0 or more, and the least gain from 0 to 1")
-    before = mlu(topology, demand_mbps)
+    if time_s is not None and not time_s > 0:
+        raise InputError("the time for a plan must be above 0 seconds")
+    exact = exact or is_quick(topology.fabric, demand_mbps)
+    score = mlu if exact else mlu_bound
+    before = score(topology, demand_mbps)
+    warm_up(planner, problem := Problem(topology, demand_mbps, circuit_cost=circuit_cost))
     started_s = time.perf_counter()
-    circuits, staging = propose(planner, Problem(topology, demand_mbps, circuit_cost=circuit_cost))
+    circuits, staging = propose(planner, replace(problem, time_left_s=countdown(time_s, time.perf_counter)))
     decision_ms = 1000 * (time.perf_counter() - started_s)
-    after = before if circuits == topology.circuits else mlu(topology.rewired(circuits), demand_mbps)
+    after = before if circuits == topology.circuits else score(topology.rewired(circuits), demand_mbps)
     if min_gain and after > before * (1 - min_gain):
-        return Plan(topology.circuits, Staging((), hitless=True), before, before, decision_ms)
-    return Plan(circuits, staging, before, after, decision_ms)
+        return Plan(topology.circuits, Staging((), hitless=True), before, before, decision_ms, exact)
+    return Plan(circuits, staging, before, after, decision_ms, exact)
 
 
 def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], float]:
@@ -174,6 +190,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         ],
         "mlu_before": plan.mlu_before if math.isfinite(plan.mlu_before) else None,
         "mlu_after": plan.mlu_after if math.isfinite(plan.mlu_after) else None,
+        "mlu_exact": plan.mlu_exact,
         "decision_ms": plan.decision_ms,
         "hitless": plan.staging.hitless,
     }

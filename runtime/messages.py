@@ -88,6 +88,8 @@ class AskPlan(Strict):
     planner: str
     flows: list[Flow]
     protected: frozenset[str]
+    time_s: float | None = Field(default=None, gt=0)
+    """How long the planner may take."""
 
 
 class PlanMessage(Strict):

@@ -32,6 +32,7 @@ from runtime.messages import (
 from runtime.settings import Settings
 
 _CHECK_S = 0.5
+_PLANNING_SHARE = 0.75  # Of `agent_timeout_s`. The rest is for the messages.
 
 
 def _listed(topology: Topology) -> TopologyMessage:
@@ -120,8 +121,9 @@ class AgentAdvisor:
     def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
         """The planner's circuits, unchecked."""
         protected = frozenset(self._settings.protect)
+        time_s = _PLANNING_SHARE * self._settings.agent_timeout_s
         question = AskPlan(
-            network=TopologyMessage.of(topology), planner=planner, flows=list(flows), protected=protected
+            network=TopologyMessage.of(topology), planner=planner, flows=list(flows), protected=protected, time_s=time_s
         )
         if not self.available:
             raise NotNow(f"there is no plan: the agent is unavailable: {self._status.health['agent']}")

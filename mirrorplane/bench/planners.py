@@ -23,7 +23,7 @@ from netmodel.formats.names import names_file
 from netmodel.planning.choice import ksp_routes
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.proposal import propose
+from netmodel.planning.proposal import propose, warm_up
 from netmodel.routing.routes import spread
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.workloads import draw_demand
@@ -136,6 +136,7 @@ def _load(name: str) -> Planner:
 
 
 def _ask(planner: Planner, problem: Problem) -> _Answer:
+    warm_up(planner, problem)
     started = time.perf_counter()
     try:
         circuits, staging = propose(planner, problem)

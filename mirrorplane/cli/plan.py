@@ -19,6 +19,12 @@ def command(
     min_gain: Annotated[
         float, typer.Option(min=0, max=1, help="Keep the circuits unless the MLU falls by this fraction.")
     ] = 0.0,
+    time_s: Annotated[
+        float | None, typer.Option(help="Seconds after which the planner gives its best plan so far.")
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Solve for the MLUs even where that is slow, in place of upper bounds.")
+    ] = False,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
@@ -28,18 +34,21 @@ def command(
     from netmodel.fabric.topology import Topology
     from netmodel.formats.fabric_file import load_fabric
     from netmodel.formats.tables import read_circuits, read_demand
+    from netmodel.planning.planner import check_size
     from runtime.settings import load_settings
 
     settings = load_settings(config, fabric=fabric, planner=planner)
     topology = Topology.initial(load_fabric(settings.fabric or "paper"))
+    check_size(topology.fabric)
     if circuits:
         topology = topology.rewired(read_circuits(circuits, topology.fabric))
     demand_mbps = read_demand(demand, topology.fabric)
-    found = plan(topology, load_planner(settings.planner), demand_mbps, circuit_cost, min_gain)
+    found = plan(topology, load_planner(settings.planner), demand_mbps, circuit_cost, min_gain, time_s, exact)
     if as_json:
         print_json(plan_document(found))
         return
-    print(f"MLU {_mlu(found.mlu_before)} before, {_mlu(found.mlu_after)} after")
+    bounds = "" if found.mlu_exact else " (upper bounds; --exact solves for them)"
+    print(f"MLU {_mlu(found.mlu_before)} before, {_mlu(found.mlu_after)} after{bounds}")
     print(f"{settings.planner} decided in {found.decision_ms:.1f} ms")
     print(f"Circuits: {_listed(sorted(found.circuits))}")
     for number, stage in enumerate(found.staging.stages, start=1):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netmodel.planning.estimate import Splitting
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
+from netmodel.planning.planner import Problem
+from netmodel.planning.wirings import MAX_UPLINKS, Wirings, all_swaps, swapped
 
 MAX_SWAPS = 20_000
 """On a fabric that offers more swaps than this, each round considers a random sample."""
@@ -15,6 +16,9 @@ SPREAD_WEIGHT = 0.7
 
 APART = 0.6
 """For this part of the rounds the two beams do not compete, since the present wiring starts far behind."""
+
+_SEARCH_SHARE = 0.6  # Of the time. The rest is for the final check.
+_WITH_FLOWS, _WITH_A_MATRIX, _WITH_A_DENSE_MATRIX = 20, 32, 64
 
 Ranker = Callable[[Wirings, np.ndarray, Splitting, np.ndarray], np.ndarray]
 """Given a stack of wirings, their traffic and a list of swaps: how promising each swap is on each wiring."""
@@ -27,6 +31,21 @@ class Budget:
     """Wirings kept from one round to the next."""
     checks: int
     """Swaps checked on each of them."""
+
+
+def suits_beam(problem: Problem) -> bool:
+    """Whether the fabric has so few switches that this search is better than the one in `sparse`.
+
+    It sees how a matrix can be split over many paths, but a check costs the cube of the switches. So it keeps its
+    lead longest where racks have more partners than uplinks.
+    """
+    size, sends = len(problem.demand_mbps), problem.demand_mbps > 0
+    if len(problem.topology.fabric.uplinks) > MAX_UPLINKS:
+        return False
+    if problem.flows:
+        return size <= _WITH_FLOWS
+    dense = np.count_nonzero(sends | sends.T) > 0.75 * len(problem.topology.fabric.uplinks)
+    return size <= (_WITH_A_DENSE_MATRIX if dense else _WITH_A_MATRIX)
 
 
 def cost(splitting: Splitting) -> np.ndarray:
@@ -45,7 +64,7 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     One beam sets out from the present wiring and another from a greedy one. No wiring is visited twice, and
     the best results of a round go on even if they are worse than their parents, so beams leave local optima.
     """
-    rng = np.random.default_rng(0)
+    rng, time_up = np.random.default_rng(0), space.problem.time_up(_SEARCH_SHARE)
     beam = space.stack([space.origin, space.greedy()])
     splitting, family = space.split(beam), np.arange(len(beam))
     found, mlus = [beam], [splitting.mlu]
@@ -54,7 +73,7 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     for turn in range(budget.rounds):
         costs = cost(splitting) + penalty * space.changes(beam) if penalty else cost(splitting)
         kept = _survivors(costs, family if turn < budget.rounds * APART else np.zeros_like(family), budget.width)
-        if not len(kept):
+        if not len(kept) or time_up():
             break
         beam, splitting, family = beam[kept], splitting[kept], family[kept]
         swaps = every_swap if len(every_swap) <= MAX_SWAPS else rng.choice(every_swap, MAX_SWAPS)

@@ -10,7 +10,7 @@ from netmodel.fabric.model import Pair
 from netmodel.fabric.topology import Topology
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
-from netmodel.planning.proposal import acceptable, must_be_hitless, prepare
+from netmodel.planning.proposal import allowed
 from netmodel.planning.wirings import Wirings
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
@@ -44,7 +44,7 @@ def routed(topology: Topology, problem: Problem) -> Outcome:
 def final_checks(space: Wirings) -> int:
     """How many wirings are worth scoring properly. Simulating flows is quick, but estimates foretell it less well."""
     if space.spare > MAX_EXACT_SWITCHES:
-        return 2 if space.spare <= 128 else 1
+        return 2
     if flows := len(space.problem.flows):
         return max(6, min(24, _CHECKED_FLOWS // flows))
     return 5 if space.spare <= 10 else 10
@@ -68,25 +68,32 @@ def choose(space: Wirings, wirings: np.ndarray, estimates: np.ndarray, checks: i
             return -math.log(routed(topology, problem).speed(problem.protected))
         return math.log(mlu(topology, space.demand_mbps)) if space.spare <= MAX_EXACT_SWITCHES else logs[k]
 
-    ranked = _ranked(few, score, penalty * changes, 0.0 if problem.flows else -math.inf)
+    ranked = _ranked(few, score, penalty * changes, 0.0 if problem.flows else -math.inf, problem.time_up(0.7))
+    ranked = ranked or sorted(few, key=lambda k: logs[k] + penalty * changes[k])
     return first_allowed(space, (wirings[k] for k in ranked))
 
 
 def first_allowed(space: Wirings, wirings: Iterable[np.ndarray]) -> list[Pair]:
     """The first of the wirings that can be reached without a hit, where that is asked for."""
-    topology = space.problem.topology
     for pairs in map(space.pairs, wirings):
-        # Circuits that did not fit the optical switches are left out, which may split the fabric.
-        whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
-        if whole and (not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless):
+        if allowed(space.problem.topology, pairs):
             return pairs
+        if space.problem.time_left_s() <= 0:
+            break
     return space.pairs(space.origin)
 
 
-def _ranked(rows: list[int], score: Callable[[int], float], penalties: np.ndarray, perfect: float) -> list[int]:
-    """The rows by score plus change penalty, without those that even a perfect score could not put first."""
+def _ranked(
+    rows: list[int], score: Callable[[int], float], penalties: np.ndarray, perfect: float, time_up: Callable[[], bool]
+) -> list[int]:
+    """The rows by score plus change penalty, without those that even a perfect score could not put first.
+
+    Empty if there is no time to score them.
+    """
     totals: dict[int, float] = {}
     for k in sorted(rows, key=lambda k: penalties[k]):
+        if time_up():
+            return []
         if perfect + penalties[k] < min(totals.values(), default=math.inf):
             totals[k] = score(k) + penalties[k]
     return sorted(totals, key=totals.__getitem__)

@@ -3,7 +3,7 @@
 import random
 import statistics
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from netmodel.errors import InputError
 from netmodel.fabric.circuits import on_ports, places, realise, usable_uplinks
@@ -23,6 +23,12 @@ def propose(planner: Planner, problem: Problem) -> tuple[frozenset[Circuit], Sta
         return prepare(problem.topology, checked_pairs(answer, problem.topology))
     except InputError as error:
         raise InputError(f"the plan of {type(planner).__name__} is refused: {error}") from None
+
+
+def warm_up(planner: Planner, problem: Problem) -> None:
+    """A user's planner need have no method but `plan`."""
+    if isinstance(planner, Planner):
+        planner.warm_up(problem)
 
 
 def prepare(
@@ -48,6 +54,13 @@ def prepare(
         if attempt.hitless and not staging.hitless:
             circuits, staging = other, attempt
     return circuits, staging
+
+
+def allowed(topology: Topology, pairs: Sequence[Pair]) -> bool:
+    """Whether a planner may answer with these pairs: they can be reached without a hit, where that is asked for."""
+    # Circuits that did not fit the optical switches are left out, which may split the fabric.
+    whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
+    return whole and (not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless)
 
 
 def acceptable(topology: Topology, circuits: frozenset[Circuit]) -> bool:

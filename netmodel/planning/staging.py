@@ -5,9 +5,11 @@ Each can take seconds, so it removes as many as leave the fabric connected, and 
 Where that leads nowhere, stages remove one or two circuits. Any connected staging can be cut that fine.
 """
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
@@ -99,22 +101,36 @@ class _Order:
             gone = frozenset(gone)
             return Stage(tuple(sorted(gone)), tuple(new for new, old in blocked.items() if old <= gone))
 
-        if self.bold and (largest := removing(self._most(blocked.values()))).add:
+        if self.bold and (largest := removing(self._largest(blocked.values()))).add:
             yield largest
         for remove in sorted({tuple(sorted(old)) for old in blocked.values()}, key=self._harm):
             if self._survives(remove) and self._has_room(remove):
                 yield removing(remove)
 
-    def _most(self, blockers: Iterable[frozenset[Circuit]]) -> frozenset[Circuit]:
+    def _largest(self, blockers: Collection[frozenset[Circuit]]) -> frozenset[Circuit]:
+        """Asking for room is slow, so it is first asked for all that could go."""
+        gone = self._most(blockers, lambda dark: True)
+        return gone if self._has_room(gone) else self._most(blockers, self._has_room)
+
+    def _most(
+        self, blockers: Iterable[frozenset[Circuit]], has_room: Callable[[Iterable[Circuit]], bool]
+    ) -> frozenset[Circuit]:
         """As many circuits as can be dark together. Each next new circuit is the one that needs the fewest more."""
-        gone, left = frozenset[Circuit](), list(dict.fromkeys(blockers))
-        while left := [old for old in left if not old <= gone]:
-            left.remove(old := min(left, key=lambda old: len(old - gone)))
-            if self._survives(more := old - gone) and self._has_room(gone | more):
+        gone, left = set[Circuit](), dict(enumerate(dict.fromkeys(blockers)))
+        sharing = defaultdict(list)
+        for number, old in left.items():
+            for circuit in old:
+                sharing[circuit].append(number)
+        queue = sorted((len(old), number) for number, old in left.items())
+        while queue:
+            more = left.pop(heapq.heappop(queue)[1], frozenset()) - gone
+            if more and self._survives(more) and has_room(chain(gone, more)):
                 self._switch(more, -1)
                 gone |= more
+                for number in {number for circuit in more for number in sharing[circuit] if number in left}:
+                    heapq.heappush(queue, (len(left[number] - gone), number))
         self._switch(gone, 1)
-        return gone
+        return frozenset(gone)
 
     def _detoured(self, dark: Iterable[Circuit]) -> FixedLoad | None:
         load = self.loads[-1]
@@ -135,17 +151,30 @@ class _Order:
     def _survives(self, remove: Collection[Circuit]) -> bool:
         """Whether, without these circuits, all ToRs that could reach each other at the start still can."""
         self._switch(remove, -1)
-        whole = all(island <= self._reach(min(island)) for island in self.topology.islands)
+        islands = self.topology.islands
+        parts = [part for circuit in self._lit(remove) if (part := self._cut_off(*circuit.pair))]
+        whole = not parts or (
+            all(island.isdisjoint(part) or island <= part for part in parts for island in islands)
+            and all(island <= self._reach(min(island)) for island in islands)
+        )
         self._switch(remove, 1)
         return whole
 
+    def _cut_off(self, a: str, b: str) -> set[str]:
+        """All that one of the switches can reach, if that is without the other. It searches from both ends."""
+        (near, frontier), (far, other) = ({a}, {a}), ({b}, {b})
+        while frontier := {there for here in frontier for there in self.links[here]} - near:
+            if not frontier.isdisjoint(far):
+                return set()
+            near |= frontier
+            if len(near) > len(far):
+                near, frontier, far, other = far, other, near, frontier
+        return near
+
     def _reach(self, start: str) -> set[str]:
-        seen, queue = {start}, [start]
-        while queue:
-            for there, count in self.links[queue.pop()].items():
-                if count and there not in seen:
-                    seen.add(there)
-                    queue.append(there)
+        seen, frontier = {start}, {start}
+        while frontier := {there for here in frontier for there in self.links[here]} - seen:
+            seen |= frontier
         return seen
 
     def _apply(self, step: Stage) -> None:
@@ -174,4 +203,6 @@ class _Order:
 
     def _count(self, port: Port, there: str, sign: int) -> None:
         self.links[port.node][there] += sign
+        if not self.links[port.node][there]:
+            del self.links[port.node][there]
         self.capacity_mbps[port.node] += sign * self.topology.fabric.rate_mbps[port]

@@ -52,7 +52,7 @@ class Wirings:
         self.spare = size = len(self.names)
         uplinks = usable_uplinks(topology)
         if uplinks and (size > MAX_SWITCHES or len(uplinks) > MAX_UPLINKS):
-            raise InputError(f"{fabric.name}: planners take at most {MAX_SWITCHES} switches and {MAX_UPLINKS} uplinks")
+            raise InputError(f"{fabric.name}: this takes at most {MAX_SWITCHES} switches and {MAX_UPLINKS} uplinks")
         owners = np.array([fabric.index[port.node] for port in uplinks], dtype=int)
         rates_mbps = np.array([fabric.rate_mbps[port] for port in uplinks])
         self.unit_mbps = float(rates_mbps.mean()) if uplinks else 1.0

@@ -133,5 +133,16 @@ def test_a_cost_for_each_circuit_leaves_small_gains_alone(name):
 
 
 def test_a_fabric_past_the_limit_is_refused():
-    with pytest.raises(InputError, match="at most 256 switches"):
-        planner("radrl").plan(Problem(initial("optical:300x2"), np.ones((300, 300))))
+    with pytest.raises(InputError, match="at most 1,024"):
+        planner("radrl").plan(Problem(initial("optical:1025x2"), np.ones((1025, 1025))))
+
+
+@pytest.mark.parametrize("name", PLANNERS)
+@pytest.mark.parametrize("fabric", ["optical:8x3", "optical:40x4"])
+def test_a_planner_whose_time_is_up_still_gives_a_safe_plan(name, fabric):
+    topology, looks = initial(fabric), []
+    demand = draw_demand(topology.fabric, "rings", np.random.default_rng(0))
+    problem = Problem(topology, demand, time_left_s=lambda: looks.append(1) or 0.0)
+    circuits, staging = propose(planner(name, ENOUGH_S), problem)
+    assert topology.rewired(circuits).connected and staging.hitless
+    assert len(looks) <= 10, "it did not go on searching"

@@ -1,6 +1,7 @@
 """`matching`: a maximum-weight matching for each uplink in turn, as in Helios and c-Through.
 
-Matchings alone often split the fabric, so islands are then joined by the swaps that cost the least demand.
+Matchings alone often split the fabric, so islands are then joined by the swaps that cost the least demand. On a
+large fabric, or when time is short, the matching is greedy.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,16 @@ import numpy as np
 from netmodel.fabric.model import Pair
 from netmodel.planning.choice import first_allowed
 from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.sparse.descent import matched
 from netmodel.planning.wirings import Wirings, all_swaps, swapped
+
+_MAX_SWITCHES, _LEAST_S = 32, 0.25
 
 
 class Matching(Planner):
     def plan(self, problem: Problem) -> list[Pair]:
+        if len(problem.demand_mbps) > _MAX_SWITCHES or problem.time_left_s() < _LEAST_S:
+            return matched(problem)
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)

@@ -16,10 +16,12 @@ from netmodel.errors import InputError
 from netmodel.fabric.model import Pair
 from netmodel.planning.choice import choose, final_checks, first_allowed
 from netmodel.planning.mlu import flow_constraints, mlu, programme
-from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.planner import Planner, Problem, countdown
 from netmodel.planning.wirings import Wirings
 
 MAX_VARIABLES = 300_000
+
+_SOLVER_SHARE = 0.7  # Of the time. The rest is for the final check.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Milp(Planner):
 
 def solve(problem: Problem, limit_s: float) -> Solution:
     """The best wiring that HiGHS finds in the time, starting from the present one."""
-    deadline = time.monotonic() + limit_s
+    time_left_s = countdown(min(limit_s, _SOLVER_SHARE * problem.time_left_s()), time.monotonic)
     space = Wirings(problem)
     if space.settled:
         return Solution(space.pairs(space.origin), mlu(problem.topology, space.demand_mbps), True)
@@ -50,7 +52,7 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     columns = np.arange(len(pairs), dtype=np.int32)
     solver.setSolution(len(pairs), columns, space.counts(space.origin[None])[0][*pairs.T].astype(float))
     solver.setOptionValue("mip_improving_solution_save", True)
-    solver.setOptionValue("time_limit", max(deadline - time.monotonic(), 0.01))
+    solver.setOptionValue("time_limit", max(time_left_s(), 0.01))
     solver.run()
     found = [np.rint(saved.col_value[: len(pairs)]).astype(int) for saved in solver.getSavedMipSolutions()]
     wirings = space.stack([space.origin, *(space.of(pairs.repeat(counts, 0).tolist()) for counts in found)])

@@ -1,14 +1,25 @@
-"""`search`: a local search that checks every swap, or on a large fabric a large random sample of them."""
+"""`search`: local search with no learning.
+
+On a small fabric it checks every swap, or a large random sample of them. On a large one it starts from a matching,
+and tries the swaps that a rule of thumb suggests.
+"""
 
 from netmodel.fabric.model import Pair
-from netmodel.planning.beam import Budget, at_random, explore
+from netmodel.planning.beam import Budget, at_random, explore, suits_beam
 from netmodel.planning.choice import choose, final_checks
 from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.sparse.descent import descend
 from netmodel.planning.wirings import Wirings
 
 
 class Search(Planner):
+    def __init__(self, effort: float = 1.0) -> None:
+        """On a large fabric, `effort` multiplies the work that it may do."""
+        self.effort = effort
+
     def plan(self, problem: Problem) -> list[Pair]:
+        if not suits_beam(problem):
+            return descend(problem, effort=self.effort)
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)

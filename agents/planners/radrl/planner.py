@@ -2,22 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from agents.planners.radrl.network import SwapNet
 from agents.planners.radrl.observation import observe
 from agents.planners.radrl.problems import draw_problem
-from agents.weights import load_weights, restore
 from netmodel.fabric.builtin import optical
 from netmodel.fabric.model import Pair
-from netmodel.planning.beam import Budget, explore
+from netmodel.planning.beam import Budget, explore, suits_beam
 from netmodel.planning.choice import choose, final_checks
 from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.sparse.descent import descend
 from netmodel.planning.wirings import Wirings
+
+if TYPE_CHECKING:
+    from agents.planners.radrl.network import SwapNet
 
 WEIGHTS = Path(__file__).with_name("weights")
 
@@ -41,6 +44,8 @@ class Guided(Planner):
         """How promising each swap is on each wiring."""
 
     def plan(self, problem: Problem) -> list[Pair]:
+        if not suits_beam(problem):
+            return descend(problem)
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)
@@ -50,15 +55,29 @@ class Guided(Planner):
 class Learned(Guided):
     def __init__(self, files: Mapping[str, Path]) -> None:
         """`files` has the weights for `paper`, for fabrics near `8` ToRs and for those from `16`."""
+        self._files = files
+
+    def warm_up(self, problem: Problem) -> None:
+        if suits_beam(problem) and "nets" not in vars(self):
+            self.plan(draw_problem(optical(5, 3), np.random.default_rng(0)))  # The first call of anything is slow.
+
+    @cached_property
+    def nets(self) -> "dict[str, SwapNet]":
+        """Loaded when first needed, since importing torch takes longer than a plan for a large fabric."""
+        import torch
+
+        from agents.planners.radrl.network import SwapNet
+        from agents.weights import load_weights, restore
+
         torch.set_num_threads(1)  # The matrices are so small that more threads only wait for each other.
-        self._nets = {name: SwapNet() for name in files}
-        for name, path in files.items():
-            restore(self._nets[name], load_weights(path, "radrl", "drl")[0], path)
-        self.plan(draw_problem(optical(5, 3), np.random.default_rng(0)))  # The first call of anything is slow.
+        nets = {name: SwapNet() for name in self._files}
+        for name, path in self._files.items():
+            restore(nets[name], load_weights(path, "radrl", "drl")[0], path)
+        return nets
 
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
         name = "paper" if space.spare <= 4 and space.problem.flows else "8" if space.spare < 12 else "16"
-        return self._nets[name].values(observe(space, wirings, traffic), wirings, swaps)
+        return self.nets[name].values(observe(space, wirings, traffic), wirings, swaps)
 
 
 class RaDrl(Learned):
@@ -75,7 +94,9 @@ class Drl(Learned):
 
 def from_file(path: str | Path) -> Learned:
     """A planner with weights from `mirrorplane train radrl`, for fabrics of every size."""
-    return Learned(dict.fromkeys(_shipped("radrl"), Path(path)))
+    planner = Learned(dict.fromkeys(_shipped("radrl"), Path(path)))
+    planner.warm_up(draw_problem(optical(5, 3), np.random.default_rng(0)))  # A bad file is refused at once.
+    return planner
 
 
 def _shipped(kind: str) -> dict[str, Path]:
