@@ -37,7 +37,8 @@ _EXPORTS = {
     "mirrorplane.experiments.scenario": ("Scenario",),
     "mirrorplane.experiments.scenario_file": ("load_scenario",),
     "mirrorplane.experiments.results": ("Results",),
-    "mirrorplane.experiments.runner": ("run_experiment",),
+    "mirrorplane.experiments.runner": ("run_experiment", "run_sweep"),
+    "mirrorplane.experiments.stored": ("read_results",),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -145,7 +145,8 @@ class LiveRun:
                 for runner in self._runners:
                     runner.stop()
                 jobs = (runner for runner in self._runners if isinstance(runner, JobRunner))
-                (self.lab.folder / "jobs.log").write_text("".join(f"# {c.name}\n{c.output()}" for c in jobs))
+                with contextlib.suppress(OSError):  # A full disk may cost the log, but not the run.
+                    (self.lab.folder / "jobs.log").write_text("".join(f"# {c.name}\n{c.output()}" for c in jobs))
         self._read_controller(before)
         self.record.conditions = {
             "congestion_control": self.lab.congestion_control,
@@ -189,15 +190,9 @@ class LiveRun:
         if drive := _driver(trial):
             self._turn()
             drive(self)
-        steps, events = sum(job.steps for job in trial.jobs), len(self._schedule)
         while not self._finished():
             self.sleep(_POLL_S)
-            if steps:
-                self.progress(sum(len(job.step_ends_s) for job in self.record.jobs.values()), steps)
-            elif trial.least_s:
-                self.progress(self.now_s, trial.least_s)
-            else:
-                self.progress(events - len(self._schedule), events)
+            self.progress(*trial.progress(self.record, self.now_s, len(self._schedule)))
 
     def _finished(self) -> bool:
         working = any(job.end_s is None for job in self.record.jobs.values())

@@ -23,7 +23,10 @@ Bound = Literal["at least", "at most"]
 
 
 class Metric(NamedTuple):
-    title: str
+    noun: str
+    unit: str
+    about: str
+    """What it is in one run, for a reader of the report."""
     samples: Callable[[Record], Sequence[float]]
     median: bool = False
     """Whether a run's samples are many of one thing, summed up by their median. Otherwise, by their mean."""
@@ -32,7 +35,17 @@ class Metric(NamedTuple):
     censored: Callable[[Record], bool] = lambda record: False
     """Whether the run ended too soon to show the whole of it."""
     least: float = 0.0
-    """The lowest value that it can take."""
+    most: float = math.inf
+    """The lowest and highest values that it can take."""
+    more_is_better: bool = False
+    beats: str = "is {} as good as"
+    """How one arm is said to beat another."""
+    by_length: bool = False
+    """Whether it depends on how many steps were run, so that arms of other lengths cannot be compared."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.noun[0].upper()}{self.noun[1:]} ({self.unit})" if self.unit else self.noun
 
 
 class Estimate(NamedTuple):
@@ -61,6 +74,17 @@ def _has_unfinished_job(record: Record) -> bool:
 
 def _job_times(record: Record) -> list[float]:
     return [job.elapsed_s(record.seconds) for job in record.jobs.values()]
+
+
+def _per_step(record: Record) -> list[float]:
+    if len(record.jobs) < 2:
+        return []
+    return [job.per_step_s(record.seconds) for job in record.jobs.values()]
+
+
+def _loss_pct(record: Record) -> list[float]:
+    sent = record.counts.get("packets_sent")
+    return [100 * record.counts.get("packets_lost", 0) / sent] if sent else []
 
 
 def _steps(record: Record) -> list[float]:
@@ -143,19 +167,85 @@ def _simulator_error(record: Record) -> list[float]:
     return [100 * abs(ours.seconds / live.seconds - 1) for live, ours in pairs if live.finished and ours.finished]
 
 
+_job_time = partial(Metric, compared=True, censored=_has_unfinished_job, beats="is {} as fast as")
+_rate = partial(Metric, more_is_better=True, beats="carries {} as much as")
+
 METRICS = {
-    "step_s": Metric("Median step (s)", _steps, median=True, compared=True, censored=_has_unfinished_job),
-    "job_s": Metric("Job time (s)", _job_times, compared=True, censored=_has_unfinished_job),
-    "recovery_s": Metric("Recovery (s)", _recovery_s, censored=never_recovered),
-    "tcp_mbps": Metric("TCP (Mbit/s)", partial(_throughput, "tcp"), compared=True),
-    "udp_mbps": Metric("UDP (Mbit/s)", partial(_throughput, "udp")),
-    "gap_ms": Metric("Median gap (ms)", failure_gaps_ms, median=True, censored=ended_in_outage),
-    "simulator_error_pct": Metric("Simulator's error (%)", _simulator_error),
+    "step_s": _job_time(
+        "median step",
+        "s",
+        "The median of the job's steps, from when any background traffic begins.",
+        _steps,
+        median=True,
+    ),
+    "per_step_s": _job_time(
+        "time per step",
+        "s",
+        "A job's time over the number of its steps, as the mean of all jobs. It includes any wait for circuits.",
+        _per_step,
+        by_length=True,
+    ),
+    "job_s": _job_time(
+        "job time",
+        "s",
+        "From a job's announcement or start to its last step, as the mean of all jobs.",
+        _job_times,
+        by_length=True,
+    ),
+    "recovery_s": Metric(
+        "recovery",
+        "s",
+        f"From the start of background traffic until {RECOVERED_STEPS} steps in a row take at most {RECOVERED} times the best step before it.",
+        _recovery_s,
+        censored=never_recovered,
+    ),
+    "tcp_mbps": _rate(
+        "TCP throughput",
+        "Mbit/s",
+        "The payload of all bulk TCP that arrived, over the time for which it was meant to run.",
+        partial(_throughput, "tcp"),
+        compared=True,
+    ),
+    "udp_mbps": _rate(
+        "UDP throughput",
+        "Mbit/s",
+        "The payload of all background UDP that arrived, over the time for which it was meant to run.",
+        partial(_throughput, "udp"),
+    ),
+    "gap_ms": Metric(
+        "median gap",
+        "ms",
+        "The longest silence between any two hosts after a failure, as the median of the failures that cost a probe.",
+        failure_gaps_ms,
+        median=True,
+        censored=ended_in_outage,
+        beats="recovers {} as fast as",
+    ),
+    "loss_pct": Metric(
+        "probe loss",
+        "%",
+        "The part of all probes, which are small numbered packets, that never arrived.",
+        _loss_pct,
+        most=100,
+    ),
+    "simulator_error_pct": Metric(
+        "simulator's error",
+        "%",
+        "How far the simulator's time for a job is from the live one, as the mean of all jobs.",
+        _simulator_error,
+    ),
 }
 
 
 def _series(name: str) -> Metric:
-    return Metric(name, lambda record: [value for _, value in record.series.get(name, ())], True, least=-math.inf)
+    return Metric(
+        name,
+        "",
+        "The median of what the scenario's driver measured.",
+        lambda record: [value for _, value in record.series.get(name, ())],
+        True,
+        least=-math.inf,
+    )
 
 
 def metrics_of(records: Sequence[Record]) -> dict[str, Metric]:
@@ -164,7 +254,7 @@ def metrics_of(records: Sequence[Record]) -> dict[str, Metric]:
     return {name: metric for name, metric in known.items() if any(metric.samples(record) for record in records)}
 
 
-def _per_run(metric: Metric, records: Sequence[Record]) -> dict[int, float]:
+def per_run(metric: Metric, records: Sequence[Record]) -> dict[int, float]:
     centre = np.median if metric.median else np.mean
     return {record.seed: float(centre(samples)) for record in records if (samples := metric.samples(record))}
 
@@ -175,9 +265,9 @@ def _censored(metric: Metric, records: Sequence[Record], seeds: Sequence[int]) -
 
 def estimate(metric: Metric, records: Sequence[Record]) -> Estimate | None:
     """The mean over runs. A run is one sample, since its steps are not independent, so one run gives no interval."""
-    if not (values := _per_run(metric, records)):
+    if not (values := per_run(metric, records)):
         return None
-    interval = mean_interval(list(values.values())).within(metric.least)
+    interval = mean_interval(list(values.values())).within(metric.least, metric.most)
     if _censored(metric, records, list(values)):
         return Estimate(Interval(interval.value, None, None), "at least")
     return Estimate(interval)
@@ -185,7 +275,7 @@ def estimate(metric: Metric, records: Sequence[Record]) -> Estimate | None:
 
 def ratio(metric: Metric, records: Sequence[Record], baseline: Sequence[Record]) -> Estimate | None:
     """The arm's mean over the baseline's, with runs of one seed paired. None if both are only bounds."""
-    above, below = _per_run(metric, records), _per_run(metric, baseline)
+    above, below = per_run(metric, records), per_run(metric, baseline)
     seeds = [seed for seed in above if seed in below]
     own_censored, baseline_censored = _censored(metric, records, seeds), _censored(metric, baseline, seeds)
     if not any(below[seed] for seed in seeds) or (own_censored and baseline_censored):

@@ -1,32 +1,42 @@
 """Running a whole experiment: every arm of a scenario for every seed, live or simulated."""
 
-import itertools
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from typing import Any, NamedTuple
 
 from mirrorplane.cluster import run_all
+from mirrorplane.experiments.folder import file_name, fresh_folder, keep, reserved
 from mirrorplane.experiments.live import check_live, run_live
-from mirrorplane.experiments.record import CHANGES, Record
-from mirrorplane.experiments.report import write_report
+from mirrorplane.experiments.origin import origin_of
+from mirrorplane.experiments.progress import RunProgress, run_progress
+from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import Results
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.scenario_file import load_scenario, vary
 from mirrorplane.experiments.simulated import check_simulated, run_simulated
+from mirrorplane.experiments.sweep import SweepPoint, label, sweep_points
+from mirrorplane.experiments.sweep_results import PointResults, SweepResults
 from mirrorplane.experiments.trial import Trial, draw_trial
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000
-_LISTED_CHANGES = 2
+_CHECKPOINT_S = 60.0  # Between writes of results.json while runs are simulated. Each live run is written at once.
+
+
+class _PlannedRun(NamedTuple):
+    trial: Trial
+    point: PointResults
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, (self.point.label, self.trial.arm, f"seed {self.trial.seed}")))
 
 
 def run_experiment(
@@ -35,37 +45,66 @@ def run_experiment(
     *,
     simulate: bool = False,
     ray: str | None = None,
+    command: str | None = None,
     **changes: Any,
 ) -> Results:
     """Run a scenario, given itself, its name or its file, and write results and a report into `out`.
 
-    `changes` are those of `vary`: arms, steps, repeats, seed, fabric, congestion_control, data, settings.
-    The runs that were finished are written even if a later one fails or is interrupted.
+    `changes` are those of `vary`: arms, steps, repeats, seed, fabric, prices, congestion_control, data, settings.
+    The runs that were finished are written even if a later one fails or is interrupted. The report quotes `command`.
     """
+    points = sweep_points(scenario := _varied(scenario, changes))
+    if len(points) > 1:
+        raise InputError(f"the scenario {scenario.name} sweeps {', '.join(scenario.sweep)}; run it with run_sweep")
+    runs = _planned(points, simulate, ray, command)
+    _carry_out(runs, results := runs[0].point.results, out, ray)
+    return results
+
+
+def run_sweep(
+    scenario: Scenario | str | Path,
+    out: str | Path | None = None,
+    *,
+    simulate: bool = False,
+    ray: str | None = None,
+    command: str | None = None,
+    **changes: Any,
+) -> SweepResults:
+    """`run_experiment` for every point of the scenario's sweep, or of `sweep={KEY: [VALUE, ...]}`."""
+    points = sweep_points(scenario := _varied(scenario, changes))
+    if len(points) == 1:
+        raise InputError("a sweep needs a key with two or more values")
+    runs = _planned(points, simulate, ray, command)
+    results = SweepResults(scenario, list({run.point.label: run.point for run in runs}.values()))
+    _carry_out(runs, results, out, ray)
+    return results
+
+
+def _varied(scenario: Scenario | str | Path, changes: dict[str, Any]) -> Scenario:
+    return vary(scenario if isinstance(scenario, Scenario) else load_scenario(scenario), **changes)
+
+
+def _planned(points: Sequence[SweepPoint], simulate: bool, ray: str | None, command: str | None) -> list[_PlannedRun]:
+    """All are drawn and checked before the first starts."""
     if ray and not simulate:
         raise InputError("only simulated runs go to a Ray cluster; add --simulate")
-    scenario = vary(scenario if isinstance(scenario, Scenario) else load_scenario(scenario), **changes)
-    trials = _trials(scenario, simulate)
-    folder = _reserve(Path(out) if out else _fresh_folder(scenario.name))
-    results = Results(scenario, simulate, folder=folder)
-    try:
-        with _progress() as progress:
-            (_simulate if simulate else _measure)(trials, results, progress, ray)
-    except Exception as error:
-        results.error = str(error).partition("\n")[0] or type(error).__name__
-        raise
-    finally:
-        if results.records:
-            results.write_json(folder)
-            results.write_csv(folder)
-            write_report(results, folder)
-    return results
+    if sum(len(scenario.arms) * scenario.repeats for _, scenario in points) > MAX_RUNS:
+        raise InputError(
+            f"arms times repeats{' times points' * (len(points) > 1)} is past the limit of {MAX_RUNS:,} runs"
+        )
+    runs = []
+    for values, scenario in points:
+        try:
+            trials = _trials(scenario, simulate)
+            point = PointResults(values, Results(scenario, simulate, origin=origin_of(trials, command)))
+        except InputError as error:
+            raise InputError(f"with {label(values)}: {error}" if values else str(error)) from None
+        runs += [_PlannedRun(trial, point) for trial in trials]
+    return runs
 
 
 def _trials(scenario: Scenario, simulate: bool) -> list[Trial]:
     """Seed by seed, so that whatever else the machine does over time is spread over the arms."""
-    if len(scenario.arms) * scenario.repeats > MAX_RUNS:
-        raise InputError(f"arms times repeats is past the limit of {MAX_RUNS:,} runs")
     fabric = load_fabric(scenario.fabric)
     seeds = range(scenario.seed, scenario.seed + scenario.repeats)
     trials = [draw_trial(scenario, fabric, arm, seed) for seed in seeds for arm in scenario.arms]
@@ -80,74 +119,83 @@ def _trials(scenario: Scenario, simulate: bool) -> list[Trial]:
     return trials
 
 
-def _fresh_folder(name: str) -> Path:
-    """The first of results/NAME-1, results/NAME-2 and so on that no other run has made."""
-    for number in itertools.count(1):
-        folder = Path("results", f"{_file_name(name)}-{number}")
+def _carry_out(
+    runs: Sequence[_PlannedRun], results: Results | SweepResults, out: str | Path | None, ray: str | None
+) -> None:
+    results.folder = Path(out) if out else fresh_folder(results.scenario.name)
+    with reserved(results.folder) as make_room, _ending_on_signals() as ignore_signals:
         try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror}; give another folder with --out") from None
-        break
-    return folder
-
-
-def _reserve(folder: Path) -> Path:
-    for name in ("results.json", "report.html", "timeline.png", *(f"{table}.csv" for table in Results.TABLES)):
-        if (folder / name).exists():
-            raise InputError(f"{folder / name} exists already; give another folder with --out")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (probe := folder / "results.json.part").touch()
-        probe.unlink()
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from None
-    return folder
-
-
-def _file_name(name: str) -> str:
-    return re.sub(r"[^\w-]", "_", name)[:60] or "experiment"
+            with run_progress(len(runs)) as progress:
+                if runs[0].point.results.simulated:
+                    _simulate(runs, results, progress, ray)
+                else:
+                    _measure(runs, results, progress)
+        except (KeyboardInterrupt, SystemExit):
+            results.error = "it was interrupted"
+            raise
+        except Exception as error:
+            results.error = str(error).partition("\n")[0] or type(error).__name__
+            raise
+        finally:
+            ignore_signals()
+            make_room()
+            if results.records:
+                keep(results, final=True)
+            if results.records and results.error:
+                where = [f"Their report: {results.folder / 'report.html'}"] if results.folder else []
+                finished = f"{len(results.records)} of {len(runs)} runs were finished."
+                print(finished, *results.warnings, *where, sep="\n", file=sys.stderr)
 
 
 @contextmanager
-def _progress() -> Iterator[Progress]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    with Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as progress:
-        yield progress
+def _ending_on_signals() -> Iterator[Callable[[], None]]:
+    """SIGTERM and SIGHUP end the experiment as Ctrl-C does, unless the program has its own use for them."""
+    armed = True
+
+    def disarm() -> None:
+        nonlocal armed
+        armed = False
+
+    def end(number: int, _: object) -> None:
+        if armed:
+            disarm()
+            raise SystemExit(128 + number)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, end))
+        yield disarm
 
 
-def _simulate(trials: Sequence[Trial], results: Results, progress: Progress, ray: str | None) -> None:
-    task = progress.add_task(f"simulating {len(trials)} runs", total=len(trials))
+def _simulate(
+    runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: RunProgress, ray: str | None
+) -> None:
+    waiting, kept_s = list(reversed(runs)), time.monotonic()
 
     def done(record: Record) -> None:
-        results.records.append(record)
-        progress.advance(task)
+        nonlocal kept_s
+        waiting.pop().point.results.records.append(record)
+        progress.end()
+        if waiting:
+            progress.begin(waiting[-1].name)
+        if time.monotonic() > kept_s + _CHECKPOINT_S:
+            keep(results, final=False)
+            kept_s = time.monotonic()
 
-    run_all(run_simulated, trials, ray, done)
+    progress.begin(runs[0].name)
+    simulate = run_simulated if ray else lambda trial: run_simulated(trial, progress.advance)
+    run_all(simulate, [run.trial for run in runs], ray, done)
 
 
-def _measure(trials: Sequence[Trial], results: Results, progress: Progress, _: str | None) -> None:
-    def show(task: Any, title: str, done: float, total: float) -> None:
-        progress.update(task, description=title, completed=done, total=total)
-
-    assert results.folder
-    for number, trial in enumerate(trials, 1):
-        title = f"[{number}/{len(trials)}] {trial.arm}, seed {trial.seed}"
-        task = progress.add_task(f"{title}: starting the lab", total=None)
-        logs = results.folder / "logs" / f"{number}-{_file_name(trial.arm)}"
-        record = run_live(trial, logs, partial(show, task, title))
-        results.records.append(record)
-        results.write_json(results.folder)
-        if trial.scenario.predict:
-            record.predicted = run_simulated(trial).jobs
-        progress.remove_task(task)
-        changes = [event for event in record.events if event.kind in CHANGES]
-        counts = Counter({"rewire": 0})
-        counts.update(event.kind for event in changes)
-        summary = ", ".join(f"{count} {kind}(s)" for kind, count in counts.items())
-        progress.console.print(f"{title}: {record.seconds:.1f} s, {summary}")
-        for event in changes if len(changes) <= _LISTED_CHANGES else ():
-            progress.console.print(f"  at {event.time_s:.1f} s: {event.text}", soft_wrap=True)
+def _measure(runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: RunProgress) -> None:
+    for number, run in enumerate(runs, 1):
+        if not results.folder:
+            raise InputError("no disk has room for the next run's logs")
+        progress.begin(run.name)
+        record = run_live(run.trial, results.folder / "logs" / f"{number}-{file_name(run.trial.arm)}", progress.advance)
+        run.point.results.records.append(record)
+        keep(results, final=False)
+        if run.trial.scenario.predict:
+            record.predicted = run_simulated(run.trial).jobs
+        progress.end(record)

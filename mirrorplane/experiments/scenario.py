@@ -1,12 +1,14 @@
 """The scenario file: a fabric, what runs on it, what goes wrong, and the arms to compare."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from mirrorplane.experiments.costs import Prices
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
+from netmodel.fabric.builtin import KINDS
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format, words
 from netmodel.jobs.announcement import ModelSizes, Parallelism
 from runtime.settings import Settings
@@ -22,6 +24,7 @@ MAX_SECONDS = 86_400
 DECISIONS = frozenset(ControlSettings.model_fields)
 """The settings that a scenario may give. The rest, such as addresses, belong to the lab that it runs in."""
 
+SECTIONS = ("jobs", "traffic", "faults")
 SERVICES = ("controller", "agent", "collector", "ocs")
 
 
@@ -31,6 +34,20 @@ def _lower(value: Any) -> Any:
 
 def _hosts(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else words(value)
+
+
+def names_in(text: str, known: Collection[str]) -> list[str]:
+    """The names in a list that is written as text. Commas and spaces part them, but not inside a known name."""
+    if text.strip() in known:
+        return [text.strip()]
+    return [name for part in text.split(",") for name in ([part.strip()] if part.strip() in known else part.split())]
+
+
+def named_values(values: Sequence[Any] | Mapping[str, Any]) -> Mapping[str, Any]:
+    """The values of a swept key. One that was given no name is named by its text, or else by its number."""
+    if isinstance(values, Mapping):
+        return values
+    return {str(i if isinstance(value, list | dict) else value): value for i, value in enumerate(values, 1)}
 
 
 def _argv(value: Any) -> Any:
@@ -67,6 +84,8 @@ class JobSpec(Timed):
     command: Annotated[tuple[str, ...], BeforeValidator(_argv)] = ()
     hosts: Annotated[int | tuple[str, ...], BeforeValidator(_hosts)]
     """The workers by rank, or how many to draw from the seed."""
+    copies: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | Literal["fill"], AnyCase] = 1
+    """How many such jobs run side by side. `fill` is as many as the fabric has hosts for."""
     steps: Steps | None = None
     megabytes: float = Field(0.5, gt=0, le=10_000)
     compute_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
@@ -85,6 +104,8 @@ class JobSpec(Timed):
             raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all, llm) or a command")
         if (self.hosts if isinstance(self.hosts, int) else len(self.hosts)) < (2 if self.kind else 1):
             raise InputError("a job needs at least two hosts, or one if it is only a command")
+        if self.copies != 1 and not isinstance(self.hosts, int):
+            raise InputError("copies need hosts of their own, so give how many each has, and not their names")
         if self.data and self.kind != "dml":
             raise InputError("only a dml job reads data")
         if self.kind == "dml" and self.connections > 1:
@@ -146,6 +167,10 @@ class FaultSpec(Timed):
 
 
 class Arm(Strict):
+    fabric: str | None = None
+    """In place of the scenario's. A kind alone, such as `leafspine`, has as many racks and uplinks as that."""
+    equal_cost: bool = False
+    """Whether that kind has the fewest uplinks with which it costs no less than the scenario's fabric."""
     settings: Decisions = Settings.model_validate({})
     equipment: EquipmentOptions = EquipmentOptions()
     circuits: tuple[Two, ...] = ()
@@ -158,12 +183,20 @@ class Arm(Strict):
     """If set, these three hold for every job that has a kind."""
     description: str = ""
 
+    @model_validator(mode="after")
+    def _sized_once(self) -> Self:
+        if self.equal_cost and _lower(self.fabric) not in KINDS:
+            raise InputError(f"equal_cost chooses the fabric's size, so give only its kind: {', '.join(KINDS)}")
+        return self
+
 
 class Scenario(Strict):
     format: Annotated[int, check_format(FORMAT)] = FORMAT
     name: str = ""
     description: str = ""
     fabric: str = "paper"
+    prices: str | Prices = "400g"
+    """A built-in price list, a file, or the prices themselves."""
     seed: int = Field(0, ge=0)
     repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     steps: Steps = 20
@@ -183,10 +216,28 @@ class Scenario(Strict):
     predict: bool = False
     """Whether each live run is also simulated, to measure the simulator's error."""
     driver: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    sweep: dict[str, Annotated[list[Any] | dict[str, Any], BeforeValidator(words), Field(min_length=1)]] = {}
+    """For each key, its values, which may have names. The scenario is run for every combination."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whole_names(cls, given: Any) -> Any:
+        """`after` may name a job whose name has spaces."""
+        if not isinstance(given, dict) or not isinstance(jobs := given.get("jobs"), list | tuple):
+            return given
+        known = [str(job.get("name")) if isinstance(job, dict) else getattr(job, "name", "") for job in jobs]
+
+        def whole(entry: Any) -> Any:
+            as_text = isinstance(entry, dict) and isinstance(entry.get("after"), str)
+            return entry | {"after": names_in(entry["after"], known)} if as_text else entry
+
+        return given | {
+            key: list(map(whole, given[key])) for key in SECTIONS if isinstance(given.get(key), list | tuple)
+        }
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not (self.jobs or self.traffic or self.driver):
+        if not (self.jobs or self.traffic or self.driver or self.sweep.keys() & {"jobs", "traffic"}):
             raise InputError("nothing to run: give jobs or traffic")
         if self.baseline is not None and self.baseline not in self.arms:
             raise DocumentError(("baseline",), str(unknown("arm", self.baseline, self.arms)))
@@ -207,6 +258,10 @@ class Scenario(Strict):
         given = (one.model_dump(exclude_unset=True) for one in (self.equipment, self.arms[arm].equipment))
         return EquipmentOptions(**next(given) | next(given))
 
+    def settings_of(self, arm: str) -> dict[str, Any]:
+        """Those that are given. The arm's prevail."""
+        return self.settings.model_dump(exclude_unset=True) | self.arms[arm].settings.model_dump(exclude_unset=True)
+
     def entries(self) -> Iterator[tuple[Location, Timed]]:
-        for section in ("jobs", "traffic", "faults"):
+        for section in SECTIONS:
             yield from (((section, i), entry) for i, entry in enumerate(getattr(self, section)))

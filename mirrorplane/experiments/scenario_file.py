@@ -7,9 +7,11 @@ from typing import Any, Self
 from pydantic import ValidationError, model_validator
 
 from agents.catalogue import setting_for
-from mirrorplane.experiments.scenario import Arm, Scenario
+from mirrorplane.experiments.costs import PRICE_LISTS, load_prices
+from mirrorplane.experiments.scenario import Arm, Scenario, named_values, names_in
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.errors import InputError, explain, unknown
+from netmodel.fabric.builtin import KINDS, builtin
 from netmodel.formats.documents import DocumentError, read_document
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.formats.names import names_fabric_file, names_file
@@ -35,8 +37,12 @@ def load_scenario(name: str | Path) -> Scenario:
 def _anchored(scenario: Scenario, path: Path) -> Scenario:
     document = scenario.model_dump(exclude_unset=True)
     document["name"] = scenario.name or path.stem
-    if names_fabric_file(scenario.fabric):
-        document["fabric"] = str(path.parent / scenario.fabric)
+    for part in (document, *document.get("arms", {}).values()):
+        part |= {key: _located(key, part[key], path.parent) for key in ("fabric", "prices") if key in part}
+    for key, values in scenario.sweep.items():
+        located = {name: _located(key, value, path.parent) for name, value in named_values(values).items()}
+        if located != named_values(values):
+            document["sweep"][key] = located
     for job in document.get("jobs", ()):
         if job.get("data"):
             job["data"] = str(path.parent / job["data"])
@@ -47,18 +53,34 @@ def _anchored(scenario: Scenario, path: Path) -> Scenario:
     return Scenario.model_validate(document)
 
 
+def _located(key: str, value: Any, folder: Path) -> Any:
+    """The value or, where it names a file of a fabric, of prices or of a model, that file's path."""
+    if not isinstance(value, str):
+        return value
+    key, name = key.rpartition(".")[2], value.strip().lower()
+    if key == "fabric":
+        in_file = name not in KINDS and names_fabric_file(value)
+    else:
+        in_file = name not in PRICE_LISTS if key == "prices" else key in ("router", "planner") and names_file(value)
+    return str(folder / value) if in_file else value
+
+
 def _check(scenario: Scenario) -> None:
     try:
         fabric = load_fabric(scenario.fabric)
     except InputError as error:
         raise DocumentError(("fabric",), str(error)) from None
+    try:
+        load_prices(scenario.prices)
+    except InputError as error:
+        raise DocumentError(("prices",), str(error)) from None
     for arm in scenario.arms:
         draw_trial(scenario, fabric, arm, scenario.seed, rehearsal=True)
 
 
 def vary(
     scenario: Scenario,
-    arms: Sequence[str] | None = None,
+    arms: str | Sequence[str] | None = None,
     steps: int | None = None,
     data: Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -66,6 +88,14 @@ def vary(
 ) -> Scenario:
     """The scenario with these changes. None leaves a thing as it is, and an arm's own settings prevail."""
     document = scenario.model_dump(exclude_unset=True) | {k: v for k, v in fields.items() if v is not None}
+    if "sweep" in document and fields.get("sweep") is None:
+        fixed = {key: [value] for key, value in (fields | {"steps": steps}).items() if value is not None}
+        document["sweep"] |= {key: fixed[key] for key in fixed if key in document["sweep"] or key == "steps"}
+    if str(document.get("prices", scenario.prices)).lower() not in PRICE_LISTS and not isinstance(
+        document["prices"], dict
+    ):
+        document["prices"] = load_prices(document["prices"])  # They then travel with the scenario, as in its report.
+    arms = names_in(arms, scenario.arms) if isinstance(arms, str) else arms
     chosen = scenario.arms if arms is None else dict(_arm(scenario, name) for name in arms)
     if not chosen:
         raise InputError(f"no arm is given; choose from {', '.join(scenario.arms)}")
@@ -91,13 +121,15 @@ def vary(
 
 
 def _arm(scenario: Scenario, name: str) -> tuple[str, Arm]:
-    """The scenario's arm of that name, or else one for the planner or router of that name."""
+    """The scenario's arm of that name, or else one for the planner, router or fabric of that name."""
     for known in (name, *(own for own in scenario.arms if own.lower() == name.lower())):
         if known in scenario.arms:
             return known, scenario.arms[known]
     if key := setting_for(name):
         return name, Arm.model_validate({"settings": {key: name}})
-    raise InputError(f"{unknown('arm', name, scenario.arms)}, or name any planner or router")
+    if name.lower() in KINDS or builtin(name):
+        return name, Arm(fabric=name)
+    raise InputError(f"{unknown('arm', name, scenario.arms)}, or name any planner, router or built-in fabric")
 
 
 def _set_steps(document: dict[str, Any], steps: int, shorter: bool) -> None:

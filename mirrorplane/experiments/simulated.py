@@ -58,8 +58,8 @@ def check_simulated(trial: Trial) -> None:
             raise InputError(f"the simulator runs no command; give the job {placed.job.name} a kind that is like it")
 
 
-def run_simulated(trial: Trial) -> Record:
-    return _Simulation(trial).carry_out()
+def run_simulated(trial: Trial, progress: Callable[[float, float], object] = lambda done, total: None) -> Record:
+    return _Simulation(trial).carry_out(progress)
 
 
 class _Simulation:
@@ -89,7 +89,7 @@ class _Simulation:
         self._disturbed_s = -SETTLE_S
         self._listened_to: tuple[object, ...] = ()
 
-    def carry_out(self) -> Record:
+    def carry_out(self, progress: Callable[[float, float], object]) -> Record:
         trial, record = self._trial, self._record
         for placed in trial.jobs:
             self._schedule.add(
@@ -113,6 +113,7 @@ class _Simulation:
             working = any(job.end_s is None for job in record.jobs.values())
             if not (self._schedule or self._waiting or working) and self._now_s >= end_s:
                 break
+            progress(*trial.progress(record, self._now_s, len(self._schedule)))
             if self._now_s > trial.scenario.limit_s:
                 raise InputError(
                     f"the arm {trial.arm} is still running after its limit_s of {trial.scenario.limit_s:g} s"

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from agents.catalogue import planners, routers
+from mirrorplane.experiments.arm_fabric import arm_fabric, link_mbps
 from mirrorplane.experiments.disruptions import Disruption, draw_disruptions
-from mirrorplane.experiments.scenario import JobSpec, Scenario, Timed, TrafficSpec
+from mirrorplane.experiments.record import Record
+from mirrorplane.experiments.scenario import MAX_ENTRIES, JobSpec, Scenario, Timed, TrafficSpec
 from mirrorplane.experiments.schedule import Start
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Pair
@@ -63,41 +65,57 @@ class Trial:
         timed = all(stream.traffic.seconds for stream in self.streams)
         return 0 if self.jobs or self.scenario.driver or counted or timed else self.steps
 
+    def progress(self, record: Record, now_s: float, waiting: int) -> tuple[float, float]:
+        """How much of a run is done, and how much there is. `waiting` counts what is still on its schedule."""
+        if self.jobs:
+            return sum(len(job.step_ends_s) for job in record.jobs.values()), sum(job.steps for job in self.jobs)
+        events = len(self.streams) + len(self.disruptions)
+        return (now_s, self.least_s) if self.least_s else (max(events - waiting, 0), events)
+
 
 def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsal: bool = False) -> Trial:
-    """The trial, or an error that says which entry does not fit. A `rehearsal` draws each fault only once."""
+    """The trial, or an error that says which entry does not fit. A `rehearsal` draws each fault only once.
+
+    Jobs and traffic are drawn on `fabric`, the scenario's, so they are the same in an arm that has its own.
+    """
     own = scenario.arms[arm]
+    with _blaming(("arms", arm, "fabric")):
+        fabric_name, own_fabric = arm_fabric(scenario, fabric, arm)
     steps = own.steps or scenario.steps
     hosts = {name.lower(): name for name in fabric.host}
-    switches = {name.lower(): name for name in fabric.index}
+    switches = {name.lower(): name for name in own_fabric.index}
     for location, given in ((("settings",), scenario.settings), (("arms", arm, "settings"), own.settings)):
         with _blaming(location):
             _check_settings(given, hosts)
-    values = scenario.settings.model_dump(exclude_unset=True) | own.settings.model_dump(exclude_unset=True)
-    values |= {"fabric": scenario.fabric, "protect": _resolve("host", values.get("protect", ()), hosts)}
+    values = scenario.settings_of(arm)
+    values |= {"fabric": fabric_name, "protect": _resolve("host", values.get("protect", ()), hosts)}
     with _blaming(("arms", arm, "circuits")):
         circuits = _pairs("switch", own.circuits, switches)
-        topology = Topology.initial(fabric)
+        topology = Topology.initial(own_fabric)
         topology = topology.rewired(prepare(topology, circuits)[0]) if circuits else topology
 
     jobs: dict[str, PlacedJob] = {}
+    copies: dict[str, list[str]] = {}
     streams: list[Stream] = []
     disruptions: list[Disruption] = []
     for i, job in enumerate(scenario.jobs):
         with _blaming(("jobs", i)):
-            start = _start(job, jobs)
+            start = _start(job, jobs, copies)
             rng = random.Random(f"{seed} job {i}")
-            placed = _place(job.hosts, fabric, _claims(start, jobs), rng, hosts)
             changes = own.model_dump(include={"announce", "reorder", "choose_hosts"}, exclude_none=True)
-            job = job.model_copy(update=changes if job.kind else {})
-            jobs[job.name] = PlacedJob(start, job, placed, own.steps or job.steps or steps)
+            copies[job.name] = _copies(job, fabric, _claims(start, jobs))
+            for name in copies[job.name]:
+                if name in jobs or len(jobs) == MAX_ENTRIES:
+                    raise InputError(f"with all copies, jobs need names of their own and are at most {MAX_ENTRIES:,}")
+                placed = _place(job.hosts, fabric, _claims(start, jobs), rng, hosts)
+                one = job.model_copy(update={"name": name} | (changes if job.kind else {}))
+                jobs[name] = PlacedJob(start, one, placed, own.steps or job.steps or steps)
     for i, traffic in enumerate(scenario.traffic):
         with _blaming(("traffic", i)):
             if len(streams) + traffic.count > MAX_STREAMS:
                 raise InputError(f"past the limit of {MAX_STREAMS:,} bursts of traffic a run")
-            link_mbps = min(fabric.rate_mbps[port] for port in fabric.trunks or fabric.rate_mbps)
-            mbps = traffic.load * link_mbps if traffic.load else traffic.mbps
-            rng, first = random.Random(f"{seed} traffic {i}"), _start(traffic, jobs)
+            mbps = traffic.load * link_mbps(fabric) if traffic.load else traffic.mbps
+            rng, first = random.Random(f"{seed} traffic {i}"), _start(traffic, jobs, copies)
             for burst in range(1 if rehearsal else traffic.count):
                 pairs, delay_s = _between(traffic.pairs, fabric, rng, hosts), first.delay_s + burst * traffic.every_s
                 if own.background or traffic.kind == "probes":
@@ -110,9 +128,10 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
             target = _resolve("name", fault.target, switches | (hosts if fault.kind == "link" else {}))
             named = fault.model_copy(update={"target": target, "circuits": _pairs("switch", fault.circuits, switches)})
             rng = random.Random(f"{seed} fault {i}")
-            disruptions += draw_disruptions(named, _start(fault, jobs), 1 if rehearsal else count, topology, rng)
+            start = _start(fault, jobs, copies)
+            disruptions += draw_disruptions(named, start, 1 if rehearsal else count, topology, rng)
     parts = tuple(jobs.values()), tuple(streams), tuple(disruptions)
-    return Trial(scenario, fabric, arm, seed, steps, Settings.model_validate(values), circuits, *parts)
+    return Trial(scenario, own_fabric, arm, seed, steps, Settings.model_validate(values), circuits, *parts)
 
 
 @contextmanager
@@ -143,10 +162,18 @@ def _pairs(kind: str, pairs: Iterable[Pair], known: Mapping[str, str]) -> tuple[
     return tuple((a, b) for a, b in (_resolve(kind, pair, known) for pair in pairs))
 
 
-def _start(entry: Timed, jobs: Mapping[str, PlacedJob]) -> Start:
+def _copies(job: JobSpec, fabric: Fabric, busy: Counter[str]) -> list[str]:
+    """The names of the jobs that the entry stands for."""
+    if job.copies == 1 or not isinstance(job.hosts, int):
+        return [job.name]
+    free = sum(busy[host] <= 0 for host in fabric.host)
+    return [f"{job.name}-{i + 1}" for i in range(max(1, free // job.hosts) if job.copies == "fill" else job.copies)]
+
+
+def _start(entry: Timed, jobs: Mapping[str, PlacedJob], copies: Mapping[str, list[str]]) -> Start:
     if entry.after_step and not jobs:
         return Start(entry.after_step + entry.at_s)
-    names = entry.after or (list(jobs)[:1] if entry.after_step else [])
+    names = [copy for name in entry.after for copy in copies[name]] or (list(jobs)[:1] if entry.after_step else [])
     for name in names:
         if entry.after_step and entry.after_step > jobs[name].steps:
             raise InputError(f"after_step {entry.after_step} never comes: {name} has {jobs[name].steps} steps")

@@ -1,17 +1,28 @@
-"""The built-in fabrics: `paper`, `optical:NxD`, `optical:NxD/P` and `fattree:K`, each with an optional `@MBPS`."""
+"""The built-in fabrics: `paper`, `optical:NxD[/P]`, `leafspine:NxS`, `expander:NxD`, `fattree:NxD` and `fattree:K`.
+
+Each name may end in `@MBPS`, the rate between switches, or in `@MBPS/MBPS`, which also gives the hosts' rate.
+All of the form `KIND:NxD` have the same hosts on the same N ToRs, so that they can be compared.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 
 from netmodel.errors import InputError
 from netmodel.fabric.circuits import assign_ports
-from netmodel.fabric.model import MAX_SWITCHES, CircuitSwitch, Fabric, Host, Link, Port, Switch, Uplink
+from netmodel.fabric.expander import expander_pairs
+from netmodel.fabric.model import MAX_SWITCHES, CircuitSwitch, Fabric, Host, Link, Pair, Port, Switch, Uplink
 
 LINK_MBPS = 20.0
 MAX_UPLINKS = 64
 MAX_ARITY = 32
-_NAME = re.compile(r"(?:paper|optical:(\d{1,9})x(\d{1,9})(?:/(\d{1,9}))?|fattree:(\d{1,9}))(?:@(\d{1,7}(?:\.\d+)?))?")
+_NUMBER, _RATE = r"(\d{1,9})", r"(\d{1,9}(?:\.\d+)?)"
+_NAME = re.compile(
+    rf"(?:paper|(optical|leafspine|expander|fattree):{_NUMBER}x{_NUMBER}(?:/{_NUMBER})?|fattree:{_NUMBER})"
+    rf"(?:@{_RATE}(?:/{_RATE})?)?"
+)
 
 
 def builtin(name: str) -> Fabric | None:
@@ -19,13 +30,27 @@ def builtin(name: str) -> Fabric | None:
     match = _NAME.fullmatch(name.strip().lower())
     if not match:
         return None
-    tors, uplinks, planes, arity, rate = match.groups()
+    kind, tors, uplinks, planes, arity, rate, host_rate = match.groups()
     rate_mbps = float(rate or LINK_MBPS)
-    if rate_mbps <= 0:
+    if rate_mbps <= 0 or float(host_rate or 1) <= 0:
         raise InputError(f"{name}: the link rate must be above 0 Mbit/s")
-    if tors:
-        return optical(int(tors), int(uplinks), rate_mbps, int(planes or 1))
-    return fattree(int(arity), rate_mbps) if arity else paper(rate_mbps)
+    if planes and kind != "optical":
+        raise InputError(f"{name}: it has no optical switches, so leave out /{planes}")
+    if planes:
+        fabric = optical(int(tors), int(uplinks), rate_mbps, int(planes))
+    elif kind:
+        fabric = KINDS[kind](int(tors), int(uplinks), rate_mbps)
+    else:
+        fabric = fattree(int(arity), rate_mbps) if arity else paper(rate_mbps)
+    if not host_rate:
+        return fabric
+    hosts = tuple(replace(host, rate_mbps=float(host_rate)) for host in fabric.hosts)
+    return replace(fabric, name=with_rates(fabric.name, rate_mbps, float(host_rate)), hosts=hosts)
+
+
+def with_rates(name: str, rate_mbps: float, host_mbps: float) -> str:
+    """The name of the same built-in fabric with these rates."""
+    return f"{name.partition('@')[0]}@{rate_mbps:.12g}/{host_mbps:.12g}"
 
 
 def paper(rate_mbps: float = LINK_MBPS) -> Fabric:
@@ -39,10 +64,7 @@ def optical(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS, planes: int =
     Each ToR's uplinks go to the optical switches ocs1..ocsP in turn.
     """
     name = f"optical:{tors}x{uplinks}" + f"/{planes}" * (planes != 1)
-    if not 2 <= tors <= MAX_SWITCHES or not 1 <= uplinks <= MAX_UPLINKS:
-        raise InputError(f"{name}: give 2 to {MAX_SWITCHES} ToRs with 1 to {MAX_UPLINKS} uplinks each")
-    if uplinks == 1 and tors > 2:
-        raise InputError(f"{name}: one uplink each cannot connect more than 2 ToRs")
+    _check_size(name, tors, uplinks)
     if not planes or uplinks % planes:
         raise InputError(f"{name}: {uplinks} uplinks cannot be dealt out evenly to {planes} optical switches")
     rings, each = uplinks // 2, uplinks // planes
@@ -74,18 +96,14 @@ def _optical(
     name: str, tors: int, uplinks: int, hosts: int, pairs: list[list[tuple[int, int]]], rate_mbps: float
 ) -> Fabric:
     """`pairs` has the circuits of each optical switch."""
-    names, planes = [f"s{i + 1}" for i in range(tors)], len(pairs)
+    names, planes = _numbered("s", tors), len(pairs)
     size = tors * uplinks // planes
     switches = tuple(CircuitSwitch(f"ocs{k + 1}", size, size) for k in range(planes))
     ports = [Port(tor, number + 1) for tor, number in product(names, range(uplinks))]
-    host_mbps = 5 * uplinks * rate_mbps  # Well above all uplinks together, so never the bottleneck.
     return Fabric(
         name,
         switches=tuple(Switch(tor, i + 1) for i, tor in enumerate(names)),
-        hosts=tuple(
-            Host(f"h{i + 1}", numbered_ip(i + 1), Port(names[i % tors], uplinks + 1 + i // tors), host_mbps)
-            for i in range(hosts)
-        ),
+        hosts=_hosts(names, uplinks, hosts, rate_mbps),
         uplinks=tuple(
             Uplink(port, i // planes + 1, size + i // planes + 1, rate_mbps, switches[i % planes].name)
             for i, port in enumerate(ports)
@@ -98,6 +116,76 @@ def _optical(
         ocs_size=size,
         circuit_switches=switches if planes > 1 else (),
     )
+
+
+def leafspine(tors: int, spines: int, rate_mbps: float = LINK_MBPS) -> Fabric:
+    """Port J of every ToR leads to spineJ."""
+    _check_size(name := f"leafspine:{tors}x{spines}", tors, spines, spines)
+    above = _numbered("spine", spines)
+    return _cabled(name, tors, spines, above, product(_numbered("s", tors), above), rate_mbps)
+
+
+def expander(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS) -> Fabric:
+    """ToRs that are cabled straight to each other, once and for all."""
+    _check_size(name := f"expander:{tors}x{uplinks}", tors, uplinks)
+    if tors * uplinks % 2:
+        raise InputError(f"{name}: a cable has two ends, so ToRs times uplinks must be even")
+    pairs = ((f"s{a + 1}", f"s{b + 1}") for a, b in expander_pairs(tors, uplinks))
+    return _cabled(name, tors, uplinks, (), pairs, rate_mbps)
+
+
+def fattree_of_racks(tors: int, uplinks: int, rate_mbps: float = LINK_MBPS) -> Fabric:
+    """Three tiers that are nowhere oversubscribed: pods of D ToRs and D aggregation switches, under D * D cores.
+
+    With 2 * D * D ToRs, its switches and cables are those of the k-ary fat tree with k = 2 * D.
+    """
+    pods = -(-tors // max(uplinks, 1))
+    _check_size(name := f"fattree:{tors}x{uplinks}", tors, uplinks, (pods + uplinks) * uplinks)
+    middle, cores = _numbered("a", pods * uplinks), _numbered("c", uplinks**2)
+    pairs = [(f"s{i + 1}", middle[i - i % uplinks + j]) for i, j in product(range(tors), range(uplinks))]
+    pairs += [(one, cores[i % uplinks * uplinks + j]) for i, one in enumerate(middle) for j in range(uplinks)]
+    return _cabled(name, tors, uplinks, [*middle, *cores], pairs, rate_mbps)
+
+
+KINDS: dict[str, Callable[[int, int, float], Fabric]] = {
+    "optical": optical,
+    "leafspine": leafspine,
+    "expander": expander,
+    "fattree": fattree_of_racks,
+}
+"""Each makes a fabric from its ToRs, the uplinks of each, and their rate."""
+
+
+def _check_size(name: str, tors: int, uplinks: int, above: int = 0) -> None:
+    """`above` counts the switches that are not ToRs."""
+    if not 2 <= tors <= MAX_SWITCHES or not 1 <= uplinks <= MAX_UPLINKS:
+        raise InputError(f"{name}: give 2 to {MAX_SWITCHES} ToRs with 1 to {MAX_UPLINKS} uplinks each")
+    if tors + above > MAX_SWITCHES:
+        raise InputError(f"{name}: its {tors + above} switches are past the limit of {MAX_SWITCHES}")
+    if uplinks == 1 and tors > 2 and not above:
+        raise InputError(f"{name}: one uplink each cannot connect more than 2 ToRs")
+
+
+def _cabled(
+    name: str, tors: int, uplinks: int, above: Sequence[str], pairs: Iterable[Pair], rate_mbps: float
+) -> Fabric:
+    """Each cable takes the next free port at both ends."""
+    names, used, links = _numbered("s", tors), Counter[str](), []
+    for a, b in pairs:
+        used.update((a, b))
+        links.append(Link(Port(a, used[a]), Port(b, used[b]), rate_mbps))
+    switches = tuple(Switch(switch, dpid) for dpid, switch in enumerate([*names, *above], 1))
+    return Fabric(_named(name, rate_mbps), switches, _hosts(names, uplinks, 2 * tors, rate_mbps), tuple(links))
+
+
+def _hosts(tors: Sequence[str], uplinks: int, count: int, rate_mbps: float) -> tuple[Host, ...]:
+    host_mbps = 5 * uplinks * rate_mbps  # Well above all uplinks together, so never the bottleneck.
+    ports = (Port(tors[i % len(tors)], uplinks + 1 + i // len(tors)) for i in range(count))
+    return tuple(Host(f"h{number}", numbered_ip(number), port, host_mbps) for number, port in enumerate(ports, 1))
+
+
+def _numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{i + 1}" for i in range(count)]
 
 
 def fattree(arity: int, rate_mbps: float = LINK_MBPS) -> Fabric:

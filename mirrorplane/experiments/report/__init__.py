@@ -1,0 +1,49 @@
+"""The report: one HTML file that needs nothing else. Its charts are SVG and its names HTML, so any script shows."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import yaml
+
+from mirrorplane.experiments.report import charts, tables
+from mirrorplane.experiments.report.picture import draw_picture
+from mirrorplane.experiments.report.time_plots import MARKS, time_plots
+from mirrorplane.experiments.results import Results
+from mirrorplane.experiments.scenario import Scenario
+from mirrorplane.experiments.sweep_results import SweepResults
+from mirrorplane.experiments.verdict import deciding_metric, verdict
+from mirrorplane.experiments.wording import counted, number
+from mirrorplane.simulation.equipment import CARRIER_S
+
+MAX_EVENTS = 300
+"""Of each arm's first run. `events.csv` has them all."""
+
+
+def write_report(results: Results | SweepResults, folder: Path) -> None:
+    """Write `report.html` and, unless it is of a sweep, its first plot over time as `timeline.png`."""
+    if isinstance(results, SweepResults):
+        page = _templates().get_template("sweep.html").render(results=results, first=results.begun[0].results)
+    else:
+        plots = list(time_plots(results))
+        page = _templates().get_template("experiment.html").render(results=results, first=results, plots=plots)
+        if plots:
+            draw_picture(plots[0], folder / "timeline.png")
+    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters |= {"counted": counted, "number": number}
+    templates.globals |= {"charts": charts, "tables": tables, "verdict": verdict, "deciding_metric": deciding_metric}
+    templates.globals |= {"as_yaml": _as_yaml, "MARKS": MARKS, "MAX_EVENTS": MAX_EVENTS, "CARRIER_S": CARRIER_S}
+    return templates
+
+
+def _as_yaml(scenario: Scenario) -> str:
+    document = scenario.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
