@@ -195,7 +195,8 @@ METRICS = {
     "recovery_s": Metric(
         "recovery",
         "s",
-        f"From the start of background traffic until {RECOVERED_STEPS} steps in a row take at most {RECOVERED} times the best step before it.",
+        f"From the start of background traffic to the end of the last slow step. After that, {RECOVERED_STEPS} steps "
+        f"in a row take at most {RECOVERED} times the best step before the traffic.",
         _recovery_s,
         censored=never_recovered,
     ),

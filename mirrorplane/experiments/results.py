@@ -190,7 +190,7 @@ class Results:
         scenario, notes = self.scenario, self._censored_notes()
         if any(map(self.assumed, self.metrics)):
             notes.append(
-                f"Gaps and losses are not measured: the simulator assumes that a failure shows in {1000 * CARRIER_S:g} ms."
+                f"Gaps and losses are not measured. The simulator assumes a failure shows in {1000 * CARRIER_S:g} ms."
             )
         if any(job.kind == "dml" and not job.data and not self.simulated for job in scenario.jobs):
             notes.append("The CNN trained on generated images of CIFAR-10's shape; --data DIR reads the real ones.")

@@ -86,6 +86,8 @@ class JobSpec(Timed):
     """The workers by rank, or how many to draw from the seed."""
     copies: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | Literal["fill"], AnyCase] = 1
     """How many such jobs run side by side. `fill` is as many as the fabric has hosts for."""
+    packed: bool = False
+    """Whether drawn hosts fill whole racks, with neighbouring ranks in one rack. Otherwise they are scattered."""
     steps: Steps | None = None
     megabytes: float = Field(0.5, gt=0, le=10_000)
     compute_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
@@ -104,8 +106,8 @@ class JobSpec(Timed):
             raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all, llm) or a command")
         if (self.hosts if isinstance(self.hosts, int) else len(self.hosts)) < (2 if self.kind else 1):
             raise InputError("a job needs at least two hosts, or one if it is only a command")
-        if self.copies != 1 and not isinstance(self.hosts, int):
-            raise InputError("copies need hosts of their own, so give how many each has, and not their names")
+        if (self.copies != 1 or self.packed) and not isinstance(self.hosts, int):
+            raise InputError("copies and packed are for hosts that are drawn, so give their number and not their names")
         if self.data and self.kind != "dml":
             raise InputError("only a dml job reads data")
         if self.kind == "dml" and self.connections > 1:
@@ -216,7 +218,7 @@ class Scenario(Strict):
     predict: bool = False
     """Whether each live run is also simulated, to measure the simulator's error."""
     driver: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
-    sweep: dict[str, Annotated[list[Any] | dict[str, Any], BeforeValidator(words), Field(min_length=1)]] = {}
+    sweep: dict[str, Annotated[list[Any] | dict[str, Any], BeforeValidator(words), Field(min_length=1)]] = Field({})
     """For each key, its values, which may have names. The scenario is run for every combination."""
 
     @model_validator(mode="before")

@@ -10,10 +10,15 @@ from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import FORMAT, Results, write_document, write_table
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.sweep import label
-from mirrorplane.experiments.verdict import Contest, contest, deciding_metric
+from mirrorplane.experiments.verdict import Contest, Finding, contest, deciding_metric
 from mirrorplane.experiments.wording import counted, figure, joined, number
 
-_FINDINGS = {"better": "is better at", "worse": "is worse at", "tie": "ties at", "unsure": "is not surely different at"}
+_FINDINGS: dict[Finding, str] = {
+    "better": "is better at",
+    "worse": "is worse at",
+    "tie": "ties at",
+    "unsure": "is not surely different at",
+}
 
 
 class PointResults(NamedTuple):

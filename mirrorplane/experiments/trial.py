@@ -107,7 +107,7 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
             for name in copies[job.name]:
                 if name in jobs or len(jobs) == MAX_ENTRIES:
                     raise InputError(f"with all copies, jobs need names of their own and are at most {MAX_ENTRIES:,}")
-                placed = _place(job.hosts, fabric, _claims(start, jobs), rng, hosts)
+                placed = _place(job, fabric, _claims(start, jobs), rng, hosts)
                 one = job.model_copy(update={"name": name} | (changes if job.kind else {}))
                 jobs[name] = PlacedJob(start, one, placed, own.steps or job.steps or steps)
     for i, traffic in enumerate(scenario.traffic):
@@ -192,16 +192,19 @@ def _claims(start: Start, jobs: Mapping[str, PlacedJob]) -> Counter[str]:
 
 
 def _place(
-    wanted: int | Sequence[str], fabric: Fabric, busy: Counter[str], rng: random.Random, hosts: Mapping[str, str]
+    job: JobSpec, fabric: Fabric, busy: Counter[str], rng: random.Random, hosts: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Workers in random order: on the least busy hosts and, among those, in different racks."""
-    if not isinstance(wanted, int):
+    """Workers in random order: on the least busy hosts and, among those, in different racks, unless `packed`."""
+    if not isinstance(wanted := job.hosts, int):
         named = _resolve("host", wanted, hosts)
         if len(set(named)) < len(named):
             raise InputError("a job has one worker a host, but a host is listed twice")
         return named
     if wanted > len(fabric.hosts):
         raise InputError(f"{wanted} hosts are wanted, but {fabric.name} has {len(fabric.hosts)}")
+    if job.packed:
+        order = {rack: i for i, rack in enumerate(rng.sample(fabric.tors, len(fabric.tors)))}
+        return tuple(sorted(fabric.host, key=lambda name: (busy[name], order[fabric.host[name].switch]))[:wanted])
     in_rack = Counter[str]()
     rank = {}
     for host in sorted(rng.sample(fabric.hosts, len(fabric.hosts)), key=lambda host: busy[host.name]):

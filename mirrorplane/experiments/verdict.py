@@ -99,7 +99,7 @@ def _against(metric: Metric, best: str, rival: str, found: Contest | None, runs:
     if bound:
         return f"{claim} That arm had a run that ended too soon."
     if low is None or high is None:
-        return f"{claim} {counted(runs, 'run').capitalize()} of each cannot tell how sure that is."
+        return f"{claim} With {counted(runs, 'run')} of each, there is no telling how sure that is."
     sure = spread(found.factor.interval)
     if not sure[0].isdigit():
         return f"{claim} " + (

@@ -27,7 +27,7 @@ def spread(interval: Interval) -> str:
     if low is None or high is None:
         return ""
     if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-9):
-        return "same in every run"
+        return "runs agree"
     return "too few runs" if value > 0 and high > _WIDEST * low else f"{number(low)} to {number(high)}"
 
 

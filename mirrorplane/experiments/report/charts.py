@@ -1,4 +1,4 @@
-"""The geometry of the page's charts. Positions are percentages, so a chart fits any width and its text keeps its size."""
+"""The geometry of the page's charts. Positions are percentages, so a chart fits any width at one size of text."""
 
 import itertools
 from typing import NamedTuple
@@ -96,6 +96,18 @@ class CostChart(NamedTuple):
     across: Axis
     up: Axis
     dots: list[CostDot]
+
+    @property
+    def groups(self) -> list[list[CostDot]]:
+        """Dots that are so near each other that they must share a label."""
+        groups: list[list[CostDot]] = []
+        for dot in self.dots:
+            near = [one for one in groups if abs(one[0].x - dot.x) < 8 and abs(one[0].ys[0] - dot.ys[0]) < 7]
+            if near:
+                near[0].append(dot)
+            else:
+                groups.append([dot])
+        return groups
 
 
 def against_cost(results: Results, name: str) -> CostChart:

@@ -41,7 +41,7 @@ def draw_picture(plot: TimePlot, path: Path) -> None:
                 look = {"linestyle": (0, MARKS[kind][1]), "linewidth": 1, "alpha": 0.8 if len(times_s) < 9 else 0.2}
                 axes.vlines(times_s, plot.least, plot.most, color="black", **look)
             axes.set_title(shown(strip.arm, f"arm {i}"), loc="left", fontsize=10, fontweight="bold", pad=2)
-            axes.text(0.99, 0.8, strip.remark, transform=axes.transAxes, ha="right", color="dimgrey")
+            axes.set_title(strip.remark, loc="right", fontsize=9, color="dimgrey", pad=2)
             axes.set(xlim=(0, plot.end_s), ylim=(plot.least, plot.most))
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)

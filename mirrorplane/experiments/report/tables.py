@@ -91,13 +91,13 @@ def bill(results: Results) -> Iterator[Grid]:
     def cell(arm: str, column: str) -> Cell:
         fabric, cost, base = origin.fabrics[arm], origin.cost(arm) or 0, origin.cost(results.baseline)
         if column == "Fabric":
-            return Cell(fabric.name, f"{fabric.switches:,} switches", "name")
+            return Cell(fabric.name.partition("@")[0], f"{fabric.link_mbps:g} Mbit/s")
         if column.startswith("Cost"):
             return Cell(f"{cost:,.0f}", f"{cost / base:.0%} of the baseline" if base else "")
-        return Cell(f"{fabric.ocs_ports if column == 'OCS ports' else fabric.switch_ports:,}")
+        return Cell(f"{fabric.switch_ports:,}", f"and {fabric.ocs_ports:,} of an OCS" * bool(fabric.ocs_ports))
 
     origin = results.origin
-    columns = ["Fabric", "Switch ports", "OCS ports", f"Cost ({origin.prices and origin.prices.currency})"]
+    columns = ["Fabric", "Switch ports", f"Cost ({origin.prices and origin.prices.currency})"]
     return _grids("Arm", results.arms, columns, cell)
 
 

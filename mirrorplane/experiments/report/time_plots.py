@@ -62,7 +62,9 @@ def time_plots(results: Results) -> Iterator[TimePlot]:
     if names := list(dict.fromkeys(name for record in firsts for name in record.jobs)):
         jobs = dict(zip(names, COLOURS, strict=False)) if 1 < len(names) <= len(COLOURS) else {}
         title = "Step time (s)" + f", a line for each of {len(names)} jobs" * (len(names) > len(COLOURS))
-        yield _plot(title, firsts, partial(_steps, jobs), "no step ended", jobs)
+        plot = _plot(title, firsts, partial(_steps, jobs), "no step ended", jobs)
+        strips = [one._replace(remark=one.remark or results.unlike(one.arm, "job_s")) for one in plot.strips]
+        yield plot._replace(strips=strips)
     for kind in ("tcp", "udp"):
         if any(kind in record.megabits or kind in record.sending for record in firsts):
             yield _plot(f"{kind.upper()} received (Mbit/s)", firsts, partial(_throughput, kind), "none was sent")
