@@ -131,6 +131,9 @@ FIGURES = {
         1,
         _experiment("shifting --simulate --fabric optical:8x7@10 --arms reroute"),
     ),
+    "fabrics": _offline(
+        "comparing.md", "The optical fabric beside others of equal cost", 30, _experiment("fabrics --simulate")
+    ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(
         "collector.md",

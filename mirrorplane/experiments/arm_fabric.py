@@ -1,6 +1,7 @@
 """The fabric of an arm that names its own. It must have the hosts of the scenario's, in the same racks."""
 
 import contextlib
+import re
 from collections import defaultdict
 from functools import lru_cache
 
@@ -25,6 +26,17 @@ def arm_fabric(scenario: Scenario, common: Fabric, arm: str) -> tuple[str, Fabri
         _check_hosts(fabric := load_fabric(own.fabric), common)
         return own.fabric, fabric
     return fabric.name, fabric
+
+
+def sprayed(fabric: Fabric, scenario: Scenario) -> tuple[str, Fabric]:
+    """What stands in for a fabric that sprays packets: one spine, and from each ToR one link as fast as all its own."""
+    if not re.match(r"(leafspine|fattree):\d+x", fabric.name):
+        raise InputError(f"spray is for the fabrics leafspine:NxS and fattree:NxD, and not for {fabric.name}")
+    if any(fault.kind in ("link", "switch") for fault in scenario.faults):
+        raise InputError("with spray, a rack's uplinks are one link, so no link or switch can fail")
+    rate_mbps = _uplinks(fabric) * link_mbps(fabric)
+    name = with_rates(f"leafspine:{len(fabric.tors)}x1", rate_mbps, fabric.hosts[0].rate_mbps)
+    return name, load_fabric(name)
 
 
 def link_mbps(fabric: Fabric) -> float:

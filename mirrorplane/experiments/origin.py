@@ -12,11 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mirrorplane.experiments.arm_fabric import link_mbps
+from mirrorplane.experiments.arm_fabric import arm_fabric, link_mbps
 from mirrorplane.experiments.costs import Parts, Prices, load_prices
-from mirrorplane.experiments.scenario import DECISIONS
+from mirrorplane.experiments.scenario import DECISIONS, Scenario
 from mirrorplane.experiments.trial import Trial
 from netmodel.fabric.builtin import builtin
+from netmodel.formats.fabric_file import load_fabric
 
 _PACKAGES = ("mirrorplane", "torch", "mininet", "os-ken", "numpy", "scipy", "networkx")
 _CHECKOUT = Path(__file__).parents[2]
@@ -65,16 +66,16 @@ class Origin:
         return self.prices.cost(self.fabrics[arm].parts) if self.prices and arm in self.fabrics else None
 
 
-def origin_of(trials: Iterable[Trial], command: str | None) -> Origin:
+def origin_of(scenario: Scenario, trials: Iterable[Trial], command: str | None) -> Origin:
     origin = Origin(command=command, started=datetime.now(UTC).isoformat(timespec="seconds"))
+    origin.prices, common = load_prices(scenario.prices), load_fabric(scenario.fabric)
     for arm, trial in {trial.arm: trial for trial in trials}.items():
-        fabric, name = trial.fabric, trial.settings.fabric or trial.fabric.name
+        name, fabric = arm_fabric(scenario, common, arm)
         text = Path(name).read_text("utf-8-sig", "replace") if not builtin(name) and Path(name).is_file() else None
         sizes = len(fabric.hosts), len(fabric.tors), len(fabric.switches)
         origin.fabrics[arm] = FabricSummary(name, *sizes, link_mbps(fabric), *Parts.of(fabric), text)
-        equipment = trial.scenario.equipment_of(arm).model_dump(mode="json")
+        equipment = scenario.equipment_of(arm).model_dump(mode="json")
         origin.arm_settings[arm] = trial.settings.model_dump(mode="json", include=set(DECISIONS)) | {
             f"equipment.{key}": value for key, value in equipment.items()
         }
-        origin.prices = origin.prices or load_prices(trial.scenario.prices)
     return origin

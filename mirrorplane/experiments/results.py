@@ -195,6 +195,8 @@ class Results:
         if any(job.kind == "dml" and not job.data and not self.simulated for job in scenario.jobs):
             notes.append("The CNN trained on generated images of CIFAR-10's shape; --data DIR reads the real ones.")
         notes += [f"{arm} ran {own.steps} steps." for arm, own in scenario.arms.items() if own.steps]
+        if spraying := [arm for arm, own in scenario.arms.items() if own.spray]:
+            notes.append(f"Perfect load balancing is assumed, and not computed, for: {', '.join(spraying)}.")
         if self.compares_fabrics and any(not f.target for f in scenario.faults if f.kind in ("link", "switch")):
             notes.append("What fails is drawn on each arm's own fabric, so it differs between them.")
         if limited := dict.fromkeys(record.arm for record in self.records if record.conditions.get("cpu_limited")):

@@ -96,7 +96,7 @@ def _planned(points: Sequence[SweepPoint], simulate: bool, ray: str | None, comm
     for values, scenario in points:
         try:
             trials = _trials(scenario, simulate)
-            point = PointResults(values, Results(scenario, simulate, origin=origin_of(trials, command)))
+            point = PointResults(values, Results(scenario, simulate, origin=origin_of(scenario, trials, command)))
         except InputError as error:
             raise InputError(f"with {label(values)}: {error}" if values else str(error)) from None
         runs += [_PlannedRun(trial, point) for trial in trials]

@@ -173,6 +173,8 @@ class Arm(Strict):
     """In place of the scenario's. A kind alone, such as `leafspine`, has as many racks and uplinks as that."""
     equal_cost: bool = False
     """Whether that kind has the fewest uplinks with which it costs no less than the scenario's fabric."""
+    spray: bool = False
+    """Whether a leaf-spine or fat tree spreads every flow evenly over all uplinks, which no routing can better."""
     settings: Decisions = Settings.model_validate({})
     equipment: EquipmentOptions = EquipmentOptions()
     circuits: tuple[Two, ...] = ()

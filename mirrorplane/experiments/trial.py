@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from agents.catalogue import planners, routers
-from mirrorplane.experiments.arm_fabric import arm_fabric, link_mbps
+from mirrorplane.experiments.arm_fabric import arm_fabric, link_mbps, sprayed
 from mirrorplane.experiments.disruptions import Disruption, draw_disruptions
 from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.scenario import MAX_ENTRIES, JobSpec, Scenario, Timed, TrafficSpec
@@ -81,6 +81,8 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
     own = scenario.arms[arm]
     with _blaming(("arms", arm, "fabric")):
         fabric_name, own_fabric = arm_fabric(scenario, fabric, arm)
+        if own.spray:
+            fabric_name, own_fabric = sprayed(own_fabric, scenario)
     steps = own.steps or scenario.steps
     hosts = {name.lower(): name for name in fabric.host}
     switches = {name.lower(): name for name in own_fabric.index}

@@ -5,13 +5,15 @@ description: >-
   another job. Every arm has the same hosts, hears the same announcements, and may put the ranks in another order.
 fabric: optical:8x6
 prices: 400g
-steps: 20
+steps: 10
+settings: {interval_s: 1}  # Steps take many seconds, and fewer turns are quicker to simulate.
 repeats: 3
 arms:
   leafspine:
-    description: every rack is cabled to every spine
+    description: every rack is cabled to every spine, and packets are sprayed evenly over them
     fabric: leafspine
     equal_cost: true
+    spray: true
   optical:
     description: every uplink leads to an optical switch, which the controller sets for the jobs
   expander:
@@ -19,26 +21,26 @@ arms:
     fabric: expander
     equal_cost: true
   fattree:
-    description: three tiers of switches, and so twice the ports for each uplink
+    description: three tiers of switches, and so twice the ports for each uplink; it sprays too
     fabric: fattree
     equal_cost: true
+    spray: true
 sweep:
   jobs:
-    # Twelve connections divide evenly over the uplinks of the leaf-spine and of the optical fabric.
+    # Six connections can use all six uplinks.
     packed rings:
-      - &ring {name: ring, kind: ring, hosts: 16, megabytes: 2, connections: 12, packed: true, copies: fill, announce: true, reorder: true}
+      - &ring {name: ring, kind: ring, hosts: 16, megabytes: 20, connections: 6, packed: true, copies: fill, announce: true, reorder: true}
     scattered rings:
       - {<<: *ring, packed: false}
     packed pipelines:
-      - {<<: *ring, name: pipeline, kind: pipeline, megabytes: 4}
+      - {<<: *ring, name: pipeline, kind: pipeline, megabytes: 20}
     packed all-to-all:
-      - {<<: *ring, name: experts, kind: all-to-all, megabytes: 4, connections: 1}
+      - {<<: *ring, name: experts, kind: all-to-all, megabytes: 20, connections: 1}
     packed language models:
       - &llm
         <<: *ring
         name: llm
         kind: llm
-        connections: 4
         parallel: {dp: 4, pp: 2, tp: 2}
-        model: {parameters: 4000000, hidden: 128, layers: 2, sequence: 512, microbatches: 4}
+        model: {parameters: 24000000, hidden: 256, layers: 4, sequence: 1024, microbatches: 4}
   fabric: [optical:8x6, optical:16x6, optical:32x6, optical:64x6]

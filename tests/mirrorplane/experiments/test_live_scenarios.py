@@ -7,6 +7,7 @@ import pytest
 from mirrorplane.experiments.runner import run_experiment
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.scenario_file import load_scenario
+from mirrorplane.experiments.stored import redraw
 from mirrorplane.lab import TestbedError
 
 pytestmark = pytest.mark.mininet
@@ -66,6 +67,9 @@ def test_commands_collectives_faults_and_a_driver_run_together(tmp_path):
     assert record.gaps[-1].to_s == pytest.approx(record.seconds, abs=1) and record.counts["packets_lost"] > 20
     assert [event.kind for event in record.events if "controller" in event.text][:2] == ["fault", "mended"]
     assert results.failures == ["default, seed 0: h2 is cut off"]
+    page = (tmp_path / "report.html").read_text()
+    assert "Failed: default, seed 0: h2 is cut off" in page and "Live (" in page and "assume" not in page
+    assert (redraw(tmp_path, tmp_path / "again").folder / "report.html").read_text() == page
 
 
 def test_a_failing_command_ends_the_run_with_its_last_words(tmp_path):

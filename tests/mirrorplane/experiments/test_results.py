@@ -103,7 +103,7 @@ def test_a_job_that_hangs_shows_as_unfinished_and_unrecovered_everywhere(tmp_pat
         job("b", good, onset_s=2),
         job("b", [1, 1], seed=1, stuck_s=38, onset_s=2),
     )
-    assert row(results, "a")["Job time (s)"] == "8.000 (8.000 to 8.000)"
+    assert row(results, "a")["Job time (s)"] == "8.00 (runs agree)"
     shown = {"Job time (s)": ">24.0", "Recovery (s)": ">20.5", "Unfinished jobs": "1", "Unrecovered runs": "1"}
     assert shown.items() <= row(results, "b").items()
 
@@ -123,7 +123,7 @@ def test_a_job_that_hangs_shows_as_unfinished_and_unrecovered_everywhere(tmp_pat
     results.records.reverse()  # The plots over time show the first run.
     write_report(results, tmp_path)
     page = html.unescape((tmp_path / "report.html").read_text())
-    assert "<td>>24.0" in page and "b: the job never recovered in 1 of 2 run(s)." in page
+    assert ">>24.0<" in page and "b: the job never recovered in 1 of 2 run(s)." in page
 
 
 def test_a_ratio_to_an_unfinished_job_is_an_upper_bound_or_unknown():
@@ -132,7 +132,7 @@ def test_a_ratio_to_an_unfinished_job_is_an_upper_bound_or_unknown():
     assert "job_s_ratio" not in results.figures("c") and row(results, "c")["Median step (s)"] == ">10.0"
 
 
-@pytest.mark.parametrize(("to_s", "shown"), [(5, "1000"), (10, ">6000")])
+@pytest.mark.parametrize(("to_s", "shown"), [(5, "1,000 (assumed)"), (10, ">6,000 (assumed)")])
 def test_an_outage_that_outlasts_the_run_is_a_lower_bound(to_s, shown):
     record = Record("a", 0, 10, events=[Event(4, "fault", "")], gaps=[Gap("h1", "h3", 200, 4, to_s)])
     assert row(results_of(record), "a")["Median gap (ms)"] == shown
@@ -151,15 +151,15 @@ def test_every_change_of_circuits_is_counted():
 
 
 def test_a_run_that_hits_the_limit_is_named_and_counted_as_missing(tmp_path, monkeypatch):
-    def run(trial):
+    def run(trial, progress):
         if trial.seed:
             raise InputError("still running after its limit_s")
         return job(trial.arm, [1, 1])
 
     monkeypatch.setattr(runner, "run_simulated", run)
-    monkeypatch.setattr(runner, "write_report", lambda *_: None)
     with pytest.raises(InputError):
         runner.run_experiment(Scenario(jobs=[JOB], repeats=2), tmp_path, simulate=True)
     document = json.loads((tmp_path / "results.json").read_text())
     assert (document["complete"], document["arms"]["default"]["missing_runs"]) == (False, 1)
     assert document["error"] == "still running after its limit_s" and document["error"] in document["notes"][-1]
+    assert "This experiment is incomplete: still running after its limit_s" in (tmp_path / "report.html").read_text()

@@ -40,7 +40,8 @@ def test_the_command_reproduces_the_paper_and_writes_what_it_promises(tmp_path):
     assert bounds == {"static": "at least", "reroute": "at least", "search": None}
     assert len((tmp_path / "steps.csv").read_text().splitlines()) == 1 + 4 * 30
     page = (tmp_path / "report.html").read_text()
-    assert page.count('src="') == page.count('src="data:image/png') >= 2
+    assert "<svg" in page and "src=" not in page and "href=" not in page
+    assert f"mirrorplane {' '.join(command)} --out" in page
 
 
 def test_a_lone_job_runs_at_the_link_rate_and_is_never_rewired():
@@ -100,7 +101,7 @@ def test_names_stay_text_and_results_are_never_overwritten(tmp_path):
 
 
 def test_an_interrupted_experiment_keeps_its_finished_runs(tmp_path, monkeypatch):
-    def interrupted(trial):
+    def interrupted(trial, progress):
         if trial.arm == "static":
             raise KeyboardInterrupt
         return run_simulated(trial)
