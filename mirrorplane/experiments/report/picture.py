@@ -20,7 +20,7 @@ _LOOKS = {"line": "-", "dots": ".", "unfinished": ":"}
 def draw_picture(plot: TimePlot, path: Path) -> None:
     """A name that no installed font can draw gives way to its number in the report."""
     strips = plot.strips[:MAX_STRIPS]
-    fonts, missing = _fonts([plot.title, *plot.jobs, *(strip.arm for strip in strips)])
+    fonts, missing = _fonts([plot.title, *plot.jobs, *(strip.arm + strip.remark for strip in strips)])
 
     def shown(name: str, instead: str) -> str:
         return textwrap.fill(name, 60, max_lines=2) if missing.isdisjoint(name) else f"{instead} of the report"
@@ -41,7 +41,8 @@ def draw_picture(plot: TimePlot, path: Path) -> None:
                 look = {"linestyle": (0, MARKS[kind][1]), "linewidth": 1, "alpha": 0.8 if len(times_s) < 9 else 0.2}
                 axes.vlines(times_s, plot.least, plot.most, color="black", **look)
             axes.set_title(shown(strip.arm, f"arm {i}"), loc="left", fontsize=10, fontweight="bold", pad=2)
-            axes.set_title(strip.remark, loc="right", fontsize=9, color="dimgrey", pad=2)
+            remark = textwrap.shorten(strip.remark, max(95 - 2 * len(strip.arm), 3), placeholder="...")
+            axes.set_title(remark * missing.isdisjoint(remark), loc="right", fontsize=9, color="dimgrey", pad=2)
             axes.set(xlim=(0, plot.end_s), ylim=(plot.least, plot.most))
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)

@@ -63,8 +63,7 @@ def time_plots(results: Results) -> Iterator[TimePlot]:
         jobs = dict(zip(names, COLOURS, strict=False)) if 1 < len(names) <= len(COLOURS) else {}
         title = "Step time (s)" + f", a line for each of {len(names)} jobs" * (len(names) > len(COLOURS))
         plot = _plot(title, firsts, partial(_steps, jobs), "no step ended", jobs)
-        strips = [one._replace(remark=one.remark or results.unlike(one.arm, "job_s")) for one in plot.strips]
-        yield plot._replace(strips=strips)
+        yield plot._replace(strips=[strip._replace(remark=_remark(results, strip)) for strip in plot.strips])
     for kind in ("tcp", "udp"):
         if any(kind in record.megabits or kind in record.sending for record in firsts):
             yield _plot(f"{kind.upper()} received (Mbit/s)", firsts, partial(_throughput, kind), "none was sent")
@@ -73,6 +72,12 @@ def time_plots(results: Results) -> Iterator[TimePlot]:
         yield _plot(title, firsts, _gaps, "no probe was lost")
     for name in dict.fromkeys(name for record in firsts for name in record.series):
         yield _plot(name, firsts, partial(_series, name), "not measured")
+
+
+def _remark(results: Results, strip: Strip) -> str:
+    """A strip that ends early must not be taken for a quick one."""
+    remarks = results.unlike(strip.arm, "job_s"), strip.remark, results.scenario.arms[strip.arm].description
+    return "; ".join(filter(None, remarks))
 
 
 def _plot(
