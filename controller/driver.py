@@ -188,6 +188,7 @@ class Controller:
             for ticket in list(self._waiting):
                 self._respond(actions.Respond(ticket, error=f"the controller failed: {error!r}"))
             raise
+        self.status.follow(self.state)
         if self.fabric is not self.connections.fabric:
             self.connections.refit(self.fabric)
         for action in decided:
@@ -210,7 +211,8 @@ class Controller:
             case actions.Intent():
                 self._storing.put(partial(self.journal.store, self.fabric, action))
             case actions.Note():
-                self._storing.put(partial(self.journal.record, action.kind, action.summary, **action.details))
+                details = {"run": self.status.run, **action.details}
+                self._storing.put(partial(self.journal.record, action.kind, action.summary, **details))
             # These two queue behind the journal, so that what they follow from is stored first.
             case actions.Respond():
                 self._storing.put(partial(self._respond, action))

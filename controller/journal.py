@@ -76,6 +76,11 @@ class JournalEntry:
     summary: str
     details: dict[str, Any]
 
+    @property
+    def run(self) -> float | None:
+        """When the run that it belongs to began. Older releases did not say."""
+        return self.details.get("run")
+
 
 def read_entries(path: Path) -> list[JournalEntry]:
     """All the entries of an existing journal, oldest first. A controller may be writing it."""

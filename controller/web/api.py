@@ -71,7 +71,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Annotated[int, Query(ge=0, lt=2**63)] = MAX_ENTRIES
     ) -> list[models.EntryView]:
         """The newest `limit` decisions on this fabric whose id is above `after`, oldest first."""
-        return [models.EntryView(**vars(entry)) for entry in current().journal.entries(after, limit)]
+        return [models.EntryView(**vars(entry), run=entry.run) for entry in current().journal.entries(after, limit)]
 
     @routes.post("/pause")
     def pause(body: models.PauseBody | None = None) -> models.PauseBody:
@@ -100,7 +100,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
 
     @routes.post("/undo")
     def undo() -> models.PlanView:
-        """Go back to the circuits before the last rewire."""
+        """Go back to the circuits before the last rewire, even if that was an undo. The status's `undo` tells which."""
         with alone():
             return views.plan(current().undo())
 

@@ -45,7 +45,23 @@ class JobView(Documented):
     predicted_step_s: float | None
     """On the present routes, beside the other traffic. Null while it is idle or contradicted."""
     measured_step_s: float | None
-    """How long it has lately taken to send what it announced for one step, by sFlow."""
+    """How long it has lately taken to send what it announced for one step. Null while traffic is not measured."""
+
+
+class WatchedJobView(Documented):
+    name: str
+    """Made from that of one of its hosts."""
+    hosts: list[str]
+    predicted_step_s: float | None
+    measured_step_s: float | None
+    """Both are null unless its traffic shows steps."""
+
+
+class UndoView(Documented):
+    action: Literal["undo", "redo"]
+    """`redo` if the last rewire took another back."""
+    removed: list[CircuitName]
+    added: list[CircuitName]
 
 
 class ReadyView(Documented):
@@ -77,9 +93,16 @@ class StatusView(Documented):
     """Each part that is not well, with the reason."""
     health: dict[str, str | None]
     """Every part, with what is wrong with it or null."""
+    unknown: list[str]
+    """The parts that cannot be checked now. For them, null in `health` does not mean that they are well."""
+    measured: bool
+    """Whether the traffic is known. If not, neither are contention and the jobs' states and steps."""
+    last_measured: Time | None
     paused: bool
     advise_only: bool
     started: Time
+    run: Time
+    """When this run began: the controller started, or switches connected after all had gone."""
     fabric: str
     router: str
     planner: str
@@ -95,10 +118,18 @@ class StatusView(Documented):
     in_step: bool
     """The tables and the circuits are as desired."""
     rewiring: bool
+    judging: bool
+    """The last rewire's verdict is still to come."""
     can_undo: bool
+    undo: UndoView | None
+    """What `/api/undo` would do."""
+    obstacle: str | None
+    """Why a rewire or an undo would be refused now."""
     turn_ms: float
     """The last turn of the control loop, without the planner."""
     jobs: list[JobView]
+    watched_jobs: list[WatchedJobView]
+    """Jobs that nobody announced, recognized by flows that share hosts."""
     abilities: dict[str, AbilitiesView]
     """What each connected switch can do."""
     light_s: float | None
@@ -153,6 +184,10 @@ class FlowView(Documented):
     """What it would take if it could, while it sends."""
     connections: int
     """How many large ones it has. Past 12 the count is rough."""
+    job: str | None
+    """The announced or watched job that it belongs to."""
+    shares: dict[PortName, float]
+    """The part of it that leaves by each port."""
 
 
 class DemandView(Documented):
@@ -179,8 +214,10 @@ class NetworkView(Documented):
     links: list[LinkView]
     flows: list[FlowView]
     """The heavy flows."""
+    expected: list[FlowView]
+    """Flows of announced jobs that are silent just now. Room is kept for them, so they count towards contention."""
     demand: list[DemandView]
-    """Their demand from ToR to ToR."""
+    """The heavy flows' demand from ToR to ToR."""
     phases: list[PhaseView]
     """The latest phases of changes of circuits, oldest first."""
 
@@ -244,5 +281,7 @@ class EntryView(Documented):
     time: Time
     fabric: str
     kind: str = Field(description=" ".join(f"`{kind}`: {meaning}." for kind, meaning in KINDS.items()))
+    run: Time | None
+    """When its run began, as in the status. Null if an older release wrote it."""
     summary: str
     details: dict[str, Any]

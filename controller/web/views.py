@@ -2,21 +2,23 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from controller.driver import Controller, clock
 from controller.web import models
 from netmodel.control.actions import JobReady
+from netmodel.control.automation import cause
 from netmodel.control.automation.proposal import Proposal
+from netmodel.control.core import NOT_STARTED, STANDING_BY, State
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import spread
-from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey
+from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey, Key
 
 _STARTED, _STARTED_S = time.time(), clock()
 
@@ -40,9 +42,13 @@ def status(controller: Controller) -> models.StatusView:
         healthy=state.ready and not degraded,
         degraded=degraded,
         health=health,
+        unknown=[part for part in _unknown(state) if not health[part]],
+        measured=state.rerouting.traffic is not None,
+        last_measured=controller.status.last_measured,
         paused=state.rerouting.paused,
         advise_only=settings.advise_only,
-        started=_STARTED,
+        started=controller.status.started,
+        run=controller.status.run,
         fabric=controller.fabric.name,
         router=settings.router,
         planner=settings.planner,
@@ -54,14 +60,40 @@ def status(controller: Controller) -> models.StatusView:
         contention=[str(port) for port in state.rerouting.contention],
         in_step=state.started_s is not None and state.forwarding.in_sync and optics.in_sync,
         rewiring=optics.change is not None,
+        judging=state.rewiring.trial is not None,
         can_undo=state.rewiring.previous is not None,
+        undo=_undo(state),
+        obstacle="the controller is in advise-only mode" if settings.advise_only else _obstacle(state),
         turn_ms=round(controller.turn_s * 1000, 2),
         jobs=jobs(controller),
+        watched_jobs=_watched_jobs(state),
         abilities={name: _abilities(one) for name, one in sorted(switches.items()) if one.confirmed is not None},
         light_s=optics.light.usual_s if optics.light.measured_s else None,
         light_timeout_s=optics.light.timeout_s,
         learned_hosts={ip: str(port) for ip, port in state.hosts.sightings},
     )
+
+
+def _unknown(state: State) -> list[str]:
+    if state.rival_s is not None:
+        return ["switches", "links", "rules", "ocs", "circuits"]
+    if not state.forwarding.switches.connected:
+        return ["links", "rules", "circuits"]
+    return ["circuits"] if state.optics.away else []
+
+
+def _undo(state: State) -> models.UndoView | None:
+    if not state.rewiring.previous:
+        return None
+    before, now = state.rewiring.previous.topology.circuits, state.optics.desired or frozenset()
+    action: Literal["undo", "redo"] = "redo" if state.rewiring.undone else "undo"
+    return models.UndoView(action=action, removed=named(now - before), added=named(before - now))
+
+
+def _obstacle(state: State) -> str | None:
+    if state.started_s is None:
+        return NOT_STARTED if state.rival_s is None else STANDING_BY
+    return state.network.obstacle(clock())
 
 
 def _abilities(switch: SwitchState) -> models.AbilitiesView:
@@ -83,9 +115,25 @@ def jobs(controller: Controller) -> list[models.JobView]:
             hosts=list(known.job.hosts),
             state=known.state,
             predicted_step_s=None if known.state == "idle" else rerouting.predicted_step_s(known.job),
-            measured_step_s=known.measured_step_s,
+            measured_step_s=known.measured_step_s if rerouting.traffic else None,
         )
         for name, known in rerouting.jobs.known.items()
+    ]
+
+
+def _watched_jobs(state: State) -> list[models.WatchedJobView]:
+    traffic, routing = state.rerouting.traffic, state.rerouting.routing
+    if not traffic or not routing:
+        return []
+    predicted_s = {flow.pair: routing.steps_s.get(flow.sending.job) for flow in routing.traffic.flows if flow.sending}
+    return [
+        models.WatchedJobView(
+            name=name,
+            hosts=sorted({host for key in keys for host in (key.src, key.dst)}, key=lambda host: (len(host), host)),
+            predicted_step_s=predicted_s.get(keys[0]) if keys[0] in traffic.steps_s else None,
+            measured_step_s=traffic.steps_s.get(keys[0]),
+        )
+        for name, keys in cause.watched_jobs(state.rerouting).items()
     ]
 
 
@@ -115,13 +163,14 @@ def fabric(of: Fabric) -> models.FabricView:
 
 def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.NetworkView:
     state = controller.state
-    cabling = state.forwarding.fabric
+    cabling, absent = state.forwarding.fabric, set(state.forwarding.switches.absent())
     traffic, patch, topology = state.rerouting.traffic, state.optics.patch, state.forwarding.discovery.topology
 
     def link(a: Port, b: Port, kind: Literal["host", "fixed", "circuit"]) -> models.LinkView:
         up = topology.peer.get(a) == b
         mbps = (round(sent_mbps.get(a, 0.0), 2), round(sent_mbps.get(b, 0.0), 2)) if up else (0.0, 0.0)
-        measured = a in sent_mbps, b in sent_mbps
+        seen = up or absent.isdisjoint((a.node, b.node))
+        measured = seen and a in sent_mbps, seen and b in sent_mbps
         return models.LinkView(
             a=str(a), b=str(b), kind=kind, up=up, rate_mbps=cabling.rate_mbps[a], mbps=mbps, measured=measured
         )
@@ -129,22 +178,7 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
     links = [link(host.nic, host.port, "host") for host in cabling.hosts]
     links += [link(cable.a, cable.b, "fixed") for cable in cabling.links]
     links += [link(a, b, "circuit") for a, b in sorted(topology.circuits.union(patch.circuits if patch else ()))]
-    pairs: dict[FlowKey, list[Flow]] = defaultdict(list)
-    for part in traffic.flows if traffic else ():
-        pairs[part.pair].append(part)
-    flows = [
-        models.FlowView(
-            src=key.src,
-            dst=key.dst,
-            protocol=key.protocol,
-            carried_mbps=round(traffic.carried_mbps[key], 2),
-            sent_mbps=round(traffic.sent_mbps[key], 2),
-            demand_mbps=round(sum(part.mbps for part in parts), 2),
-            connections=sum(part.connections for part in parts),
-        )
-        for key, parts in pairs.items()
-        if traffic
-    ]
+    flows = _flows(state, traffic.flows if traffic else ())
     demand: dict[Pair, float] = defaultdict(float)
     for flow in flows:
         demand[cabling.host[flow.src].switch, cabling.host[flow.dst].switch] += flow.demand_mbps
@@ -154,6 +188,7 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
         silent=list(traffic.silent if traffic else ()),
         links=links,
         flows=flows,
+        expected=_flows(state, _expected(state)),
         demand=[models.DemandView(src=a, dst=b, mbps=round(mbps, 2)) for (a, b), mbps in demand.items() if a != b],
         phases=[
             models.PhaseView(
@@ -164,20 +199,55 @@ def network(controller: Controller, sent_mbps: Mapping[Port, float]) -> models.N
     )
 
 
+def _expected(state: State) -> list[Flow]:
+    traffic, demand = state.rerouting.traffic, state.rerouting.demand
+    if not traffic or not demand:
+        return []
+    return [flow for flow in demand.flows if flow.pair not in traffic.sent_mbps and demand.peak_mbps.get(flow.pair)]
+
+
+def _flows(state: State, flows: Sequence[Flow]) -> list[models.FlowView]:
+    if not (traffic := state.rerouting.traffic):
+        return []
+    pairs: dict[FlowKey, list[Flow]] = defaultdict(list)
+    for part in flows:
+        pairs[part.pair].append(part)
+    job_of = cause.job_names(state.rerouting)
+    return [
+        models.FlowView(
+            src=key.src,
+            dst=key.dst,
+            protocol=key.protocol,
+            carried_mbps=round(traffic.carried_mbps.get(key, 0.0), 2),
+            sent_mbps=round(traffic.sent_mbps.get(key, 0.0), 2),
+            demand_mbps=round(sum(part.mbps for part in parts), 2),
+            connections=sum(part.connections for part in parts),
+            job=job_of.get(key),
+            shares={str(port): share for port, share in _shares(state, [part.key for part in parts]).items()},
+        )
+        for key, parts in pairs.items()
+    ]
+
+
+def _shares(state: State, keys: Sequence[Key]) -> dict[Port, float]:
+    """The part of these connections that leaves by each port."""
+    shares: dict[Port, float] = defaultdict(float)
+    for key in keys:
+        for port, share in spread(state.forwarding.discovery.topology, state.forwarding.desired.routes, key).items():
+            shares[port] += share / len(keys)
+    return {port: round(share, 4) for port, share in shares.items()}
+
+
 def route(controller: Controller, key: FlowKey) -> models.RouteView:
     for name in (key.src, key.dst):
         if name not in controller.fabric.host:
             raise unknown("host", name, controller.fabric.host)
     if key.src == key.dst:
         raise InputError("a route needs two different hosts")
-    forwarding = controller.state.forwarding
-    topology, routes = forwarding.discovery.topology, forwarding.desired.routes
+    state = controller.state
+    peer, routes = state.forwarding.discovery.topology.peer, state.forwarding.desired.routes
     keys = [pinned for pinned in routes.pins if pinned.pair == key] or [key]
-    shares: dict[Port, float] = defaultdict(float)
-    for one in keys:
-        for port, share in spread(topology, routes, one).items():
-            shares[port] += share / len(keys)
-    hops = [models.HopView(port=str(p), to=str(topology.peer[p]), share=round(share, 4)) for p, share in shares.items()]
+    hops = [models.HopView(port=str(p), to=str(peer[p]), share=share) for p, share in _shares(state, keys).items()]
     return models.RouteView(hops=hops, pinned=keys[0] in routes.pins or key in routes.splits)
 
 

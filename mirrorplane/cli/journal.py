@@ -23,6 +23,7 @@ def command(
     import json
     from dataclasses import asdict
     from datetime import datetime
+    from itertools import groupby
 
     from controller.journal import KINDS, default_path, read_entries
     from mirrorplane.spreadsheet import write_csv
@@ -48,4 +49,6 @@ def command(
     elif csv or not entries:
         print(f"Wrote {len(entries)} entries to {csv}" if csv else f"No such entries in {path}")
     else:
-        print(*(f"{at[:23]} {e.fabric} {e.kind}: {e.summary}" for e, at in dated), sep="\n")
+        for run, group in groupby(dated, lambda pair: pair[0].run):
+            title = [f"Run begun {datetime.fromtimestamp(run):%Y-%m-%d %H:%M:%S}"] if run else []
+            print(*title, *(f"{at[:23]} {e.fabric} {e.kind}: {e.summary}" for e, at in group), sep="\n")

@@ -17,7 +17,7 @@ def command(http: Http = None, config: Config = None, as_json: Json = False) -> 
     with ApiClient.of(http, config) as api:
         status = api.call("GET", "status") | {"decisions": api.call("GET", f"journal?limit={_DECISIONS}")}
         alone = "agents" in status
-        lines = agent_lines(status) if alone else _lines(status, [job_line(job) for job in status.get("jobs", ())])
+        lines = agent_lines(status) if alone else _lines(status, [job_line(job) for job in _jobs(status)])
     if as_json:
         print_json(status)
     elif alone:
@@ -27,6 +27,12 @@ def command(http: Http = None, config: Config = None, as_json: Json = False) -> 
     raise typer.Exit(0 if status["healthy"] else 1)
 
 
+def _jobs(status: dict[str, Any]) -> list[dict[str, Any]]:
+    doubt = "" if status.get("measured", True) else "last seen "
+    announced = [job | {"state": doubt + job["state"]} for job in status.get("jobs", ())]
+    return announced + [job | {"state": "watched"} for job in status.get("watched_jobs", ())]
+
+
 def _lines(status: dict[str, Any], jobs: list[str]) -> list[str]:
     state = "healthy" if status["healthy"] else "degraded" if status["ready"] else "not ready"
     automation = "paused" if status["paused"] else "advises only" if status["advise_only"] else "on"
@@ -34,20 +40,32 @@ def _lines(status: dict[str, Any], jobs: list[str]) -> list[str]:
     sections = {
         "State": [state + (", rewiring" if status["rewiring"] else "")],
         "Degraded": [f"{part}: {fault}" for part, fault in status["degraded"].items()],
+        "Unknown": [", ".join(status["unknown"])] if status.get("unknown") else [],
         "Fabric": [f"{status['fabric']}, with router {status['router']} and planner {status['planner']}"],
         "Automation": [f"{automation}; the last turn took {status['turn_ms']:.0f} ms"],
         "Circuits": _rows(["-".join(pair) for pair in status["circuits"]]),
         "Light": [f"circuits take {status['light_s']:.2g} s"] if status.get("light_s") else [],
         "Learned": _rows([f"{ip}@{port}" for ip, port in status.get("learned_hosts", {}).items()]),
-        "Contention": _rows(status["contention"]),
+        "Contention": _contention(status),
         "Jobs": jobs,
         "Counts": [", ".join(counts)] if counts else [],
-        "Decisions": [
-            f"{time.strftime('%b %d %H:%M:%S', time.localtime(entry['time']))} {entry['kind']}: {entry['summary']}"
-            for entry in status["decisions"]
-        ],
+        "Decisions": [_decision(entry, status.get("run", status["started"])) for entry in status["decisions"]],
     }
     return [f"{'' if i else title:<12}{row}" for title, rows in sections.items() for i, row in enumerate(rows)]
+
+
+def _contention(status: dict[str, Any]) -> list[str]:
+    if status.get("measured", True):
+        return _rows(status["contention"])
+    return [f"not measured since {_clock(since)}" if (since := status["last_measured"]) else "not measured"]
+
+
+def _decision(entry: dict[str, Any], run: float) -> str:
+    return f"{_clock(entry['time'])}{' (earlier run)' * (entry['time'] < run)} {entry['kind']}: {entry['summary']}"
+
+
+def _clock(epoch_s: float) -> str:
+    return time.strftime("%b %d %H:%M:%S", time.localtime(epoch_s))
 
 
 def _rows(words: list[str]) -> list[str]:

@@ -32,6 +32,15 @@ def test_it_shows_a_controller_and_its_exit_status_tells_whether_all_is_well(tmp
         document = json.loads(shown.stdout)
         assert shown.exit_code == 1 and list(document["degraded"]) == ["collector"]
         assert [entry["kind"] for entry in document["decisions"]] == ["rewire"]
+        assert not document["measured"] and "earlier run" not in status("--http", web.url).stdout
+        assert "Contention  not measured since" in status("--http", web.url).stdout
+
+        web.rig.kill()
+        web.rig.launch(switches=[])
+        shown = status("--http", web.url).stdout
+        assert "(earlier run) rewire: " in shown and "Unknown     links, rules" in shown
+        listed = CliRunner().invoke(build(), ["journal", str(tmp_path / "journal.sqlite")]).stdout
+        assert listed.startswith("Run begun ")
 
 
 def test_no_controller_or_another_server_is_a_clear_error():

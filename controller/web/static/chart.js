@@ -1,9 +1,11 @@
 // The carried traffic over time, over red where links were contended, with a line at each change of circuits.
 
-import { FONT, byId, colour, rate } from "./page.js";
+import { FONT, byId, colour, onNewColours } from "./page.js";
+import { NOT_MEASURED, clock, rate } from "./words.js";
 
 const SHORTEST_S = 30;
 const LONGEST_S = 180;
+const STRIDES = { ArrowLeft: -4, ArrowRight: 4 }; // In samples.
 const CHANGES = ["rewire", "rollback", "repair", "adopt"];
 
 export class Chart {
@@ -13,16 +15,16 @@ export class Chart {
 
   constructor() {
     const box = byId("chart");
-    const axis = { stroke: colour("faint"), font: `11px ${FONT}`, grid: { stroke: "#ffffff0d" }, ticks: { show: false } };
-    const line = (name) => ({ stroke: colour(name), fill: `${colour(name)}1c`, width: 2, points: { show: false } });
-    const clock = (_, times) => times.map((time) => new Date(time * 1000).toLocaleTimeString("en-GB"));
+    const paint = (name, opacity = "") => () => colour(name) + opacity;
+    const axis = { stroke: paint("faint"), font: `11px ${FONT}`, grid: { stroke: paint("text", "0d") }, ticks: { show: false } };
+    const line = (name) => ({ stroke: paint(name), fill: paint(name, "1c"), width: 2, points: { show: false } });
     this.#plot = new uPlot({
       width: 100,
       height: 100,
       legend: { show: false },
       cursor: { y: false, drag: { x: false } },
       series: [{}, line("tcp"), line("udp")],
-      axes: [{ ...axis, size: 24, space: 100, values: clock }, { ...axis, size: 42 }],
+      axes: [{ ...axis, size: 24, space: 100, values: (_, times) => times.map(clock) }, { ...axis, size: 42, space: 22 }],
       scales: {
         x: { range: (_, first, last) => [Math.min(first, last - SHORTEST_S), last] },
         y: { range: (_, low, high) => [0, Math.max(high * 1.2, 10)] },
@@ -30,6 +32,9 @@ export class Chart {
       hooks: { drawAxes: [(plot) => this.#annotate(plot)], setCursor: [() => this.#showValues()] },
     }, [[], [], []], box);
     new ResizeObserver(() => this.#plot.setSize({ width: box.clientWidth, height: box.clientHeight })).observe(box);
+    onNewColours(() => this.#plot.redraw());
+    box.onkeydown = ({ key }) => key in STRIDES && this.#moveCursor(STRIDES[key]);
+    box.onblur = () => this.#plot.setCursor({ left: -10, top: -10 });
   }
 
   get newest() {
@@ -46,11 +51,19 @@ export class Chart {
     this.#showValues();
   }
 
+  #moveCursor(stride) {
+    const last = this.#samples.length - 1;
+    const sample = this.#samples[Math.min(Math.max((this.#plot.cursor.idx ?? last) + stride, 0), last)];
+    if (sample) this.#plot.setCursor({ left: this.#plot.valToPos(sample.time, "x"), top: 0 });
+  }
+
   #showValues() {
-    const sample = this.#samples.at(this.#plot?.cursor.idx ?? -1);
+    const pointed = this.#samples[this.#plot?.cursor.idx];
+    const sample = pointed ?? this.#samples.at(-1);
+    byId("moment").textContent = pointed ? clock(pointed.time) : "";
     for (const name of ["tcp", "udp"]) {
       const mbps = sample?.[`${name}_mbps`] ?? null;
-      byId(name).textContent = mbps === null ? "–" : rate(mbps);
+      byId(name).textContent = mbps === null ? NOT_MEASURED : rate(mbps);
     }
   }
 

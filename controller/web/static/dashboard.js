@@ -2,108 +2,106 @@
 
 import { Chart } from "./chart.js";
 import { Graph } from "./graph.js";
-import { showJobs } from "./jobs.js";
+import { drawHeadline } from "./headline.js";
+import { drawJobs } from "./jobs.js";
+import { LinkTable } from "./links.js";
+import { rankedLinks } from "./loads.js";
 import { Matrix } from "./matrix.js";
-import { SCALE_GRADIENT, byId, element, get, onChange, post, say } from "./page.js";
+import { byId, get, onNewColours, onPress, post, say } from "./page.js";
 import { Planning } from "./planning.js";
 import { Replay } from "./replay.js";
 import { RoutePicker } from "./route.js";
-import { KEPT, Timeline } from "./timeline.js";
+import { FETCHED, Timeline } from "./timeline.js";
 
 const POLL_MS = 500;
 
-let first, status, network, route;
+/** The last that the controller told, and why it no longer answers, if it does not. */
+let seen, fault;
+/** What the user chose in a table or in the graph: a link's `port`, one of its flows, or a `job`. */
+let chosen = {};
+let refreshing = Promise.resolve();
 
-const picker = new RoutePicker();
-const graph = new Graph((host) => picker.pickHost(host));
-const matrix = new Matrix((from, to) => picker.pickTors(from, to, network.flows));
+const picker = new RoutePicker(() => {
+  chosen = { port: chosen.port };
+  refresh();
+});
+const graph = new Graph((host) => picker.pickHost(host), choose, redraw);
+const matrix = new Matrix((from, to) => picker.pickTors(from, to, seen.network.flows));
+const linkTable = new LinkTable(choose, redraw);
 const chart = new Chart();
 const timeline = new Timeline();
 const replay = new Replay(redraw);
-const planning = new Planning(redraw);
+const planning = new Planning({ redraw, refresh });
+
+function choose(choice) {
+  chosen = choice;
+  picker.show(choice.flow);
+  redraw();
+  if (choice.flow) refresh();
+}
+
+/** The ports whose links stand out in the graph. */
+function highlighted() {
+  if (picker.route) return picker.route.hops.map(({ port }) => port);
+  if (chosen.job) return seen.links.filter(({ flows }) => flows.some(({ flow }) => flow.job === chosen.job)).map(({ port }) => port);
+  return chosen.port ? [chosen.port] : [];
+}
 
 function redraw() {
-  if (!network) return;
-  graph.draw(network, status.contention, replay.playing ? replay.marks() : planning.marks(), route);
-  say("state", ...headline());
+  if (seen || fault) drawHeadline(seen, fault, seen && timeline.lastRewireIn(seen.status.run));
+  if (!seen) return;
+  const { status, network, links } = seen;
+  planning.draw(status, Boolean(fault));
+  graph.draw(network, status.contention, replay.playing ? replay.marks() : planning.marks(), highlighted());
+  linkTable.draw(links, chosen);
+  drawJobs(status, network.flows, chosen, choose);
+  matrix.draw(network.demand, status.measured);
 }
 
-function headline() {
-  const faults = Object.values(status.degraded);
-  const contended = status.contention.length;
-  if (status.rewiring || replay.playing) return ["Rewiring", "moving"];
-  if (network.absent.length && !network.links.some((link) => link.up)) return ["Waiting for switches", "warn"];
-  if (faults.some((fault) => fault !== "starting")) return ["Degraded", "warn"];
-  if (contended) return [`Contention on ${contended} link${contended > 1 ? "s" : ""}`, "bad"];
-  return status.healthy ? ["Healthy", "good"] : ["Starting", ""];
-}
-
-const showFacts = onChange((facts) =>
-  byId("facts").replaceChildren(...Object.entries(facts).flatMap(([name, value]) =>
-    [element("dt", "", name), element("dd", "", String(value))])));
-
-const showHealth = onChange((health) => {
-  const parts = Object.entries(health);
-  const tone = (fault) => (!fault ? "good" : fault === "starting" ? "warn" : "bad");
-  byId("parts").replaceChildren(...parts.map(([part, fault]) => element("li", tone(fault), part)));
-  byId("faults").replaceChildren(...parts.filter(([, fault]) => fault).map((part) => element("li", "", part.join(": "))));
-});
-
-function showStatus() {
-  const { fabric, router, planner, advise_only, paused, counters: { rewires, reroutes, fallbacks } } = status;
-  showFacts({ fabric, router, planner: planner + (advise_only ? " (advises only)" : ""), rewires, reroutes, fallbacks });
-  showHealth(status.health);
-  showJobs(status.jobs);
-  say("pause", paused ? "Resume automation" : "Pause automation", paused ? "primary" : "");
-  byId("pause").disabled = false;
-  planning.update(status);
-}
-
-async function begin() {
-  const fabric = await get("fabric");
-  for (const part of [graph, matrix, picker]) part.setFabric(fabric);
-  byId("planning").hidden = !fabric.switches.some(({ uplinks }) => uplinks);
-  document.title = `${fabric.name} · Mirrorplane`;
-  first = status;
-}
-
-async function refresh() {
-  status = await get("status");
-  if (!first) await begin();
-  if (first.started !== status.started || first.fabric !== status.fabric) {
-    location.reload();
-    return;
-  }
-  let samples, entries;
-  [network, route, samples, entries] = await Promise.all([
+/** The status comes before the journal, so a verdict that is no longer awaited is among the entries. */
+async function ask() {
+  const status = await get("status");
+  const [network, samples, entries] = await Promise.all([
     get("network"),
-    picker.fetch(),
-    get("history", { after: chart.newest }),
-    get("journal", { after: timeline.newest, limit: KEPT }),
+    get("history", { after: chart.newest || status.started }),
+    get("journal", { after: timeline.newest, limit: FETCHED }),
   ]);
-  showStatus();
+  const known = seen && JSON.stringify(seen.status.learned_hosts) === JSON.stringify(status.learned_hosts);
+  const fabric = known ? seen.fabric : await get("fabric");
+  if (seen && seen.status.started !== status.started) location.reload();
+  else await picker.fetch();
+  return { status, network, samples, entries, fabric };
+}
+
+function take({ status, network, samples, entries, fabric }) {
+  if (fabric !== seen?.fabric) {
+    for (const part of [graph, matrix, picker]) part.setFabric(fabric);
+    byId("planning").hidden = !fabric.switches.some(({ uplinks }) => uplinks);
+    document.title = `${fabric.name} · Mirrorplane`;
+  }
+  const [links, noSwitches] = [rankedLinks(network, status.contention), network.absent.length === fabric.switches.length];
+  [seen, fault] = [{ status, network, fabric, links, noSwitches, time: Date.now() / 1000 }, null];
   replay.update(network.phases);
-  matrix.draw(network.demand);
   chart.add(samples, entries);
-  timeline.add(entries);
-  redraw();
+  timeline.update(entries, status);
+}
+
+/** One at a time, so that an old answer never follows a newer one. */
+function refresh() {
+  refreshing = refreshing.then(ask).then(take, (error) => (fault = error.message)).then(redraw).catch(reportError);
+  return refreshing;
 }
 
 async function poll() {
-  try {
-    if (!document.hidden) await refresh();
-    document.body.classList.remove("offline");
-  } catch (error) {
-    document.body.classList.add("offline");
-    say("state", `No answer from the controller: ${error.message}`, "bad");
-  }
+  if (!document.hidden) await refresh();
   setTimeout(poll, POLL_MS);
 }
 
-byId("scale").style.background = SCALE_GRADIENT;
-byId("pause").onclick = () => post("pause", { paused: !status.paused }).catch((error) => say("state", error.message, "bad"));
-byId("reset").onclick = () => {
-  picker.choose("", "");
+onNewColours(redraw);
+onPress("pause", () => post("pause", { paused: !seen.status.paused }).then(refresh, (error) => say("state", error.message, "bad")));
+onPress("zoom", () => graph.zoomIn());
+onPress("reset", () => {
   graph.arrange();
-};
+  choose({});
+});
 poll();

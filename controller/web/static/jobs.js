@@ -1,19 +1,27 @@
-// The announced jobs, each with its predicted and its measured step.
+// The jobs, announced and watched, each with its predicted and its measured step.
 
-import { byId, element, onChange } from "./page.js";
+import { byId, choice, element, patch } from "./page.js";
+import { NOT_MEASURED, rate, seconds } from "./words.js";
 
+const SHOWN_HOSTS = 4;
 const TONES = { running: "good", contradicted: "warn" };
+const NO_STEP = { waiting: "not yet", running: "measuring", watched: "no steps" };
 
-const seconds = (value) => (value === null ? "–" : `${Number(value.toPrecision(3))} s`);
-
-const draw = onChange((rows) => {
-  byId("jobs").hidden = !rows.length;
-  byId("job-rows").replaceChildren(...rows.map(([name, hosts, state, ...steps]) => {
-    const title = element("th", "", name);
-    Object.assign(title, { scope: "row", title: `${name}, by rank: ${hosts}` });
-    return element("tr", "", title, element("td", TONES[state], state), ...steps.map((step) => element("td", "", step)));
+/** `choose` is told of `{ job }`. The chosen job shows all its hosts. */
+export function drawJobs({ jobs, watched_jobs, measured }, flows, chosen, choose) {
+  const all = [...jobs, ...watched_jobs.map((job) => ({ ...job, state: "watched" }))];
+  const flowsOf = Map.groupBy(flows, ({ job }) => job);
+  const step = (value, otherwise) => element("td", value ? "number" : "number faint", value ? seconds(value) : otherwise);
+  byId("jobs").hidden = !all.length;
+  patch(byId("job-rows"), all.map(({ name, hosts, state, predicted_step_s, measured_step_s }) => {
+    const mbps = flowsOf.get(name)?.reduce((sum, flow) => sum + flow.carried_mbps, 0);
+    return choice(
+      name, name === chosen.job, () => choose({ job: name }),
+      [name, element("small", "below", name === chosen.job || hosts.length <= SHOWN_HOSTS ? hosts.join(" ") : `${hosts.length} hosts`)],
+      element("td", measured ? TONES[state] : "faint", state,
+        element("small", "below", measured ? mbps && `${rate(mbps)} Mbit/s` : "last seen")),
+      step(predicted_step_s, "–"),
+      step(measured_step_s, measured ? NO_STEP[state] ?? "–" : NOT_MEASURED),
+    );
   }));
-});
-
-export const showJobs = (jobs) => draw(jobs.map((job) =>
-  [job.name, job.hosts.join(" "), job.state, seconds(job.predicted_step_s), seconds(job.measured_step_s)]));
+}

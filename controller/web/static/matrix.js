@@ -1,6 +1,7 @@
-// The demand between ToRs as a heat map, with the numbers where they fit.
+// The demand between ToRs as a heat map, with the numbers where they fit, or as a table.
 
-import { FONT, byId, colour, loadColour, rate } from "./page.js";
+import { FONT, byId, choice, colour, element, loadColour, patch, say } from "./page.js";
+import { NOT_MEASURED, linkName, rate } from "./words.js";
 
 const MARGIN = { left: 34, top: 16 };
 
@@ -8,19 +9,28 @@ export class Matrix {
   #canvas = byId("matrix").firstElementChild;
   #tors = [];
   #demand = [];
+  #measured = false;
   #cell = { width: 1, height: 1 };
+  #pick;
 
   /** `pick` is told of the two ToRs of each cell that the user clicks. */
   constructor(pick) {
+    this.#pick = pick;
+    byId("as-table").onclick = () => {
+      const table = byId("demand-table").hidden;
+      [byId("demand-table").hidden, byId("matrix").hidden] = [!table, table];
+      say("as-table", table ? "Map" : "Table", "quiet");
+      this.draw(this.#demand, this.#measured);
+    };
     const hint = byId("cell").textContent;
     this.#canvas.onmouseleave = () => (byId("cell").textContent = hint);
     this.#canvas.onmousemove = (event) => {
       const [src, dst] = this.#at(event);
       const mbps = this.#demand.find((cell) => cell.src === src && cell.dst === dst)?.mbps ?? 0;
-      byId("cell").textContent = src && dst ? `${src} → ${dst}: ${rate(mbps)}` : hint;
+      byId("cell").textContent = src && dst ? `${src} → ${dst}: ${this.#measured ? rate(mbps) : NOT_MEASURED}` : hint;
     };
     this.#canvas.onclick = (event) => pick(...this.#at(event));
-    new ResizeObserver(() => this.draw(this.#demand)).observe(byId("matrix"));
+    new ResizeObserver(() => this.draw(this.#demand, this.#measured)).observe(byId("matrix"));
   }
 
   setFabric(fabric) {
@@ -28,8 +38,19 @@ export class Matrix {
     this.#tors = fabric.switches.map(({ name }) => name).filter((name) => racks.has(name));
   }
 
-  draw(demand) {
-    this.#demand = demand;
+  draw(demand, measured) {
+    [this.#demand, this.#measured] = [demand, measured];
+    if (byId("matrix").hidden) this.#drawTable(demand);
+    else this.#drawMap(demand);
+  }
+
+  #drawTable(demand) {
+    const ranked = demand.toSorted((one, other) => Math.round(other.mbps) - Math.round(one.mbps));
+    patch(byId("demand-rows"), ranked.map(({ src, dst, mbps }) =>
+      choice(linkName(src, dst), false, () => this.#pick(src, dst), linkName(src, dst), element("td", "number", rate(mbps)))));
+  }
+
+  #drawMap(demand) {
     const { clientWidth, clientHeight } = byId("matrix");
     Object.assign(this.#canvas, { width: clientWidth * devicePixelRatio, height: clientHeight * devicePixelRatio });
     Object.assign(this.#canvas.style, { width: "100%", height: "100%" });
@@ -57,7 +78,7 @@ export class Matrix {
       ctx.fillStyle = loadColour(mbps / most);
       ctx.fillRect(x, y, width - gap, height - gap);
       ctx.fillStyle = colour(mbps / most > 0.35 ? "page" : "text");
-      if (width > 24) ctx.fillText(Math.round(mbps), x + (width - gap) / 2, y + height / 2, width - 4);
+      if (width > 20 && height > 10) ctx.fillText(Math.round(mbps), x + (width - gap) / 2, y + height / 2, width - 4);
     }
   }
 

@@ -1,6 +1,7 @@
 // A rewire's phases last milliseconds, so they are played back slowly, each with the time that it really took.
 
-import { byId } from "./page.js";
+import { byId, enable, onPress } from "./page.js";
+import { count } from "./words.js";
 
 const PHASE_MS = 900;
 const WHOLE_MS = 8000;
@@ -15,7 +16,7 @@ export class Replay {
 
   constructor(redraw) {
     this.#redraw = redraw;
-    byId("replay").onclick = () => this.#play(this.#lastChange());
+    onPress("replay", () => this.#play(this.#lastChange()));
   }
 
   get playing() {
@@ -78,13 +79,13 @@ export class Replay {
     const now = this.#queue[0];
     const change = this.#lastChange(now);
     byId("phases").hidden = !change.length;
-    byId("replay").disabled = this.playing;
+    enable("replay", !this.playing);
     const stageOf = ({ remove, add }) => `${remove} ${add}`;
     const stages = [...new Set(change.map(stageOf))];
     const shown = now ? change.filter((entry) => stageOf(entry) === stageOf(now)) : change;
     byId("stage-number").textContent = now
-      ? `Slowed down: stage ${stages.indexOf(stageOf(now)) + 1} of ${stages.length}`
-      : `Last rewire, ${stages.length} stage${stages.length > 1 ? "s" : ""}`;
+      ? `Slow replay, stage ${stages.indexOf(stageOf(now)) + 1} of ${stages.length}`
+      : `Last rewire, ${count(stages.length, "stage")}`;
     for (const item of byId("phases").querySelectorAll("[data-phase]")) {
       const entries = shown.filter(({ phase }) => phase === item.dataset.phase);
       const seconds = entries.reduce((sum, entry) => sum + this.#seconds(entry), 0);

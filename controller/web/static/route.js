@@ -1,25 +1,42 @@
 // The pair of hosts whose route is shown.
 
-import { byId, get, nodeOf, say } from "./page.js";
+import { byId, get, say } from "./page.js";
+import { nodeOf } from "./words.js";
+
+const FIELDS = ["src", "dst", "protocol"];
+const values = () => FIELDS.map((id) => byId(id).value);
 
 export class RoutePicker {
+  route = null;
   #hosts = [];
+  #picked;
+
+  /** `picked` is called when the user has chosen a host. */
+  constructor(picked) {
+    this.#picked = picked;
+    for (const id of FIELDS) byId(id).onchange = picked;
+  }
 
   setFabric({ hosts }) {
     this.#hosts = hosts;
     for (const id of ["src", "dst"]) {
-      byId(id).replaceChildren(new Option("–", ""), ...hosts.map(({ name }) => new Option(name)));
+      const { value } = byId(id);
+      byId(id).replaceChildren(new Option("–", ""), ...hosts.map(({ name }) => new Option(name, name, false, name === value)));
     }
   }
 
-  choose(src, dst, protocol = byId("protocol").value) {
+  /** With no flow, no route is shown. */
+  show({ src = "", dst = "", protocol = byId("protocol").value } = {}) {
     [byId("src").value, byId("dst").value, byId("protocol").value] = [src, dst, protocol];
+    this.route = null;
+    say("route", "");
   }
 
   /** One click chooses the source, and the next the destination. */
   pickHost(name) {
     if (byId("src").value && !byId("dst").value) byId("dst").value = name;
-    else this.choose(name, "");
+    else this.show({ src: name });
+    this.#picked();
   }
 
   /** The largest flow between these ToRs, or else any two of their hosts. */
@@ -29,14 +46,16 @@ export class RoutePicker {
     const [largest] = flows
       .filter(({ src, dst }) => senders.includes(src) && receivers.includes(dst))
       .sort((one, other) => other.demand_mbps - one.demand_mbps);
-    this.choose(largest?.src ?? senders[0] ?? "", largest?.dst ?? receivers[0] ?? "", largest?.protocol);
+    this.show(largest ?? { src: senders[0], dst: receivers[0] });
+    this.#picked();
   }
 
   async fetch() {
-    const [src, dst, protocol] = ["src", "dst", "protocol"].map((id) => byId(id).value);
+    const [src, dst, protocol] = values();
     const route = src && dst && src !== dst ? await get("route", { src, dst, protocol }) : null;
+    if (String(values()) !== String([src, dst, protocol])) return;
+    this.route = route;
     say("route", route ? describe(src, dst, route) : src && !dst ? `From ${src}: now choose a destination` : "");
-    return route;
   }
 }
 

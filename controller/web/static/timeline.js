@@ -1,62 +1,119 @@
-// The journal, newest first. A rewire shows its predicted effect and, once it is known, the measured one.
+// The journal, newest first and run by run. A rewire shows its cause, its change and its verdict.
 
-import { byId, element, endsOf, nodeOf, percent, rate } from "./page.js";
+import { byId, element, onChange, patch } from "./page.js";
+import { capital, circuitName, clock, flowName, linkName, listed, percent, rate, seconds, times } from "./words.js";
 
-export const KEPT = 200;
+export const FETCHED = 2000;
+const KEPT = { reroutes: 50, others: 150 }; // Apart, so that a flood of reroutes pushes no rewire out.
 const SHOWN_CIRCUITS = 12;
-const TONES = {
-  rewire: "moving", advice: "moving", adopt: "moving", repair: "warn", rollback: "warn", hold: "warn",
-  failure: "bad", refusal: "bad", better: "good", worse: "bad",
-};
+const JUDGED = ["rewire", "rollback"];
+const TONES = { rewire: "moving", advice: "moving", adopt: "moving", repair: "warn", rollback: "warn", hold: "warn", failure: "bad", refusal: "bad" };
+const TITLES = { request: "Rewire by hand", undo: "Undo", redo: "Redo", job: "Rewire for a job" };
+const VERDICTS = { better: ["helped", "good"], same: ["no clear effect", "warn"], worse: ["slowed the traffic", "bad"] };
 
-function effect(label, text, factor, tone) {
-  const times = Number.isFinite(factor) && element("b", "", `×${factor.toFixed(factor < 10 ? 2 : 0)}`);
-  return element("p", `effect ${tone ?? ""}`, element("span", "", label), element("span", "", text), times);
+function line(label, content, factor, tone = "") {
+  const gain = Number.isFinite(factor) && element("b", "", times(factor));
+  return element("div", `line ${tone}`, element("span", "", label), element("span", "", content), gain);
 }
 
 /** The circuits that go and come and the predicted speed, for a plan or for an entry's details. */
 export function describeChange({ removed = [], added = [], speed_before: before, speed_after: after }) {
   const chips = (circuits, sign, tone) => [
-    ...circuits.slice(0, SHOWN_CIRCUITS).map((circuit) =>
-      element("span", tone, `${sign} ${endsOf(circuit).map(nodeOf).join("–")}`)),
+    ...circuits.slice(0, SHOWN_CIRCUITS).map((circuit) => element("span", tone, `${sign} ${circuitName(circuit)}`)),
     circuits.length > SHOWN_CIRCUITS && element("span", tone, `${sign} ${circuits.length - SHOWN_CIRCUITS} more`),
   ];
   return [
-    removed.length + added.length && element("p", "changes", ...chips(removed, "−", "bad"), ...chips(added, "+", "good")),
-    before !== undefined && effect("Predicted", `speed ${percent(before)} → ${percent(after)}`, after / before),
-  ].filter(Boolean);
+    removed.length + added.length && line("Change", element("span", "changes", chips(removed, "−", "bad"), chips(added, "+", "good"))),
+    before !== undefined && line("Predicted", `speed ${percent(before)} → ${percent(after)}`, after / before),
+  ];
 }
 
-function measured({ summary, details: { verdict, before_mbps: before, after_mbps: after } }) {
-  if (before === undefined) return effect("Measured", summary);
-  return effect("Measured", `${rate(before)} → ${rate(after)} Mbit/s a flow`, after / before, TONES[verdict]);
+/** The journal writes a link as `s1>s3` and a flow as `h1>h2/tcp`. */
+function causeText({ trigger, cause, links, senders }) {
+  if (trigger !== "contention") return capital(cause);
+  const sender = (name) => name.replace(/^(\S+)>(\S+)\/(tcp|udp)$/, (_, src, dst, protocol) => flowName({ src, dst, protocol }));
+  return `Contention on ${listed(links.map((link) => linkName(...link.split(">"))))}, from ${listed(senders.map(sender))}`;
+}
+
+/** The verdict in a word, with its tone, what was measured, and how many times faster that is. */
+function verdictOf({ details, outcome, pending }) {
+  if (pending) {
+    return { word: "to be judged", tone: "faint", text: details.trigger === "job" ? "once the job has run some steps" : "measuring…" };
+  }
+  const { verdict, reason, before_mbps, after_mbps, step_before_s, step_after_s, unchanged_step_s } = outcome?.details ?? {};
+  if (!VERDICTS[verdict]) {
+    const why = reason ?? outcome?.summary ?? details.unjudged ?? "the circuits changed again, or the controller stopped, too soon";
+    return { word: "not judged", tone: "faint", text: why };
+  }
+  const [word, tone] = VERDICTS[verdict];
+  if (unchanged_step_s) {
+    const text = `step ${seconds(step_after_s)}, against ${seconds(unchanged_step_s)} predicted without it`;
+    return { word, tone, text, factor: unchanged_step_s / step_after_s };
+  }
+  const text = step_after_s ? `step ${seconds(step_before_s)} → ${seconds(step_after_s)}` : `${rate(before_mbps)} → ${rate(after_mbps)} Mbit/s a flow`;
+  return { word, tone, text, factor: after_mbps / before_mbps };
+}
+
+const titleOf = ({ kind, details }) => (kind === "rewire" && TITLES[details.trigger]) || capital(kind);
+
+function item(entry, earlier) {
+  const { id, time, kind, summary, details } = entry;
+  const verdict = JUDGED.includes(kind) && verdictOf(entry);
+  const explained = details.cause && details.stages;
+  const text = element("p", "reason", summary);
+  return element(
+    "li", { "data-key": id, "data-kind": kind, class: `entry ${earlier ? "earlier" : TONES[kind] ?? ""}` },
+    element("h4", "", titleOf(entry), verdict && element("span", `verdict ${verdict.tone}`, verdict.word), element("time", "", clock(time))),
+    explained && line("Cause", causeText(details)),
+    describeChange(details),
+    verdict && line("Measured", verdict.text, verdict.factor, verdict.tone),
+    explained && verdict ? element("details", "", element("summary", "", "Full entry"), text) : text,
+  );
 }
 
 export class Timeline {
   newest = 0;
-  #list = byId("timeline");
+  #entries = [];
+  #drawIfChanged = onChange((_, run) => this.#draw(run));
 
   constructor() {
-    byId("reroutes").onchange = ({ target }) => this.#list.classList.toggle("without-reroutes", !target.checked);
+    byId("reroutes").onchange = ({ target }) => byId("timeline").classList.toggle("without-reroutes", !target.checked);
   }
 
-  add(entries) {
-    for (const entry of entries) {
+  update(entries, { run, judging }) {
+    for (const entry of entries.filter(({ id }) => id > this.newest)) {
       this.newest = entry.id;
-      const judged = entry.kind === "outcome" && this.#list.querySelector("[data-kind=rewire]");
-      if (judged) judged.lastElementChild.before(measured(entry));
-      else this.#list.prepend(this.#item(entry));
+      if (entry.kind === "outcome" && this.#lastRewire) this.#lastRewire.outcome = entry;
+      else this.#entries.unshift(entry);
     }
-    while (this.#list.children.length > KEPT) this.#list.lastElementChild.remove();
+    const room = { ...KEPT };
+    this.#entries = this.#entries.filter(({ kind }) => room[kind === "reroute" ? "reroutes" : "others"]-- > 0);
+    const last = this.#lastRewire;
+    for (const entry of this.#entries) entry.pending = judging && entry === last && !entry.outcome;
+    this.#drawIfChanged([this.newest, judging], run);
   }
 
-  #item({ time, kind, summary, details }) {
-    const when = new Date(time * 1000);
-    const today = when.toDateString() === new Date().toDateString();
-    const clock = element("time", "", today ? when.toLocaleTimeString("en-GB") : when.toLocaleString("en-GB"));
-    const title = element("h3", "", kind[0].toUpperCase() + kind.slice(1), clock);
-    const item = element("li", TONES[kind], title, ...describeChange(details), element("p", "reason", summary));
-    item.dataset.kind = kind;
-    return item;
+  /** A sentence on this run's last rewire, if there has been one. */
+  lastRewireIn(run) {
+    const last = this.#lastRewire;
+    if (!last || last.time < run) return "";
+    const { word, factor } = verdictOf(last);
+    return `${titleOf(last)} at ${clock(last.time)}: ${word}${Number.isFinite(factor) ? ` (${times(factor)})` : ""}.`;
+  }
+
+  get #lastRewire() {
+    return this.#entries.find(({ kind }) => JUDGED.includes(kind));
+  }
+
+  #draw(present) {
+    const runs = new Map([[present, []], ...Map.groupBy(this.#entries, ({ time, run }) => (time >= present ? present : run))]);
+    patch(byId("timeline"), [...runs].flatMap(([run, entries]) => {
+      const title = run === present ? `This run, since ${clock(run)}` : run ? `Earlier run, begun ${clock(run)}` : "Earlier runs";
+      return [
+        element("li", { "data-key": `run ${run}`, class: "run" }, element("h3", "", title),
+          !entries.length && element("p", "reason", "No decision yet. Each reroute and rewire appears here, with its cause.")),
+        ...entries.map((entry) => item(entry, run !== present)),
+      ];
+    }));
   }
 }
