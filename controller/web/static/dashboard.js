@@ -61,6 +61,8 @@ function redraw() {
 /** The status comes before the journal, so a verdict that is no longer awaited is among the entries. */
 async function ask() {
   const status = await get("status");
+  // Another controller may have another fabric, or another page.
+  if (seen && seen.status.started !== status.started) await new Promise(() => location.reload());
   const [network, samples, entries] = await Promise.all([
     get("network"),
     get("history", { after: chart.newest || status.started }),
@@ -68,8 +70,7 @@ async function ask() {
   ]);
   const known = seen && JSON.stringify(seen.status.learned_hosts) === JSON.stringify(status.learned_hosts);
   const fabric = known ? seen.fabric : await get("fabric");
-  if (seen && seen.status.started !== status.started) location.reload();
-  else await picker.fetch();
+  await picker.fetch();
   return { status, network, samples, entries, fabric };
 }
 

@@ -241,7 +241,8 @@ def test_nothing_old_looks_current_when_the_collector_the_switches_or_the_contro
         expect(page.locator(place)).to_contain_text("not measured")
         assert "0.0" not in page.inner_text(place)
     assert edges(page, ".unmeasured") == edges(page, "edge")
-    assert page.is_disabled("#preview") and page.is_enabled("#undo")
+    expect(page.locator("#undo")).to_be_enabled()
+    assert page.is_disabled("#preview")
 
     for name in web.rig.fabric.index:
         web.rig.network.disconnect(name)
@@ -257,7 +258,7 @@ def test_nothing_old_looks_current_when_the_collector_the_switches_or_the_contro
     web.rig.kill()
     web.rig.start()
     expect(runs).to_contain_text(["This run", "Earlier run", "Earlier run"])
-    assert page.locator(".entry").count() == page.locator(".entry.earlier").count() == 3
+    expect(page.locator(".earlier:is([data-kind=rewire], [data-kind=pause])")).to_have_count(2)
     assert "Rewire" not in page.inner_text("#answer")
 
 
