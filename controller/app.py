@@ -13,11 +13,11 @@ from typing import Any
 from controller.openflow import listener
 from controller.openflow.channel import Answer, Channel
 from controller.openflow.entries import COOKIE, encode
-from controller.openflow.framework import ANY_SWITCH, App, handler, hub, ofp, ofp_event, parser
+from controller.openflow.framework import ANY_SWITCH, CONF, App, AppManager, handler, hub, ofp, ofp_event, parser
 from controller.openflow.outbox import Outbox
 from controller.process import ControllerProcess
 from netmodel.errors import InputError
-from runtime.settings import load_settings
+from runtime.settings import Address, Settings, load_settings
 
 _REPLIES = [
     ofp_event.EventOFPAggregateStatsReply,
@@ -28,8 +28,15 @@ _REPLIES = [
     ofp_event.EventOFPGroupDescStatsReply,
     ofp_event.EventOFPGroupFeaturesStatsReply,
     ofp_event.EventOFPGroupStatsReply,
+    ofp_event.EventOFPMeterConfigStatsReply,
+    ofp_event.EventOFPMeterFeaturesStatsReply,
+    ofp_event.EventOFPMeterStatsReply,
     ofp_event.EventOFPPortStatsReply,
+    ofp_event.EventOFPQueueGetConfigReply,
+    ofp_event.EventOFPQueueStatsReply,
+    ofp_event.EventOFPRoleReply,
     ofp_event.EventOFPTableFeaturesStatsReply,
+    ofp_event.EventOFPTableStatsReply,
 ]
 _STATES = [handler.HANDSHAKE_DISPATCHER, handler.MAIN_DISPATCHER, handler.DEAD_DISPATCHER]
 _WATCH_S = 0.1
@@ -45,7 +52,7 @@ class Mirrorplane(App):
         self._channels: dict[Any, Channel | None] = {}
         self._table_counts: dict[int, int] = {}
         try:
-            settings = load_settings()
+            settings = _with_wsapi_flags(load_settings())
             listener.configure(settings)
             self.service = ControllerProcess(settings, _give_up)
         except InputError as error:
@@ -130,6 +137,22 @@ class Mirrorplane(App):
                 for datapath in [datapath for datapath in list(self._channels) if datapath.socket.fileno() < 0]:
                     self._drop(datapath)
                     self._outbox.put(partial(datapath.send, b"\0"))
+
+
+def _with_wsapi_flags(settings: Settings) -> Settings:
+    """Under Ryu's own launcher, `--wsapi-host` and `--wsapi-port` are ours, unless another application serves HTTP."""
+    if "wsapi_port" not in CONF:
+        return settings
+    ours = Address.parse(settings.http)
+    if "wsgi" in AppManager.get_instance().contexts:
+        if CONF.wsapi_port == ours.port:
+            raise InputError(
+                f"Ryu's web server wants port {ours.port} too. Leave out ofctl_rest and rest_topology, which are "
+                "built in, or give another --wsapi-port"
+            )
+        return settings
+    flagged = [name for name in ours._fields if CONF.get_location(f"wsapi_{name}").location.name != "opt_default"]
+    return settings.model_copy(update={"http": str(ours._replace(**{name: CONF[f"wsapi_{name}"] for name in flagged}))})
 
 
 def _up(port: Any) -> bool:

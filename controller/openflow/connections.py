@@ -58,6 +58,8 @@ class Connections:
         self.channels: dict[str, Channel] = {}
         """By switch name. Replaced, never changed, so any thread may read it."""
         self._status, self._tell, self._seniority = status, tell, seniority
+        self.macs: dict[str, str] = {}
+        """By IP address, the MAC address from which each host last sent ARP."""
         self._learning, self._arp = learning, ArpRelay(learning)
         self._names = {switch.dpid: switch.name for switch in fabric.switches}
         self._sessions: dict[str, _Session] = {}
@@ -118,6 +120,8 @@ class Connections:
         fabric, channels, session = self.fabric, self.channels, self._sessions.get(port.node)
         if not session or self._seniority().starting or (port not in fabric.trunks and self._arp.is_echo(arp, port)):
             return
+        if arp.sender in fabric.host_at:
+            self.macs[arp.sender] = frame[6:12].hex(":")
         if self._arp.is_news(fabric, arp, port):
             self._tell(observations.HostHeard(arp.sender, port))
         for leaving in self._arp.exits(fabric, channels, arp, port, session.pipeline.abilities.arp_match):

@@ -19,6 +19,7 @@ from controller.web.loads import Loads
 from controller.web.metrics import metrics_routes
 from controller.web.models import ErrorReply
 from controller.web.ofctl import ofctl_routes
+from controller.web.rest_topology import topology_routes
 from controller.web.server import Current
 from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError, explain
@@ -38,6 +39,7 @@ def application(current: Current, history: History) -> ASGIApp:
     loads = Loads()
     for routes in (api_routes(current, history, loads), metrics_routes(current, loads), ofctl_routes(current)):
         app.include_router(routes)
+    app.include_router(topology_routes(current))
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)

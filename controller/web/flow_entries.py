@@ -31,19 +31,47 @@ _ACTION_KEYS = (
     "type port max_len ethertype mpls_ttl nw_ttl queue_id group_id field value actions table_id metadata "
     "metadata_mask meter_id experimenter data_type data"
 )
+_ACTIONS = (
+    "OUTPUT DROP GROUP SET_FIELD SET_QUEUE PUSH_VLAN POP_VLAN PUSH_MPLS POP_MPLS PUSH_PBB POP_PBB SET_MPLS_TTL "
+    "DEC_MPLS_TTL SET_NW_TTL DEC_NW_TTL COPY_TTL_IN COPY_TTL_OUT EXPERIMENTER"
+)
+_OLD_ACTIONS = {
+    "SET_VLAN_VID": "PUSH_VLAN, and SET_FIELD with the field vlan_vid",
+    "SET_VLAN_PCP": "SET_FIELD with the field vlan_pcp",
+    "STRIP_VLAN": "POP_VLAN",
+    "SET_DL_SRC": "SET_FIELD with the field eth_src",
+    "SET_DL_DST": "SET_FIELD with the field eth_dst",
+    "SET_NW_SRC": "SET_FIELD with the field ipv4_src",
+    "SET_NW_DST": "SET_FIELD with the field ipv4_dst",
+    "SET_NW_TOS": "SET_FIELD with the field ip_dscp",
+    "SET_TP_SRC": "SET_FIELD with the field tcp_src or udp_src",
+    "SET_TP_DST": "SET_FIELD with the field tcp_dst or udp_dst",
+    "ENQUEUE": "SET_QUEUE, and then OUTPUT",
+}
 _INSTRUCTIONS = ("WRITE_ACTIONS", "CLEAR_ACTIONS", "GOTO_TABLE", "WRITE_METADATA", "METER")
 
 
 def read_entry(body: bytes) -> dict[str, Any]:
+    entry = read_body(body)
+    _check_keys("the body", entry, (*_KEYS, *_NUMBERS))
+    return entry
+
+
+def read_body(body: bytes) -> dict[str, Any]:
     """Ryu reads a body as a Python literal, so scripts write 0x0800 and single quotes."""
     if len(body) > MAX_ENTRY_BYTES:
-        raise InputError(f"a flow entry is limited to {MAX_ENTRY_BYTES >> 10} KiB")
+        raise InputError(f"an entry is limited to {MAX_ENTRY_BYTES >> 10} KiB")
     try:
         entry = ast.literal_eval(body.decode().strip() or "{}")
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InputError("the body is not a dictionary of numbers, text and lists") from None
-    _check_keys("the body", entry, (*_KEYS, *_NUMBERS))
+    if not isinstance(entry, dict):
+        raise InputError(f"the body must be a dictionary, not {entry!r:.60}")
     return entry
+
+
+def action_list(given: Any) -> list[Any]:
+    return [_action(action) for action in _actions(given)]
 
 
 def flow_filter(entry: dict[str, Any]) -> dict[str, Any]:
@@ -126,10 +154,9 @@ def _instructions(entry: Mapping[str, Any]) -> list[Any]:
     for step in _actions(entry.get("instructions", [])):
         actions += _actions(step.get("actions", [])) if step["type"] == "APPLY_ACTIONS" else [step]
     for action in actions:
-        for inner in _actions(action.get("actions", [])):
-            _check_action(inner)
+        action_list(action.get("actions", []))
         if action["type"] not in _INSTRUCTIONS:
-            _check_action(action)
+            _action(action)
     with _understood("actions", actions):
         instructions = ofctl.to_actions(ANY_SWITCH, actions)
         encode(parser.OFPFlowMod(ANY_SWITCH, instructions=instructions))
@@ -140,17 +167,25 @@ def _actions(given: Any) -> Iterator[dict[str, Any]]:
     if not isinstance(given, list | tuple):
         raise InputError("actions and instructions must be lists")
     for action in given:
+        if isinstance(action, str):
+            example = {"type": "OUTPUT", "port": 2}
+            raise InputError(f"an action must be a dictionary such as {example}, not {action!r:.60}")
+        if isinstance(action, dict) and (newer := _OLD_ACTIONS.get(str(action.get("type")))):
+            raise InputError(f"{action['type']} is OpenFlow 1.0's; in 1.3, use {newer}")
         _check_keys("an action", action, _ACTION_KEYS.split())
         if "type" not in action:
             raise InputError(f"the action {action!r:.80} has no type")
-        yield action
+        if action["type"] != "DROP":
+            yield action
+        elif len(given) > 1:
+            raise InputError("DROP must stand alone: OpenFlow has no such action, and drops where there are none")
 
 
-def _check_action(given: dict[str, Any]) -> None:
+def _action(given: dict[str, Any]) -> Any:
     with _understood("action", given):
         action = ofctl.to_action(ANY_SWITCH, given)
         if action is None:
-            raise InputError(f"unknown action {given['type']!r}")
+            raise InputError(f"unknown action {given['type']!r:.60}; choose from {', '.join(_ACTIONS.split())}")
         if isinstance(action, parser.OFPActionOutput) and "port" not in given:
             raise InputError("OUTPUT needs a port")
         if isinstance(action, parser.OFPActionGroup) and int(action.group_id) in GROUPS:
@@ -160,6 +195,8 @@ def _check_action(given: dict[str, Any]) -> None:
                 raise unknown("field to set", str(action.key), fields)
             if isinstance(action.value, int):
                 _check_width(hex(action.value), action.key, action.value)
+        encode(parser.OFPPacketOut(ANY_SWITCH, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, [action]))
+    return action
 
 
 def _check_keys(what: str, given: Any, known: Iterable[str]) -> None:

@@ -31,6 +31,13 @@ def test_old_names_and_python_literals_are_understood(match, fields):
     assert dict(added(f'\n  {{"dpid": 1, "match": {match}}}\n').match.items()) == fields
 
 
+@pytest.mark.parametrize(
+    "actions", ['[{"type": "DROP"}]', '[{"type": "WRITE_ACTIONS", "actions": [{"type": "DROP"}]}]']
+)
+def test_drop_is_no_action_at_all(actions):
+    assert not any(instruction.actions for instruction in added(f'{{"actions": {actions}}}').instructions)
+
+
 def test_instructions_mean_the_same_as_actions():
     actions = '{"type": "SET_FIELD", "field": "ip_dscp", "value": 8}, {"type": "OUTPUT", "port": "CONTROLLER"}'
     goto = '{"type": "GOTO_TABLE", "table_id": 1}'
@@ -65,7 +72,9 @@ def test_a_priority_never_ties_with_the_controllers_rules(table, asked, kept):
         ('{"match": {"nw_dst": "10.0.1"}}', "not a valid nw_dst"),
         ('{"match": []}', "match must be a dictionary"),
         ('{"actions": [{"type": "OUTPT", "port": 1}]}', "unknown action 'OUTPT'"),
-        ('{"actions": [{"type": "WRITE_ACTIONS", "actions": [{"type": "DROP"}]}]}', "unknown action 'DROP'"),
+        ('{"actions": [{"type": "WRITE_ACTIONS", "actions": [{"type": "DENY"}]}]}', "unknown action 'DENY'"),
+        ('{"actions": [{"type": "DROP"}, {"type": "OUTPUT", "port": 1}]}', "DROP must stand alone"),
+        ('{"actions": [{"type": "SET_NW_DST", "nw_dst": "10.0.0.1"}]}', "use SET_FIELD with the field ipv4_dst"),
         ('{"actions": [{"type": "OUTPUT"}]}', "OUTPUT needs a port"),
         ('{"actions": [{"type": "OUTPUT", "prot": 1}]}', "did you mean port"),
         ('{"actions": [{"type": "OUTPUT", "port": "eth0"}]}', "eth0"),

@@ -6,6 +6,7 @@ import pytest
 import requests
 
 from controller.openflow.entries import COOKIE
+from controller.openflow.pipeline import GROUPS
 from mirrorplane.lab import Lab
 from mirrorplane.lab.lab import OUR_CONTROLLER
 from runtime.settings import Settings
@@ -27,11 +28,11 @@ def lab(request):
         yield running
 
 
-def change(lab, command, body):
+def change(lab, command, body, kind="flowentry"):
     """As a script sends it: text, with no Content-Type."""
     with requests.Session() as session:
         session.trust_env = False
-        return session.post(f"http://{lab.settings.http}/stats/flowentry/{command}", data=str(body), timeout=60)
+        return session.post(f"http://{lab.settings.http}/stats/{kind}/{command}", data=str(body), timeout=60)
 
 
 def theirs(lab):
@@ -52,6 +53,62 @@ def test_statistics_have_ryus_shapes(lab):
     [group] = lab.api("GET", "/stats/groupdesc/1")["1"]
     assert group["type"] == "SELECT" and {b["actions"][0] for b in group["buckets"]} == {"OUTPUT:1", "OUTPUT:2"}
     assert [counted["group_id"] for counted in lab.api("GET", "/stats/group/1")["1"]] == [group["group_id"]]
+
+
+def test_the_rest_of_ryus_statistics_are_served_or_say_what_to_use(lab):
+    def get(path):
+        return lab.api("GET", f"/stats/{path}")["1"]
+
+    assert sum(table["active_count"] for table in get("table/1")) == len(lab.flows("s1"))
+    assert "SELECT" in get("groupfeatures/1")[0]["types"] and "DROP" in get("meterfeatures/1")[0]["band_types"]
+    assert get("queue/1/ALL/ALL") == [] and get("queueconfig/1/2") == [{"port": 2, "queues": []}]
+    assert [port["name"] for port in get("portdesc/1/2")] == ["s1-eth2"]
+    assert get("role/1")[0]["role"] == "EQUAL"
+    for method, path, hint in [("GET", "flowdesc/1", "use /stats/flow/"), ("POST", "role", "/api/pause")]:
+        with pytest.raises(requests.HTTPError, match=f"501.*{hint}"):
+            lab.api(method, f"/stats/{path}")
+
+
+def test_the_topology_has_ryus_shapes_and_follows_a_port_that_a_script_takes_down(lab):
+    def links(which=""):
+        return [(link["src"]["name"], link["dst"]["name"]) for link in lab.api("GET", f"/v1.0/topology/links{which}")]
+
+    eventually(lambda: not lab.unreachable())
+    assert len(lab.api("GET", "/v1.0/topology/switches")) == 4 and len(links()) == 8
+    [switch] = lab.api("GET", "/v1.0/topology/switches/0000000000000001")
+    assert [port["port_no"] for port in switch["ports"]] == ["00000001", "00000002", "00000003", "00000004"]
+    host = lab.api("GET", "/v1.0/topology/hosts/0000000000000001")[0]
+    assert host == {"mac": "02:00:0a:00:00:01", "ipv4": ["10.0.0.1"], "ipv6": [], "port": switch["ports"][2]}
+    assert links("/1") == [("s1-eth1", "s3-eth1"), ("s1-eth2", "s4-eth2")]
+
+    port = {"dpid": 1, "port_no": 4, "mask": 1}
+    assert "give mask 1" in change(lab, "modify", port | {"config": 1, "mask": 0}, "portdesc").text
+    assert change(lab, "modify", port | {"config": 1}, "portdesc").ok
+    eventually(lambda: lab.unreachable([("h1", "h5")], 0.2))
+    assert change(lab, "modify", port | {"config": 0}, "portdesc").ok
+    eventually(lambda: not lab.unreachable())
+
+
+def test_a_scripts_group_and_meter_carry_its_flow(lab):
+    group = {"dpid": 1, "type": "SELECT", "group_id": "0x7", "buckets": [{"actions": [{"type": "OUTPUT", "port": 4}]}]}
+    meter = {"dpid": 1, "meter_id": 3, "flags": "KBPS", "bands": [{"type": "DROP", "rate": 1000}]}
+    flow = {"dpid": 1, "match": {"dl_type": 0x0800, "nw_dst": "10.0.0.5"}}
+    actions = [{"type": "METER", "meter_id": 3}, {"type": "GROUP", "group_id": 7}]
+    assert change(lab, "add", group, "groupentry").ok and change(lab, "add", meter, "meterentry").ok
+    assert change(lab, "add", flow | {"actions": actions}).ok
+    assert lab.api("GET", "/stats/meterconfig/1/3")["1"][0]["bands"][0]["rate"] == 1000
+    assert lab.api("GET", "/stats/groupdesc/1/7")["1"][0]["buckets"][0]["weight"] == 1
+    eventually(lambda: not lab.unreachable([("h1", "h5")]) and lab.api("GET", "/stats/group/1/7")["1"][0]["byte_count"])
+    assert change(lab, "modify_strict", flow | {"actions": [{"type": "DROP"}]}).ok
+    eventually(lambda: lab.unreachable([("h1", "h5")], 0.2))
+
+    assert "OFPGMFC_GROUP_EXISTS" in change(lab, "add", group, "groupentry").text
+    assert "are the controller's" in change(lab, "delete", group | {"group_id": GROUPS[0]}, "groupentry").text
+    assert "'KBPS'" in change(lab, "add", meter | {"flags": ["MBPS"]}, "meterentry").text
+    assert change(lab, "delete_strict", flow).ok
+    assert change(lab, "delete", {"dpid": 1, "group_id": 7}, "groupentry").ok
+    assert change(lab, "delete", {"dpid": 1, "meter_id": 3}, "meterentry").ok
+    assert lab.api("GET", "/stats/meter/1")["1"] == lab.api("GET", "/stats/groupdesc/1/7")["1"] == []
 
 
 def test_the_dashboards_routes_answer(lab):
