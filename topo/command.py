@@ -17,7 +17,7 @@ from netmodel.fabric.model import Fabric
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings, load_settings
-from topo import remote
+from topo import mn_flags, remote
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace, run_isolated
@@ -35,7 +35,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "testbed.py", description="Mininet, the OCS emulator and the collector, then the Mininet prompt."
     )
-    parser.add_argument("--fabric", help="paper (the default), optical:NxD, fattree:K, each with @MBPS, or a YAML file")
+    parser.add_argument("--fabric", help="paper (the default), optical:NxD, fattree:K, each with @MBPS, or a file")
     parser.add_argument("--config", type=Path, help="A YAML file of settings")
     parser.add_argument("--deployment", help=Settings.model_fields["deployment"].description)
     for name in _ADDRESSES:
@@ -44,6 +44,7 @@ def main() -> int:
         parser.add_argument(f"--{name.replace('_', '-')}", help=field.description)
     parser.add_argument("--no-collector", action="store_true", help="Start none: sFlow-RT is at those addresses")
     parser.add_argument("--driver", help=argparse.SUPPRESS)
+    mn_flags.add_to(parser)
     arguments = parser.parse_args()
     os.environ["PATH"] = search_path()
     if arguments.driver:
@@ -52,7 +53,8 @@ def main() -> int:
 
 
 def _for_person(arguments: argparse.Namespace) -> int:
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    mn = mn_flags.read(arguments)
+    given = {name: value for name, value in vars(arguments).items() if value is not None} | mn.given
     settings = load_settings(
         arguments.config, os.environ, **{name: given.get(name) for name in ("fabric", "deployment", *_ADDRESSES)}
     )
@@ -78,10 +80,11 @@ def _for_person(arguments: argparse.Namespace) -> int:
             f"*** No controller: Mistill decides at the {settings.deployment}. Try: mirrorplane status"
             if alone
             else f"*** Controller expected at {settings.openflow}; collector at {settings.collector}"
-            + (f"; OCS at {optics} (try: circuits)" if fabric.uplinks else ""),
+            + (f"; OCS at {optics} (try: circuits)" if fabric.uplinks else "")
+            + f"\n*** In another terminal: {network.controller_command}",
             flush=True,
         )
-        Prompt(network)
+        Prompt(network, mn.commands, arguments.verbosity)
         return 0
 
     return run_isolated(lambda machine: _explained(partial(work, machine)))

@@ -18,6 +18,12 @@ def nic_name(host: Host) -> str:
     return f"eth{host.name.rpartition('.')[2] if host.server else 0}"
 
 
+def mininet_nic_name(host: Host) -> str:
+    """The NIC's second name, such as h1-eth0, where the kernel and `ifconfig` take that."""
+    name = f"{host.server or host.name}-{nic_name(host)}"
+    return name if _INTERFACE_NAME.fullmatch(name) else nic_name(host)
+
+
 @dataclass(frozen=True)
 class Devices:
     bridge: dict[str, str]

@@ -12,6 +12,7 @@ import sys
 import termios
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,6 +42,7 @@ class NetworkNamespace:
 
     def __init__(self, pid: int | str = "thread-self") -> None:
         self._descriptor = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -1,41 +1,46 @@
 """A running fabric, as a Mininet network, and the faults that can be given to it."""
 
 import resource
+import shlex
 import subprocess
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
-from mininet.link import Intf, Link
-from mininet.net import Mininet
-from mininet.node import Switch
-
 from netmodel.errors import InputError, unknown
+from netmodel.fabric.builtin import builtin
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings
 from topo import cabling, echo
-from topo.devices import Devices, nic_name
+from topo.devices import Devices
 from topo.hardware_sflow import HardwareSflow
 from topo.isolation import NetworkNamespace
+from topo.mininet_objects import TestbedNet
 from topo.openvswitch import OpenVSwitch, use_private_daemons
 from topo.optics import TestbedOptics
 from topo.options import Options
 from topo.programs import batch
 from topo.protocol import SwitchAgents
 from topo.relay import Relay
+from topo.route_keeper import RouteKeeper
 
-_TAGGED_MTU = 1512  # Room for two MPLS labels and a VLAN tag.
+_TAG_BYTES = 12  # Two MPLS labels and a VLAN tag.
 
 
 class Testbed:
     """Make one inside `isolation.run_isolated` only, which is also what ends it."""
 
     def __init__(self, fabric: Fabric, settings: Settings, options: Options, machine: NetworkNamespace) -> None:
-        self.fabric = fabric
+        self.fabric = fabric = replace(fabric, mtu=options.mtu or fabric.mtu)
         self.devices, deployment = Devices.of(fabric), Deployment.of(fabric, settings)
         if deployment and deployment.at_edge:
             self.devices = self.devices.with_bridges_beside(h.name for h in fabric.hosts if deployment.runs_on(h.ip))
+        named = f" --fabric {shlex.quote(settings.fabric)}" if settings.fabric and not builtin(settings.fabric) else ""
+        self.controller_command = f"ryu-manager controller/app.py{named}"
+        """A controller finds a built-in fabric by itself, and must be given any other."""
         self._down_ports: set[Port] = set()
         self._down_switches: set[str] = set()
         self._cut_switches: set[str] = set()
@@ -50,24 +55,25 @@ class Testbed:
         use_private_daemons()  # Before Mininet starts its shells, which inherit it.
         cabling.silence_ipv6()
         batch("ip", ["link set dev lo up"])
-        Mininet.inited = True  # Or it would raise a dozen limits for the whole machine.
-        self.mininet = Mininet(controller=None, build=False)
+        self.mininet = TestbedNet(self)
         servers = {host.name: self.mininet.addHost(host.name).pid for host in fabric.hosts if not host.server}
         self._pids = pids = {host.name: servers[host.server or host.name] for host in fabric.hosts}
         self._namespaces = {name: NetworkNamespace(pid) for name, pid in pids.items()}
-        cabling.lay_cables(fabric, self.devices, pids, _TAGGED_MTU if deployment else 1500)
+        cabling.lay_cables(fabric, self.devices, pids, _TAG_BYTES if deployment else 0)
+        self.route_keeper = RouteKeeper()
         for host in fabric.hosts:
+            add_routes = partial(cabling.add_routes, host, fabric, options.congestion_control)
             with self._namespaces[host.name].entered():
-                cabling.configure_host(host, options.congestion_control)
-                cabling.add_static_neighbours(host, fabric)
+                cabling.configure_host(host, fabric.mtu)
+                add_routes()
+            self.route_keeper.keep(self._namespaces[host.name], add_routes)
         self.congestion_control = options.congestion_control or cabling.default_congestion_control()
         self._optics = TestbedOptics(fabric, self.devices, settings, options, machine) if fabric.uplinks else None
 
-        openflow, sflow = Address.parse(settings.openflow), Address.parse(settings.sflow)
         rewrite = HardwareSflow(fabric, self.devices) if options.hardware_sflow else bytes
-        self.relay = Relay(fabric.index, openflow, sflow, machine, options, rewrite)
+        self.relay = Relay(fabric.index, settings, machine, options, rewrite)
         self.openvswitch = OpenVSwitch(fabric, self.devices, options, None if deployment else self.relay.collector)
-        self._describe_to_mininet()
+        self.mininet.describe()
         self._agents = (
             SwitchAgents(fabric, settings, deployment, self.devices, self.openvswitch, machine) if deployment else None
         )
@@ -165,62 +171,3 @@ class Testbed:
         batch("ip", (f"link set dev {self.devices.port[p]} {'up' if self._works(p) else 'down'}" for p in fixed))
         if self._optics:
             self._optics.set_unplugged(frozenset(port for port in self.fabric.uplink if not self._works(port)))
-
-    def _describe_to_mininet(self) -> None:
-        """Mininet would run several commands for each interface; ours were made in a few batches."""
-        net, name = self.mininet, self.devices.port
-        for switch in self.fabric.switches:
-            net.addSwitch(switch.name, cls=Bridge, dpid=f"{switch.dpid:x}", network=self)
-        for link in self.fabric.links:
-            net.addLink(
-                net[link.a.node],
-                net[link.b.node],
-                link.a.number,
-                link.b.number,
-                cls=_Cable,
-                intfName1=name[link.a],
-                intfName2=name[link.b],
-                up=None,
-            )
-        for host in self.fabric.hosts:
-            nic = net.addLink(
-                net[host.server or host.name],
-                net[host.switch],
-                int(nic_name(host).removeprefix("eth")),
-                host.port.number,
-                cls=_Cable,
-                intfName1=nic_name(host),
-                intfName2=name[host.port],
-                up=None,
-            ).intf1
-            nic.ip, nic.prefixLen, nic.mac = host.ip, 32, cabling.mac_address(host)
-        for port in self.fabric.uplink:
-            Intf(name[port], net[port.node], port.number, up=None)
-        net.built = True
-
-
-class _Cable(Link):
-    @classmethod
-    def makeIntfPair(cls, *_: Any, **__: Any) -> None:
-        """The veth is there already."""
-
-    def __str__(self) -> str:
-        return "<->".join(f"{end.node}:{end}" for end in (self.intf1, self.intf2))
-
-
-class Bridge(Switch):
-    def __init__(self, name: str, network: Testbed, **options: Any) -> None:
-        super().__init__(name, **options)
-        self._network = network
-
-    def dpctl(self, *arguments: str) -> str:
-        return self._network.openvswitch.ofctl(self.name, *arguments)
-
-    def connected(self) -> bool:
-        return self._network.relay.connected(self.name)
-
-    def start(self, *_: Any) -> None:
-        self._network.set_switch(self.name, True)
-
-    def stop(self, **_: Any) -> None:
-        self._network.set_switch(self.name, False)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Switch
 from runtime.settings import Address
 from topo.devices import Devices
@@ -101,6 +102,21 @@ class OpenVSwitch:
             commands += ["--", "remove", "bridge", self._devices.bridge[switch], "controller", record]
         _vsctl(*commands)
 
+    def attach(self, switch: str, interface: str, number: int | None) -> None:
+        """Make an interface a port of the switch, with this number or with any."""
+        if not Path("/sys/class/net", interface).exists():
+            raise InputError(
+                f"the testbed has no interface {interface}, and cannot see the machine's; make one with net.addLink"
+            )
+        run("ip", "link", "set", "dev", interface, "up")
+        _vsctl(*_adding_ports(self._devices.bridge[switch], {interface: number}))
+
+    def detach(self, switch: str, interface: str) -> None:
+        bridge = self._devices.bridge[switch]
+        if interface not in (ports := _vsctl("list-ports", bridge).split()):
+            raise unknown("port", interface, ports)
+        _vsctl("del-port", bridge, interface)
+
     def set_flow_limit(self, switch: str, limit: int | None) -> None:
         bridge = self._devices.bridge[switch]
         if limit is None:
@@ -161,16 +177,12 @@ class OpenVSwitch:
 
     def _bare_bridge(self, bridge: str, ports: Mapping[int, str]) -> list[str]:
         commands = [
-            *("--", "add-br", bridge, "--", "set", "bridge", bridge, "fail_mode=secure", "protocols=OpenFlow13"),
+            *("--", "add-br", bridge, "--", "set", "bridge", bridge, "fail_mode=secure"),
+            "protocols=OpenFlow10,OpenFlow13",  # ovs-ofctl speaks only the first, unless it is told otherwise.
             f"datapath_type={'system' if self.datapath == 'kernel' else 'netdev'}",
             "other_config:disable-in-band=true",
         ]
-        if ports:  # Without this kind of QoS, Open vSwitch removes the shaper that it finds on a port.
-            commands += ["--", "--id=@untouched", "create", "qos", "type=linux-noop"]
-        for number, name in ports.items():
-            commands += ["--", "add-port", bridge, name, "qos=@untouched"]
-            commands += ["--", "set", "interface", name, f"ofport_request={number}"]
-        return commands
+        return commands + _adding_ports(bridge, {name: number for number, name in ports.items()})
 
     def _enlarge_socket_buffers(self) -> None:
         """Keep full queues on some links from stalling all the others.
@@ -195,6 +207,15 @@ class OpenVSwitch:
                     continue
                 _enlarge(borrowed)
         os.close(daemon)
+
+
+def _adding_ports(bridge: str, numbers: Mapping[str, int | None]) -> list[str]:
+    # Without this kind of QoS, Open vSwitch removes the shaper that it finds on a port.
+    commands = ["--", "--id=@untouched", "create", "qos", "type=linux-noop"] if numbers else []
+    for name, number in numbers.items():
+        commands += ["--", "--may-exist", "add-port", bridge, name, "--", "set", "port", name, "qos=@untouched"]
+        commands += ["--", "set", "interface", name, f"ofport_request={number}"] if number else []
+    return commands
 
 
 def _enlarge(descriptor: int) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from netmodel.fabric.model import MAX_MTU, MIN_MTU
 from netmodel.formats.documents import Strict, words
 
 PROFILES: dict[str, dict[str, Any]] = {
@@ -63,6 +64,9 @@ class Options(EquipmentOptions):
     )
     datapath: Literal["kernel", "userspace"] | None = Field(
         default=None, description="Open vSwitch's datapath. Unset: the kernel's, if it has one"
+    )
+    mtu: int | None = Field(
+        default=None, ge=MIN_MTU, le=MAX_MTU, description="The largest IP packet, in bytes. Unset: the fabric's"
     )
     switch_key: Path | None = Field(default=None, description="The switches' private key, for OpenFlow over TLS")
     switch_cert: Path | None = Field(default=None, description="The switches' certificate, signed by `tls_ca`")

@@ -1,10 +1,14 @@
 """Mininet's prompt, with commands for the circuits."""
 
 import math
+import os
 import re
 import readline
+import shutil
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from mininet.cli import CLI
 from mininet.log import output, setLogLevel
@@ -15,9 +19,6 @@ from netmodel.fabric.circuits import realise
 from netmodel.fabric.topology import Topology
 from topo.errors import TestbedError
 from topo.network import Testbed
-
-_IPERF_PORT = "5099"  # Not iperf's own, which a user's server may hold.
-_IPERF_S = "3"
 
 
 def say(text: str) -> None:
@@ -34,9 +35,10 @@ class Prompt(CLI):
     identchars = CLI.identchars + "-."
     idle = False
 
-    def __init__(self, network: Testbed) -> None:
-        self._network = network
-        setLogLevel("output")
+    def __init__(self, network: Testbed, first: Sequence[str] = (), verbosity: str = "output") -> None:
+        """`first` are commands to run before any that are typed."""
+        self._network, self._first = network, first
+        setLogLevel(verbosity)
         super().__init__(network.mininet)
 
     @classmethod
@@ -44,6 +46,7 @@ class Prompt(CLI):
         """Mininet's would leave a history file, owned by root, in the user's home."""
 
     def run(self) -> None:
+        self.cmdqueue += self._first
         with suppress(KeyboardInterrupt):
             self.cmdloop()
             return
@@ -58,12 +61,18 @@ class Prompt(CLI):
 
     def onecmd(self, line: str) -> object:
         Prompt.idle = False
+        self._network.route_keeper.catch_up()
+        self.mn.follow_circuits()
+        self._warn_of_mtu(line)
         try:
             return super().onecmd(line)
         except (InputError, TestbedError) as error:
             output(f"*** {error}\n")
+        except Exception as error:  # Some of Mininet's commands check nothing, and a typo must not end the testbed.
+            output(f"*** {type(error).__name__}: {error}\n")
         except KeyboardInterrupt:
             output("\nInterrupt\n")
+            self.cmdqueue.clear()
             for node in self.mn.values():
                 while node.waiting:
                     node.sendInt()
@@ -101,16 +110,12 @@ class Prompt(CLI):
         *names, state = line.split() or [""]
         if state not in ("up", "down") or len(names) not in (1, 2):
             raise InputError("usage: link node1 node2 up|down, or link switch:port up|down")
-        fabric = self._network.fabric
-        if len(names) == 1:
-            ports = [port for port in fabric.rate_mbps if str(port) == names[0]]
-        else:
-            peer = Topology(fabric, self._network.circuits()).peer
-            ports = [port for port, far in peer.items() if {port.node, far.node} == set(names)]
-        if not ports:
-            raise InputError(f"no link at {' and '.join(names)}")
-        for port in ports:
+        if len(names) == 2:
+            self.mn.configLinkStatus(*names, state)
+        elif port := next((port for port in self._network.fabric.rate_mbps if str(port) == names[0]), None):
             self._network.set_link(port, state == "up")
+        else:
+            raise InputError(f"no link at {names[0]}")
 
     def do_pingall(self, line: str) -> None:
         """Ping between all hosts, many pairs at a time.
@@ -118,6 +123,9 @@ class Prompt(CLI):
         if not re.fullmatch(r"(\d{1,4}(\.\d+)?)?", line.strip()):
             raise InputError("usage: pingall [seconds to keep trying]")
         hosts = list(self._network.fabric.host)
+        if {host.name for host in self.mn.hosts} - set(hosts):  # Only Mininet knows of those that were added.
+            self.mn.pingAll(line.strip() or "1")
+            return
         output("*** Ping: testing ping reachability\n")
         silent = set(self._network.unreachable(None, float(line.strip() or 5)))
         for source in hosts:
@@ -127,46 +135,55 @@ class Prompt(CLI):
         dropped = math.ceil(100 * len(silent) / max(pairs, 1))
         output(f"*** Results: {dropped}% dropped ({pairs - len(silent)}/{pairs} received)\n")
         if silent and not any(switch.connected() for switch in self.mn.switches):
-            output("*** No switch has a controller. Start one with: ryu-manager controller/app.py\n")
+            output(f"*** No switch has a controller. Start one with: {self._network.controller_command}\n")
 
     def do_iperf(self, line: str) -> None:
         """A TCP transfer between two hosts, by default the first and the last.
         Usage: iperf [host1 host2]"""
-        self._iperf(line.split(), [])
+        self.mn.iperf(line.split())
 
     def do_iperfudp(self, line: str) -> None:
         """A UDP transfer between two hosts, by default the first and the last.
         Usage: iperfudp [rate [host1 host2]]"""
         rate, *hosts = line.split() or ["10M"]
-        self._iperf(hosts, ["-u", "-b", rate])
+        self.mn.iperf(hosts, "UDP", rate)
 
-    def _iperf(self, names: list[str], flags: list[str]) -> None:
-        """Mininet's own would first kill every other iperf."""
-        network = self._network
-        hosts = list(network.fabric.host)
-        names = names or hosts[:1] + hosts[-1:]
-        if len(names) != 2:
-            raise InputError("give two hosts, or none")
-        client, server = names
-        output(f"*** Iperf: testing {'UDP' if flags else 'TCP'} bandwidth between {client} and {server}\n")
-        if network.unreachable([(client, server)], 5):
-            raise TestbedError(f"{client} cannot reach {server}")
-        iperf, piped = ["iperf", "-f", "m", "-p", _IPERF_PORT], {"stdout": subprocess.PIPE, "text": True}
-        processes = [network.popen(server, ["timeout", "30", *iperf, "-s", "-P", "1", *flags[:1]], **piped)]
+    def do_dpctl(self, line: str) -> None:
+        """Run ovs-ofctl on every switch.
+        Usage: dpctl command [arguments]"""
+        if not line:
+            raise InputError("usage: dpctl command [arguments], as in: dpctl dump-flows")
+        for switch in self.mn.switches:
+            output(f"*** {switch} {'-' * 72}\n{switch.dpctl(*line.split(maxsplit=1))}")
+
+    def do_source(self, line: str) -> None:
+        """Run the commands in a file.
+        Usage: source file"""
         try:
-            assert processes[0].stdout
-            processes[0].stdout.readline()  # It prints its banner once it is listening.
-            processes.append(
-                network.popen(client, [*iperf, "-t", _IPERF_S, "-c", network.fabric.host[server].ip, *flags], **piped)
-            )
-            rates = [re.findall(r"[\d.]+ Mbits/sec", process.communicate()[0]) for process in processes]
-        finally:
-            for process in processes:
-                process.terminate()
-                process.wait()
-        if not all(rates):
-            raise TestbedError("the transfer failed")
-        output(f"*** Results: {[found[0] for found in rates]}\n")
+            commands = Path(line).read_text().splitlines()
+        except OSError as error:
+            raise InputError(f"{line}: {error.strerror}" if line else "usage: source file") from None
+        self.cmdqueue[:0] = commands
+
+    def do_xterm(self, line: str, term: str = "xterm") -> None:
+        """Open a terminal on each of these nodes, or on all hosts.
+        Usage: xterm node1 node2 ...
+               xterm all"""
+        program = "gnome-terminal" if term == "gterm" else term
+        if not (shutil.which(program) and os.environ.get("DISPLAY")):
+            raise InputError(f"this needs {program} and a DISPLAY. Without them, end a host's command with &")
+        super().do_xterm(" ".join(map(str, self.mn.hosts)) if line == "all" and line not in self.mn else line, term)
+
+    def default(self, line: str) -> None:
+        name = line.split()[0]
+        if name not in self.mn and re.fullmatch(r"c\d", name):
+            raise InputError(f"there is no {name}: the controller runs outside the testbed, in its own terminal")
+        super().default(line)
+
+    def _warn_of_mtu(self, line: str) -> None:
+        mtu = self._network.fabric.mtu
+        if (typed := re.search(r"\b(?:ifconfig|ip)\b.* mtu (\d{1,9})", line)) and int(typed[1]) > mtu:
+            output(f"*** Links drop packets over {mtu} bytes. Start with --mtu {typed[1]}, or set the fabric's mtu\n")
 
     def _switches_in(self, line: str) -> list[str]:
         """Pairs may be written s1-s2, unless that is a switch's own name."""

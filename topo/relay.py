@@ -2,6 +2,8 @@
 
 Each switch has a port of its own, so that its channel can be cut or given a fault alone. Plain OpenFlow is passed
 on in whole messages, so that an error can be inserted between two. TLS is passed on unread.
+
+The addresses of the settings work inside too, for `sh curl` and for targets that a person gives with `ovs-vsctl`.
 """
 
 import asyncio
@@ -13,9 +15,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from netmodel.errors import InputError
-from runtime.settings import Address
+from runtime.settings import Address, Settings
 from topo.isolation import NetworkNamespace
 from topo.options import Options
+from topo.programs import batch
 from topo.switch_faults import SwitchFault, error_for, is_swallowed, take_messages
 from topo.switch_limits import SwitchLimits
 
@@ -26,13 +29,13 @@ class Relay:
     def __init__(
         self,
         switches: Iterable[str],
-        openflow: Address,
-        sflow: Address,
+        settings: Settings,
         machine: NetworkNamespace,
         options: Options,
         rewrite_sflow: Callable[[bytes], bytes],
     ) -> None:
-        self._openflow, self._options, self._tls = openflow, options, options.switch_key is not None
+        self._openflow, self._machine = Address.parse(settings.openflow), machine
+        self._options, self._tls = options, options.switch_key is not None
         self._cut: set[str] = set()
         self._faults: dict[str, set[SwitchFault]] = {name: set() for name in switches}
         self._greeted: set[str] | None = None
@@ -42,14 +45,20 @@ class Relay:
         self._loop = asyncio.new_event_loop()
         samples = socket.socket(type=socket.SOCK_DGRAM)
         samples.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        samples.bind(("127.0.0.1", 0))
+        sflow = Address.parse(settings.sflow).dialled
+        samples.bind(self._inside(sflow))
         with machine.entered():
             family, kind, _, _, target = socket.getaddrinfo(*sflow, type=socket.SOCK_DGRAM)[0]
             outlet = socket.socket(family, kind)
             threading.Thread(target=_pass_datagrams, args=(samples, outlet, target, rewrite_sflow), daemon=True).start()
             threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-        self.controllers = self.listen_for(openflow)
+        services = {Address.parse(each).dialled for each in (settings.openflow, settings.http, settings.collector)}
+        self._forwarders = [
+            self._run(asyncio.start_server(partial(_pass_stream, service), sock=socket.create_server(inside)))
+            for inside, service in {self._inside(service): service for service in services}.items()
+        ]
+        self.controllers = self.listen_for(self._openflow)
         """Where each switch finds the controller."""
         self.collector = Address(*samples.getsockname())
         """Where the switches send sFlow."""
@@ -97,6 +106,17 @@ class Relay:
                 connection.deliver()
 
         self._run(change())
+
+    def _inside(self, address: Address) -> Address:
+        """Make one of the machine's addresses usable in the testbed too, where people type it. There is no IPv6."""
+        with self._machine.entered():
+            try:
+                host = socket.gethostbyname(address.host)
+            except OSError:
+                host = "127.0.0.1"
+        if not (inside := Address(host, address.port)).loopback:
+            batch("ip", [f"route replace local {host} dev lo"])
+        return inside
 
     def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -171,6 +191,21 @@ class _ControlConnection:
                 self.deliver()
                 await sink.drain()
         sink.close()
+
+
+async def _pass_stream(target: Address, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
+    async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                sink.write(data)
+                await sink.drain()
+        with suppress(OSError):
+            sink.write_eof()
+
+    with closing(to_client), suppress(OSError):
+        from_server, to_server = await asyncio.open_connection(*target)
+        with closing(to_server):
+            await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
 
 
 def _take_all(buffer: bytearray) -> list[bytes]:

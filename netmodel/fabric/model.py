@@ -11,6 +11,7 @@ from netmodel.errors import InputError
 MAX_SWITCHES = 2048
 MAX_HOSTS = 16384
 FIRST_OCS = "ocs1"
+USUAL_MTU, MIN_MTU, MAX_MTU = 1500, 576, 9216
 
 SUBPORT = 2**32
 """Learned hosts may share a port, so each has a number of its own: the port's, plus a multiple of this."""
@@ -153,6 +154,8 @@ class Fabric:
     """The ingress ports of the first OCS."""
     circuit_switches: tuple[CircuitSwitch, ...] = ()
     """If none is given, there is one square OCS of that size."""
+    mtu: int = USUAL_MTU
+    """The largest IP packet that every link carries, in bytes."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.switches) <= MAX_SWITCHES or len(self.hosts) > MAX_HOSTS:

@@ -14,7 +14,10 @@ from netmodel.fabric.dealing import deal
 from netmodel.fabric.model import (
     FIRST_OCS,
     MAX_HOSTS,
+    MAX_MTU,
     MAX_SWITCHES,
+    MIN_MTU,
+    USUAL_MTU,
     Circuit,
     CircuitSwitch,
     Fabric,
@@ -160,6 +163,7 @@ class _FabricParts(Strict):
     format: Annotated[int, check_format(FORMAT)] = FORMAT
     link_mbps: _Rate = LINK_MBPS
     host_mbps: _Rate | None = None
+    mtu: int = Field(USUAL_MTU, ge=MIN_MTU, le=MAX_MTU)
     ocs_size: _OcsPorts | None = None
     optical_switches: tuple[Annotated[_Ocs, BeforeValidator(_named)], ...] = Field((), max_length=_MAX_OCSES)
     switches: tuple[Annotated[_Switch, BeforeValidator(_named)], ...] = Field(min_length=1, max_length=MAX_SWITCHES)
@@ -200,7 +204,7 @@ class _Builder:
         hosts, circuits = self.hosts(uplinks, links), self.circuits(uplinks)
         switches = tuple(self.packet_switch(i, switch) for i, switch in enumerate(self.file.switches))
         listed = optics if self.file.optical_switches else ()
-        return Fabric(name, switches, hosts, links, uplinks, circuits, optics[0].ingresses, listed)
+        return Fabric(name, switches, hosts, links, uplinks, circuits, optics[0].ingresses, listed, self.file.mtu)
 
     def packet_switch(self, i: int, switch: _Switch) -> Switch:
         identity = None

@@ -8,6 +8,7 @@ import pytest
 from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit, Port, Uplink
 from netmodel.formats.fabric_file import load_fabric
+from netmodel.formats.graphs.export import to_graphml
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = """switches:
@@ -33,6 +34,13 @@ def load(tmp_path):
         return load_fabric(tmp_path / name)
 
     return written
+
+
+def test_the_mtu_is_the_fabrics_and_survives_an_export(load):
+    assert load(SMALL).mtu == 1500
+    assert load(to_graphml(load(SMALL + "mtu: 9000")), "mine.graphml").mtu == 9000
+    with pytest.raises(InputError, match=r"mtu.*9216"):
+        load(SMALL + "mtu: 65000")
 
 
 @pytest.mark.parametrize("how", SAVED_AS)

@@ -3,12 +3,15 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pexpect
+
+from topo.isolation import NetworkNamespace
 
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 1))
 LIMIT_S = 60 * PATIENCE
@@ -54,6 +57,17 @@ def transfer_mbps(lab, source, target, seconds=1.0, port=5001):
     lab.run(source, [*iperf, "-c", lab.fabric.host[target].ip, "-t", seconds, "-w", "64K"], LIMIT_S)
     server.wait(LIMIT_S)
     return float(re.findall(r"([\d.]+) Mbits/sec", server.text)[0])
+
+
+def own_network(stack):
+    """As root, a network to enter where the usual ports are sure to be free. It lasts until the stack closes."""
+    if os.geteuid():
+        return nullcontext()
+    script = "ip link set dev lo up; echo; cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    holder = stack.enter_context(subprocess.Popen(["unshare", "--net", "sh", "-c", script], **pipes))
+    holder.stdout.readline()
+    return NetworkNamespace(holder.pid).entered()
 
 
 class Terminal(pexpect.spawn):

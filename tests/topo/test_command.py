@@ -1,6 +1,5 @@
 """The two commands of the README, typed into terminals."""
 
-import os
 import re
 import subprocess
 from contextlib import ExitStack
@@ -9,8 +8,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.topo.live import LIMIT_S, PATIENCE, Terminal, all_gone, eventually, family, processes
-from topo.isolation import NetworkNamespace
+from tests.topo.live import LIMIT_S, PATIENCE, Terminal, all_gone, eventually, family, own_network, processes
 
 pytestmark = pytest.mark.mininet(light=True)
 
@@ -24,14 +22,8 @@ def as_root(*argv):
 
 @pytest.fixture
 def terminal():
-    """Opens terminals. As root they get a network of their own, where the usual ports are sure to be free."""
-    with ExitStack() as stack:
-        if os.geteuid() == 0:
-            script = "ip link set dev lo up; echo; cat"
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            holder = stack.enter_context(subprocess.Popen(["unshare", "--net", "sh", "-c", script], **pipes))
-            holder.stdout.readline()
-            stack.enter_context(NetworkNamespace(holder.pid).entered())
+    """Opens terminals."""
+    with ExitStack() as stack, own_network(stack):
         yield lambda command: stack.enter_context(Terminal(command))
 
 

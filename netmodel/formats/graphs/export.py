@@ -26,6 +26,7 @@ def to_graphml(fabric: Fabric) -> str:
     own = {
         "name": fabric.name,
         "mirrorplane_format": FORMAT,
+        "mtu": fabric.mtu,
         "ocs_size": fabric.ocs_size,
         "optical_switches": _json([asdict(ocs) for ocs in fabric.circuit_switches]),
     }

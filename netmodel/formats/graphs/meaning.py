@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import LINK_MBPS, numbered_ip
-from netmodel.fabric.model import MAX_HOSTS, MAX_SWITCHES
+from netmodel.fabric.model import MAX_HOSTS, MAX_SWITCHES, USUAL_MTU
 from netmodel.formats.graphs.graph import Attributes, Edge, Graph
 from netmodel.formats.graphs.rates import MAX_MBPS, edge_rates
 from netmodel.formats.names import MAX_STEM, plain_name
@@ -59,6 +59,7 @@ def as_fabric_file(graph: Graph) -> dict[str, Any]:
         "format": own.get("mirrorplaneformat", 1),
         "link_mbps": usual_mbps,
         "host_mbps": usual_mbps,
+        "mtu": own.get("mtu", USUAL_MTU),
         "ocs_size": own.get("ocssize"),
         "optical_switches": _nested(own, "opticalswitches") or (),
         "switches": _switches(switches, trunks, names),
