@@ -76,22 +76,20 @@ def _job_times(record: Record) -> list[float]:
     return [job.elapsed_s(record.seconds) for job in record.jobs.values()]
 
 
-def _per_step(record: Record) -> list[float]:
-    if len(record.jobs) < 2:
-        return []
-    return [job.per_step_s(record.seconds) for job in record.jobs.values()]
-
-
 def _loss_pct(record: Record) -> list[float]:
     sent = record.counts.get("packets_sent")
     return [100 * record.counts.get("packets_lost", 0) / sent] if sent else []
 
 
+def median_step_s(job: JobRecord, record: Record) -> list[float]:
+    """From the onset, if there is one. Empty for a job that had ended by then."""
+    first = 0 if record.onset_s is None else bisect.bisect(job.step_ends_s, record.onset_s)
+    steps = job.begun_step_seconds(record.seconds)[first:]
+    return [float(np.median(steps))] if steps else []
+
+
 def _steps(record: Record) -> list[float]:
-    if len(record.jobs) != 1:
-        return []
-    (job,) = record.jobs.values()
-    return job.begun_step_seconds(record.seconds)[onset_step(record) :]
+    return [seconds for job in record.jobs.values() for seconds in median_step_s(job, record)]
 
 
 class _Recovery(NamedTuple):
@@ -174,16 +172,8 @@ METRICS = {
     "step_s": _job_time(
         "median step",
         "s",
-        "The median of the job's steps, from when any background traffic begins.",
+        "The median of a job's steps from when any background traffic begins, as the mean of all jobs.",
         _steps,
-        median=True,
-    ),
-    "per_step_s": _job_time(
-        "time per step",
-        "s",
-        "A job's time over the number of its steps, as the mean of all jobs. It includes any wait for circuits.",
-        _per_step,
-        by_length=True,
     ),
     "job_s": _job_time(
         "job time",

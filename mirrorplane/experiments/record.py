@@ -59,10 +59,6 @@ class JobRecord:
     def elapsed_s(self, now_s: float) -> float:
         return self.waited_s + sum(self.begun_step_seconds(now_s))
 
-    def per_step_s(self, now_s: float) -> float:
-        """With its share of the wait."""
-        return self.elapsed_s(now_s) / max(len(self.begun_step_seconds(now_s)), 1)
-
     def passed_s(self, step: int | None) -> float:
         """When it had done that many steps, or had finished. Infinite until then."""
         if step is not None and step <= len(self.step_ends_s):

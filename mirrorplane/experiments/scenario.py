@@ -217,6 +217,10 @@ class Scenario(Strict):
     )
     baseline: str | None = None
     """The arm that the others are compared with. Unset: the first."""
+    decide_by: Annotated[Literal["step_s", "job_s", "tcp_mbps", "udp_mbps", "gap_ms", "loss_pct"] | None, AnyCase] = (
+        None
+    )
+    """The metric that names the winner. Unset: the one that suits what runs."""
     predict: bool = False
     """Whether each live run is also simulated, to measure the simulator's error."""
     driver: str | None = Field(None, pattern=r"^[\w.]+:\w+$")

@@ -9,8 +9,7 @@ from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import Results
 from mirrorplane.experiments.wording import counted, figure, joined, number, spread
 
-_DECIDING = ("step_s", "per_step_s", "tcp_mbps", "gap_ms", "loss_pct", "udp_mbps")
-"""The first of these that an experiment measures decides it."""
+_DECIDING = ("step_s", "tcp_mbps", "gap_ms", "loss_pct", "udp_mbps")
 
 _TIE = 0.005
 
@@ -26,8 +25,10 @@ class Contest(NamedTuple):
 
 
 def deciding_metric(results: Results) -> str | None:
-    measured = results.metrics
-    return next((name for name in _DECIDING if name in measured), None)
+    """Jobs that come and go are judged by their whole time, which shows how soon a controller reacts."""
+    measured, several = results.metrics, any(len(record.jobs) > 1 for record in results.records)
+    whole = several and not results.compares_fabrics and not any(results.unlike(arm, "job_s") for arm in results.arms)
+    return next((name for name in (results.scenario.decide_by, "job_s" * whole, *_DECIDING) if name in measured), None)
 
 
 def contest(metric: Metric, own: Sequence[Record], rival: Sequence[Record]) -> Contest | None:

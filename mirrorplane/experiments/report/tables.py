@@ -56,19 +56,21 @@ def estimate_cell(found: Estimate | None) -> Cell:
     return Cell(figure(found), spread(found.interval)) if found else Cell("")
 
 
-def jobs_by_arms(results: Results) -> Iterator[Grid]:
-    """Each job's time per step, which can be compared whatever the number of steps."""
+def jobs_by_arms(results: Results, metric_name: str) -> Iterator[Grid]:
+    """`step_s` or `job_s`, for each job by itself. One job alone needs no such table."""
 
-    def per_step(name: str, record: Record) -> list[float]:
-        return [record.jobs[name].per_step_s(record.seconds)] if name in record.jobs else []
+    def samples(name: str, record: Record) -> list[float]:
+        if not (job := record.jobs.get(name)):
+            return []
+        return [job.elapsed_s(record.seconds)] if metric_name == "job_s" else metrics.median_step_s(job, record)
 
     def cell(name: str, arm: str) -> Cell:
         def unfinished(record: Record) -> bool:
             return name in record.jobs and not record.jobs[name].finished
 
-        if reason := results.unlike(arm, "per_step_s"):
+        if reason := results.unlike(arm, metric_name):
             return Cell("not comparable", reason)
-        metric = Metric(name, "s", "", partial(per_step, name), censored=unfinished)
+        metric = Metric(name, "s", "", partial(samples, name), censored=unfinished)
         return estimate_cell(metrics.estimate(metric, arms[arm]))
 
     arms, names = results.arms, dict.fromkeys(name for record in results.records for name in record.jobs)

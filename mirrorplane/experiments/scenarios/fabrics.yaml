@@ -5,8 +5,8 @@ description: >-
   another job. Every arm has the same hosts, hears the same announcements, and may put the ranks in another order.
 fabric: optical:8x6
 prices: 400g
-steps: 10
-settings: {interval_s: 1}  # Steps take many seconds, and fewer turns are quicker to simulate.
+steps: 5
+settings: {interval_s: 2}  # Steps take many seconds, and fewer turns are quicker to simulate.
 repeats: 3
 arms:
   leafspine:

@@ -88,6 +88,15 @@ def test_the_verdict_claims_no_more_than_the_runs_show(steps, first, second):
     assert headline.startswith(first) and second in " ".join(rest)
 
 
+@pytest.mark.parametrize(("decide_by", "headline"), [(None, "a leads, with a job time"), ("step_s", "b leads")])
+def test_several_jobs_are_judged_by_their_whole_time_unless_the_scenario_says_otherwise(decide_by, headline):
+    records = [job("a", [2, 2, 2]), job("b", [9, 1, 1])]
+    for record in records:
+        record.jobs["twin"] = record.jobs["job"]
+    scenario = Scenario(jobs=[JOB, JOB | {"name": "twin"}], arms={"a": {}, "b": {}}, decide_by=decide_by)
+    assert verdict(Results(scenario, True, records))[0].startswith(headline)
+
+
 def test_two_runs_that_differ_give_no_impossible_range(tmp_path):
     write_report(results := results_of(job("a", [11]), job("a", [15.6], seed=1)), tmp_path)
     assert row(results, "a")["Job time (s)"] == "13.3 (too few runs)"
@@ -128,7 +137,7 @@ def test_in_a_browser_jobs_keep_their_colours_and_nothing_is_cut_off(awkward):
     with chromium() as browser:
         page = browser.new_page()
         page.goto((awkward.folder / "report.html").as_uri())
-        assert page.locator("#jobs table").first.locator("th").all_inner_texts() == [
+        assert page.locator(".jobs table").first.locator("th").all_inner_texts() == [
             *("Job", LONG, JAPANESE, "a"),
             *(FRENCH, "学習"),
         ]
