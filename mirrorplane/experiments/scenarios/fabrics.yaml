@@ -5,7 +5,8 @@ description: >-
   another job. Every arm has the same hosts, hears the same announcements, and may put the ranks in another order.
 fabric: optical:8x6
 prices: 400g
-steps: 5
+steps: 8
+seed: 700
 settings: {interval_s: 2}  # Steps take many seconds, and fewer turns are quicker to simulate.
 repeats: 3
 arms:
