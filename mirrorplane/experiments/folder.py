@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import itertools
-import os
 import re
 import shutil
 import tempfile
@@ -47,7 +46,7 @@ def check_unused(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def reserved(folder: Path) -> Iterator[Callable[[], None]]:
+def reserved(folder: Path) -> Iterator[Callable[[], object]]:
     """Hold the folder, and room on its disk. The function gives back the room. A killed process holds nothing."""
     with contextlib.ExitStack() as stack:
         try:
@@ -56,12 +55,12 @@ def reserved(folder: Path) -> Iterator[Callable[[], None]]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback((folder / ".running").unlink, missing_ok=True)
             check_unused(folder)
-            os.posix_fallocate(lock.fileno(), 0, RESERVED_BYTES)
+            Path(lock.name).write_bytes(bytes(RESERVED_BYTES))
         except BlockingIOError:
             raise InputError(f"another experiment is writing to {folder}; {_ADVICE}") from None
         except OSError as error:
             raise InputError(f"{folder}: {error.strerror}; {_ADVICE}") from None
-        yield lambda: os.ftruncate(lock.fileno(), 0)
+        yield lambda: lock.truncate(0)
 
 
 def keep(results: Results | SweepResults, final: bool) -> None:

@@ -1,7 +1,7 @@
 """An experiment's results: the table, `results.json` and the CSV files."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
@@ -74,8 +74,10 @@ class Results:
     @property
     def arms(self) -> dict[str, list[Record]]:
         """The runs of each arm that has any."""
-        runs = {arm: [record for record in self.records if record.arm == arm] for arm in self.scenario.arms}
-        return {arm: records for arm, records in runs.items() if records}
+        runs = defaultdict(list)
+        for record in self.records:
+            runs[record.arm].append(record)
+        return {arm: runs[arm] for arm in self.scenario.arms if arm in runs}
 
     @property
     def baseline(self) -> str:

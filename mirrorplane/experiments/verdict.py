@@ -27,6 +27,8 @@ class Contest(NamedTuple):
 def deciding_metric(results: Results) -> str | None:
     """Jobs that come and go are judged by their whole time, which shows how soon a controller reacts."""
     measured, several = results.metrics, any(len(record.jobs) > 1 for record in results.records)
+    if not all(any(map(metrics.failure_gaps_ms, records)) for records in results.arms.values()):
+        measured.pop("gap_ms", None)  # An arm that lost no probe has no gap, and would be left out though it is best.
     whole = several and not results.compares_fabrics and not any(results.unlike(arm, "job_s") for arm in results.arms)
     return next((name for name in (results.scenario.decide_by, "job_s" * whole, *_DECIDING) if name in measured), None)
 

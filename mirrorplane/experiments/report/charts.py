@@ -55,7 +55,7 @@ class Bar(NamedTuple):
 def bars(results: Results, name: str) -> list[Bar]:
     estimates = {arm: results.estimates(arm) for arm in results.arms}
     alike = {arm: own[name] for arm, own in estimates.items() if name in own and not results.unlike(arm, name)}
-    never = [arm for arm in alike if results.cell(arm, name) == "never"]
+    never = [arm for arm in alike if name == "recovery_s" and results.cell(arm, name) == "never"]
     ends = [end for arm, one in alike.items() if arm not in never for end in _ends(one)]
     axis, rows = Axis(0, max([0, *ends])), []
     for i, (arm, records) in enumerate(results.arms.items()):

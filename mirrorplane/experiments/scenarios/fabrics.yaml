@@ -7,7 +7,9 @@ fabric: optical:8x6
 prices: 400g
 steps: 8
 seed: 700
-settings: {interval_s: 2}  # Steps take many seconds, and fewer turns are quicker to simulate.
+settings:
+  k: 16  # The expander needs this many paths to use its spare links.
+  interval_s: 2  # Steps take many seconds, and fewer turns are quicker to simulate.
 repeats: 3
 arms:
   leafspine:

@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-from mirrorplane import InputError, Scenario, read_results, run_experiment
+from mirrorplane import InputError, Scenario, read_results, run_experiment, run_sweep
 from mirrorplane.experiments import progress, runner
 from mirrorplane.experiments.folder import RESERVED_BYTES
 from mirrorplane.experiments.simulated import run_simulated
@@ -88,6 +88,14 @@ def test_sigterm_leaves_all_files_for_the_runs_that_finished(tmp_path, before_se
     assert "first,step_s" in (tmp_path / "summary.csv").read_text()
     assert "incomplete: it was interrupted. It has 1 finished run." in (tmp_path / "report.html").read_text()
     assert f"1 of 2 runs were finished.\nTheir report: {tmp_path}" in capsys.readouterr().err
+
+
+def test_a_sweep_that_fails_keeps_the_points_that_it_reached(tmp_path):
+    with pytest.raises(InputError, match="limit_s"):
+        run_sweep(TWO_ARMS, tmp_path, simulate=True, arms=["first"], sweep={"limit_s": [60, 0.01, 30]})
+    assert [len(point.results.records) for point in read_results(tmp_path).points] == [1, 0, 0]
+    page = (tmp_path / "report.html").read_text()
+    assert "incomplete: the arm first is still running" in page and "Only 1 of 3 points were begun" in page
 
 
 def test_a_simulation_shows_progress_where_there_is_no_terminal(tmp_path, monkeypatch, capsys):

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from mirrorplane import InputError, Results, Scenario, load_scenario, read_results, run_experiment
 from mirrorplane.cli import build
+from mirrorplane.experiments.record import Event, Gap, Record
 from mirrorplane.experiments.report import write_report
 from mirrorplane.experiments.stored import redraw
 from mirrorplane.experiments.verdict import verdict
@@ -95,6 +96,12 @@ def test_several_jobs_are_judged_by_their_whole_time_unless_the_scenario_says_ot
         record.jobs["twin"] = record.jobs["job"]
     scenario = Scenario(jobs=[JOB, JOB | {"name": "twin"}], arms={"a": {}, "b": {}}, decide_by=decide_by)
     assert verdict(Results(scenario, True, records))[0].startswith(headline)
+
+
+def test_an_arm_that_lost_no_probe_is_ranked_first():
+    hit, spared = (Record(arm, 0, 10, events=[Event(4, "fault", "")], counts={"packets_sent": 50}) for arm in "ab")
+    hit.gaps, hit.counts["packets_lost"] = [Gap("h1", "h3", 5, 4, 5)], 5
+    assert "b is ahead of a (10.0 %), over 1 run of each." in verdict(results_of(hit, spared))
 
 
 def test_two_runs_that_differ_give_no_impossible_range(tmp_path):
