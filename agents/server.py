@@ -85,16 +85,15 @@ def answer(question: Question) -> Strict:
 def reply(message: bytes, own: Sequence[str] = ()) -> bytes:
     """The answer to one message. Nothing in a message or a model ends the server."""
     result: Strict
-    question = None
     try:
-        result = answer(question := _with_own_files(QUESTION.validate_json(message), own))
+        result = answer(_with_own_files(QUESTION.validate_json(message), own))
     except ValidationError as error:
         result = Refusal(error=explain(error), bad_input=False)
     except InputError as error:
         result = Refusal(error=str(error), bad_input=True)
     except UserCodeError as error:
         log.error("%s", error)
-        result = Refusal(error=str(error), bad_input=isinstance(question, Prepare))
+        result = Refusal(error=str(error), bad_input=True)
     except Exception as error:
         log.exception("could not answer")
         result = Refusal(error=f"{type(error).__name__}: {error}", bad_input=False)

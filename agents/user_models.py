@@ -17,7 +17,7 @@ Model = TypeVar("Model", Planner, Router)
 
 _Tables = dict[str, dict[str, dict[int, Annotated[float, Field(ge=0, le=1.001)]]]]
 _ANSWERS: dict[type, dict[str, tuple[TypeAdapter[Any], str]]] = {
-    Planner: {"plan": (TypeAdapter(list[Pair]), "pairs of switch names")},
+    Planner: {"plan": (TypeAdapter(list[Pair]), "pairs of switch names"), "warm_up": (TypeAdapter(Any), "nothing")},
     Router: {
         "tables": (TypeAdapter(_Tables), "{host: {switch: {port number: share}}}"),
         "path": (TypeAdapter(tuple[Port, ...]), "the ports of a path"),

@@ -20,7 +20,9 @@ from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Table, walk
 
-MAX_SPLIT_SWITCHES = 128
+MAX_SPLIT_HOPS = 250_000
+"""Of all the paths that `split` weighs, added up. The linear programme has a cell for each."""
+MAX_LISTED_TORS = 128
 
 _HOSTS_AT_ONCE = 64
 
@@ -123,24 +125,30 @@ def plan(
 def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], float]:
     """The switches of each path that the controller would use, and the path's part of its pair's traffic.
 
-    The demand is one matrix, or a stack of them, oldest first. A pair of ToRs that has lately sent nothing gets a
-    shortest path, and one that is cut apart gets none.
+    The demand is one matrix, or a stack of them, oldest first. A pair that is cut apart gets no path. Among up to
+    128 ToRs, a pair that has lately sent nothing gets a shortest path; among more, it is left out.
     """
-    from netmodel.routing.weights import HISTORY, candidate_paths, split_tables, table_paths
+    from netmodel.routing.weights import HISTORY, split_tables, table_paths
 
     fabric, matrices = topology.fabric, np.array(demand_mbps, dtype=float, ndmin=3)[-HISTORY:]
     names, size = list(fabric.index), len(fabric.switches)
     if matrices.shape[1:] != (size, size) or not np.all(np.isfinite(matrices) & (matrices >= 0)):
         raise InputError(f"each demand must be {size} x {size} finite numbers, none below 0")
-    if size > MAX_SPLIT_SWITCHES:
-        raise InputError(f"{fabric.name}: weights are found for at most {MAX_SPLIT_SWITCHES} switches")
+    if (hops := _candidate_hops(topology, matrices.any(0))) > MAX_SPLIT_HOPS:
+        raise InputError(
+            f"the paths between the pairs that send have {hops:,} hops in all, past the limit of {MAX_SPLIT_HOPS:,}; "
+            "leave out the lightest pairs, or give --circuits that suit the demand"
+        )
     history = [{(names[i], names[j]): matrix[i, j] for i, j in np.argwhere(matrix) if i != j} for matrix in matrices]
     tables = split_tables(topology, history)
     shares: dict[tuple[str, ...], float] = defaultdict(float)
-    for src, dst in dict.fromkeys([*permutations(fabric.tors, 2), *tables]):
-        own = table_paths(topology, tables[src, dst], src) if (src, dst) in tables else None
-        for path, share in (own or dict.fromkeys(candidate_paths(topology, src, dst)[:1], 1.0)).items():
-            shares[(*(port.node for port in path), dst)] += share
+    every_pair = permutations(fabric.tors, 2) if len(fabric.tors) <= MAX_LISTED_TORS else ()
+    for src, dst in dict.fromkeys([*every_pair, *tables]):
+        if (src, dst) in tables:
+            for path, share in table_paths(topology, tables[src, dst], src).items():
+                shares[(*(port.node for port in path), dst)] += share
+        elif src in topology.distances(dst):
+            shares[_first_shortest(topology, src, dst)] = 1.0
     return dict(shares)
 
 
@@ -194,6 +202,40 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "decision_ms": plan.decision_ms,
         "hitless": plan.staging.hitless,
     }
+
+
+def _candidate_hops(topology: Topology, sends: np.ndarray) -> int:
+    """The hops of these pairs' `candidate_paths`, counted from walks of each length with no path listed."""
+    from scipy.sparse import csr_array
+
+    from netmodel.routing.weights import MAX_PATHS
+
+    index = topology.fabric.index
+    ends = [(index[here], index[there]) for here, links in topology.neighbours.items() for _, there in links]
+    if not ends:
+        return 0
+    links = csr_array((np.ones(len(ends)), tuple(zip(*ends, strict=True))), shape=sends.shape)
+    senders = np.flatnonzero(sends.any(1))
+    itself = np.eye(len(sends), dtype=bool)[senders]
+    wanted, walks = sends[senders] & ~itself, links[senders]
+    direct, relayed = walks.toarray(), (walks @ links).toarray()
+    total = np.minimum(direct + 2 * relayed, 2 * MAX_PATHS)[wanted].sum()
+    seen, walks, length = itself | (direct > 0), csr_array(relayed), 2
+    while walks.nnz:
+        walks = walks.tocoo()
+        new = ~seen[walks.coords]
+        place, counts = (walks.row[new], walks.col[new]), np.minimum(walks.data[new], MAX_PATHS)
+        seen[place] = True
+        total += length * counts[wanted[place]].sum() * (length > 2)
+        walks, length = csr_array((counts, place), shape=seen.shape) @ links, length + 1
+    return int(total)
+
+
+def _first_shortest(topology: Topology, src: str, dst: str) -> tuple[str, ...]:
+    hops, path = topology.distances(dst), [src]
+    while path[-1] != dst:
+        path.append(next(there for _, there in topology.neighbours[path[-1]] if hops[there] < hops[path[-1]]))
+    return tuple(path)
 
 
 _Sources = Mapping[str, Iterable[str]]  # By destination.

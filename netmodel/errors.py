@@ -32,6 +32,8 @@ def explain(error: ValidationError) -> str:
             faults.append(f"unknown key {key!r}")
         elif fault["type"] == "missing":
             faults.append(f"{key} is missing")
+        elif fault["type"] == "too_long":
+            faults.append(f"{key}: past the limit of {fault['ctx']['max_length']:,} entries".removeprefix(": "))
         elif fault["type"] == "value_error":
             faults.append(f"{key}: {fault['ctx']['error']}".removeprefix(": "))
         else:

@@ -60,6 +60,7 @@ class AgentAdvisor:
         self._tell = tell
         self._status = status
         self._refused = refused
+        self._router_faults: dict[str, str] = {}  # By kind of question, until the router next answers one.
         self._ksp = Ksp(settings.k)
         self._local = {"ksp": self._ksp, "ecmp": Ecmp()}.get(settings.router)
         network = TopologyMessage.of(Topology.initial(fabric))
@@ -137,12 +138,16 @@ class AgentAdvisor:
         if not self.available:
             raise AgentError(f"the agent is unavailable: {self._status.health['agent']}")
         try:
-            return self._client.ask(question, expected, self._settings.agent_timeout_s)
-        except AgentRefusal:
+            answer = self._client.ask(question, expected, self._settings.agent_timeout_s)
+        except AgentRefusal as error:
+            self._router_faults[question.ask] = f"ksp stands in for the router: {error}"
+            self.worker.wake()
             raise
         except AgentError as error:
             self._lost(error)
             raise
+        self._router_faults.pop(question.ask, None)
+        return answer
 
     def _lost(self, error: AgentError) -> None:
         self.available = False
@@ -163,6 +168,6 @@ class AgentAdvisor:
             self._lost(error)
             return _CHECK_S
         self.available = True
-        self._status.report("agent", None)
+        self._status.report("agent", max(self._router_faults.copy().values(), default=None))
         self._announce("ready")
         return 4 * _CHECK_S

@@ -79,9 +79,10 @@ def read_document(path: Path, model: type[Model]) -> Model:
         return InputError(f"{path}, line {line}: {cause}" + (f" (in {written!r:.120})" if written else ""))
 
     try:
-        _check_size(text)
+        schema = model.model_json_schema()
+        _check_size(text, {key: part["maxItems"] for key, part in schema["properties"].items() if "maxItems" in part})
         root = yaml.compose(text, yaml.CSafeLoader)
-        return model.model_validate({} if root is None else _plain(root, _fields(model)))
+        return model.model_validate({} if root is None else _plain(root, _fields(schema)))
     except yaml.MarkedYAMLError as error:
         raise fault(*_syntax_fault(error, text)) from None
     except yaml.YAMLError as error:
@@ -105,11 +106,21 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, s
     return mark.line + 1, cause
 
 
-def _check_size(text: str) -> None:
-    """Refuse deep nesting, and aliases that multiply a small file into a huge one, before building anything."""
+def _check_size(text: str, longest: dict[str, int]) -> None:
+    """Refuse deep nesting, and aliases that multiply a small file into a huge one, before building anything.
+
+    `longest` has the most entries of the lists at the top of the file, so that a longer one is not read to its end.
+    """
+    key, entries = "", 0
     values, sizes = 0, dict[str, int]()
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, yaml.CSafeLoader):
+        if len(opened) == 1 and isinstance(event, yaml.ScalarEvent):
+            key, entries = event.value.lower(), 0
+        elif len(opened) == 2 and key in longest and isinstance(event, yaml.NodeEvent):
+            entries += 1
+            if entries > longest[key]:
+                raise InputError(f"{key}: past the limit of {longest[key]:,} entries")
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
                 raise InputError(f"alias *{event.anchor} is inside its own anchor")
@@ -124,9 +135,8 @@ def _check_size(text: str) -> None:
             raise InputError(f"past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values")
 
 
-def _fields(model: type[BaseModel]) -> dict[str, bool]:
+def _fields(schema: dict[str, Any]) -> dict[str, bool]:
     """Each field's name, and whether the keys under it are names that users choose."""
-    schema = model.model_json_schema()
     fields = (
         field for part in (schema, *schema.get("$defs", {}).values()) for field in part.get("properties", {}).items()
     )

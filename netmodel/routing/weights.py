@@ -26,7 +26,7 @@ RackDemand = Mapping[Pair, float]
 HISTORY = 96
 """How many matrices count."""
 
-_MAX_PATHS = 64
+MAX_PATHS = 64
 _MAX_CELLS = 100_000  # Of the programme. A large fabric gets a shorter history, so that it takes about a second.
 _MARGIN = 0.05  # The gain that new weights must bring, since a change moves connections to other paths.
 _OVERLOAD, _LENGTH = 1e-2, 1e-3  # Tie-breakers: no link above its rate, and then short paths.
@@ -37,7 +37,7 @@ def candidate_paths(topology: Topology, source: str, target: str) -> list[Path]:
     first, ahead = topology.neighbours[source], topology.neighbours
     direct: list[Path] = [(port,) for port, there in first if there == target]
     relayed = [(port, on) for port, relay in first if relay != target for on, end in ahead[relay] if end == target]
-    return [*direct, *relayed][:_MAX_PATHS] or shortest_paths(topology, source, target, 1)
+    return [*direct, *relayed][:MAX_PATHS] or shortest_paths(topology, source, target, 1)
 
 
 def split_tables(
@@ -176,6 +176,8 @@ def _solve(
     hops = np.array([len(path) for _, path in paths])
     cost = np.concatenate([_LENGTH * hops / len(pairs), weights, np.full(size, _OVERLOAD / size)])
     solver = programme(cost, matrix.tocsc(), lower, upper)
+    if len(cells) > _MAX_CELLS // 2:  # Many equal paths make the simplex method stall.
+        solver.setOptionValue("solver", "ipm")
     solver.run()
     if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         raise ArithmeticError(f"HiGHS found no weights: {solver.getModelStatus().name}")

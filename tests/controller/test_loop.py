@@ -243,3 +243,14 @@ def test_abrupt_rewires_do_lose_packets(rig):
     lab.network.watch = lambda: None
     assert faults
     assert lab.network.broken() == []
+
+
+def test_status_names_the_line_at_which_a_users_router_fails(rig, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from netmodel.routing.shortest import Ksp\nclass Mine(Ksp):\n    def path(self, *_):\n        return 1 / 0\n"
+    )
+    lab = rig(router=(name := f"{tmp_path}/mine.py:Mine"), planner="static")
+    lab.answer, lab.flows = lambda question: reply(question, [name]), [*JOB, BACKGROUND]
+    lab.start(healthy=False)
+    until(lambda: "mine.py, line 4: ZeroDivisionError" in lab.controller.degraded().get("agent", ""))
+    assert lab.network.broken() == []

@@ -10,12 +10,14 @@ from typer.testing import CliRunner
 
 from agents.catalogue import load_planner, load_router
 from mirrorplane.cli import build
-from mirrorplane.whatif import plan, route
+from mirrorplane.whatif import _candidate_hops, plan, route, split
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import fattree, paper
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.router import Router
+from netmodel.routing.weights import candidate_paths
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RING = Topology.initial(paper())
@@ -127,3 +129,26 @@ def test_bad_input_exits_with_2_and_prints_nothing():
     command = [sys.executable, "-m", "mirrorplane", "route", "--pairs", EXAMPLES / "circuits.csv", "--json"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "") and "no header src,dst" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["optical:24x3", "fattree:4", "mininet:linear,5"])
+def test_the_size_of_a_split_is_known_before_its_paths_are_listed(name):
+    topology = Topology.initial(load_fabric(name))
+    names = list(topology.fabric.index)
+    sends = np.random.default_rng(0).random((len(names),) * 2) < 0.5
+    paths = [path for i, j in np.argwhere(sends) if i != j for path in candidate_paths(topology, names[i], names[j])]
+    assert _candidate_hops(topology, sends) == sum(map(len, paths))
+
+
+def test_split_on_large_fabrics():
+    tree, demand = Topology.initial(load_fabric("fattree:16")), np.zeros((320, 320))
+    demand[0, 127] = 100
+    shares = split(tree, demand)
+    assert sum(shares.values()) == pytest.approx(128 * 127)
+    assert len({path[1] for path in shares if (path[0], path[-1]) == ("e1", "e128")}) == 8
+    demand[:128, :128] = 1
+    with pytest.raises(InputError, match="past the limit of 250,000"):
+        split(tree, demand)
+    assert {
+        (path[0], path[-1]) for path in split(Topology.initial(load_fabric("optical:320x4")), np.eye(320, k=319))
+    } == {("s1", "s320")}

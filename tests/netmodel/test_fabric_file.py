@@ -116,3 +116,10 @@ def test_a_file_that_is_absent_or_not_text_is_named(tmp_path):
     (tmp_path / "wide.yaml").write_text(SMALL, "utf-16")
     with pytest.raises(InputError, match=r"wide\.yaml: not UTF-8"):
         load_fabric(tmp_path / "wide.yaml")
+
+
+def test_a_list_past_its_limit_is_refused_before_the_rest_is_read(load):
+    switches = "Switches:\n" + "".join(f"  - {{name: s{i}}}\n" for i in range(2048))
+    assert len(load(switches + "hosts: []").switches) == 2048
+    with pytest.raises(InputError, match="switches: past the limit of 2,048 entries"):
+        load(switches + "  - one-more\n  - ]not YAML")

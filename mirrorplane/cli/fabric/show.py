@@ -1,6 +1,8 @@
 """`mirrorplane fabric show`"""
 
-from mirrorplane.cli.options import Config, FabricArgument, Json, print_json, print_table
+from collections.abc import Sequence
+
+from mirrorplane.cli.options import Config, FabricArgument, Json, print_json
 
 
 def command(
@@ -33,4 +35,14 @@ def command(
     for port in sorted(shown.rate_mbps.keys() - {host.nic for host in shown.hosts}):
         far = topology.peer.get(port, "dark") if port in shown.trunks else ""
         rows.append((port.node, port.number, f"{shown.rate_mbps[port]:g}", leads_to.get(port, "fixed link"), far))
-    print_table(("switch", "port", "Mbit/s", "cabled to", "far end"), sorted(rows, key=lambda r: shown.index[r[0]]))
+    _print_long_table(
+        ("switch", "port", "Mbit/s", "cabled to", "far end"), sorted(rows, key=lambda r: shown.index[r[0]])
+    )
+
+
+def _print_long_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """As `print_table` looks. That takes a millisecond a row, and a fabric may have 100,000 ports."""
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    head, *body = ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    print("", head, " " + "─" * (sum(widths) + 3 * len(widths) - 1), *body, sep="\n")
