@@ -1,6 +1,6 @@
 """Train a Stable-Baselines3 agent to choose circuits, and use it as a planner. It needs the extra `sb3`.
 
-python examples/sb3_planner.py --steps 100000
+python examples/sb3_planner.py --steps 20000
 mirrorplane plan --planner examples/sb3_planner.py:Trained --demand examples/demand.csv
 """
 
@@ -52,7 +52,7 @@ class Trained(mirrorplane.Planner):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=20_000)
     steps = parser.parse_args().steps
     torch.set_num_threads(1)
     agent = new_agent(FABRIC, n_steps=min(steps, 1024), seed=0, verbose=1).learn(steps)

@@ -1,4 +1,4 @@
-"""A planner and a router from outside Mirrorplane. After `pip install examples/plugin`, every command knows them."""
+"""A planner and a router from outside Mirrorplane. Name them as `FILE.py:Class`, or `pip install examples/plugin`."""
 
 from collections import Counter
 from collections.abc import Sequence
