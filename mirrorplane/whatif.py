@@ -134,7 +134,7 @@ def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], 
     names, size = list(fabric.index), len(fabric.switches)
     if matrices.shape[1:] != (size, size) or not np.all(np.isfinite(matrices) & (matrices >= 0)):
         raise InputError(f"each demand must be {size} x {size} finite numbers, none below 0")
-    if (hops := _candidate_hops(topology, matrices.any(0))) > MAX_SPLIT_HOPS:
+    if (hops := _candidate_hops(topology, matrices.sum(0) > 0)) > MAX_SPLIT_HOPS:
         raise InputError(
             f"the paths between the pairs that send have {hops:,} hops in all, past the limit of {MAX_SPLIT_HOPS:,}; "
             "leave out the lightest pairs, or give --circuits that suit the demand"
