@@ -83,9 +83,8 @@ class AgentAdvisor:
         return self._local.adapts if self._local else not self.reshapes_tables
 
     def tables(self, topology: Topology) -> Advice:
-        hosts = list(topology.fabric.host)
         if self._local:
-            return Advice(Routes(self._local.tables(topology, {}, hosts)))
+            return Advice(Routes(self._local.idle_tables(topology)))
         try:
             answer = self._ask(AskTables(network=_listed(topology), router=self._settings.router), RoutesMessage)
         except AgentError:

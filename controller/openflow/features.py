@@ -1,6 +1,6 @@
 """What a switch can do: from what it says of itself, what it refuses, and what the fabric file says, which wins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,7 @@ def described(table_count: int, tables: Sequence[Any], groups: Any) -> Abilities
     return abilities
 
 
-def after_refusal(abilities: Abilities, error: Any, host_priority: int) -> Abilities:
+def after_refusal(abilities: Abilities, error: Any, route_priorities: Collection[int]) -> Abilities:
     """An error quotes the start of the message that caused it. Of a host's two rules, only ARP's match is unusual."""
     quoted = bytes(error.data)
     if quoted[1:2] != bytes([ofp.OFPT_FLOW_MOD]):
@@ -43,7 +43,7 @@ def after_refusal(abilities: Abilities, error: Any, host_priority: int) -> Abili
     if (error.type, error.code) in _NO_SUCH_TABLE:
         return replace(abilities, tables=abilities.tables[:1])
     priority = int.from_bytes(quoted[_PRIORITY])
-    if error.type == ofp.OFPET_BAD_MATCH and priority == host_priority:
+    if error.type == ofp.OFPET_BAD_MATCH and priority in route_priorities:
         return replace(abilities, arp_match=False)
     return abilities
 

@@ -1,9 +1,10 @@
 """Our part of a switch's OpenFlow tables: rules to messages, and what a switch reports back to rules.
 
 With two tables, the first belongs to users, but for its two extremes: the highest priority hands each trunk's probes
-to the controller, and the lowest leads on to the second. That has a rule for IP and one for ARP towards each host, so
-ARP travels like any other packet and nothing is flooded, and a rule for each flow or connection with a route of its
-own. A switch with edge ports copies ARP to the controller, which learns hosts from it. All else is dropped.
+to the controller, and the lowest leads on to the second. That has a rule for IP and one for ARP towards each rack's
+prefix or host, so ARP travels like any other packet and nothing is flooded, and a rule for each flow or connection with
+a route of its own. A switch with edge ports copies ARP to the controller, which learns hosts from it. All else is
+dropped.
 
 With one table, it holds all of these. With no ARP address match, all ARP goes by way of the controller.
 """
@@ -12,6 +13,8 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Network
 from typing import Any, NamedTuple
 
 from controller.openflow.entries import (
@@ -42,7 +45,9 @@ PROBE_ETHERTYPE = 0x88B5  # IEEE 802's local experimental type.
 
 _IP, _ARP = 0x0800, 0x0806
 _PROTOCOLS: dict[Protocol, int] = {"tcp": 6, "udp": 17}
-_ARP_PRIORITY, _HOST_PRIORITY, _PIN_PRIORITY, _CONNECTION_PRIORITY, _PROBE_PRIORITY = 50, 100, 200, 300, 0xFFFF
+_ARP_PRIORITY, _PREFIX_PRIORITY, _HOST_PRIORITY = 50, 90, 100
+_PIN_PRIORITY, _CONNECTION_PRIORITY, _PROBE_PRIORITY = 200, 300, 0xFFFF
+_ROUTE_PRIORITIES = _PREFIX_PRIORITY, _HOST_PRIORITY
 
 
 class Tables(NamedTuple):
@@ -88,7 +93,7 @@ class Pipeline:
 
     def resume(self, flows: Sequence[Any]) -> None:
         """Keep what an earlier connection found out by being refused, which shows in the rules that it left."""
-        hosts = [flow for flow in flows if flow.cookie == COOKIE and flow.priority == _HOST_PRIORITY]
+        hosts = [flow for flow in flows if flow.cookie == COOKIE and flow.priority in _ROUTE_PRIORITIES]
         abilities = self.abilities
         if hosts and all(flow.table_id == abilities.tables[0] for flow in hosts):
             abilities = replace(abilities, tables=abilities.tables[:1])
@@ -111,7 +116,7 @@ class Pipeline:
         for slot, action in found.items():
             if match := self._match_at(slot):
                 whole = all(found.get(twin) == action for twin in self._slots(match))
-                if not whole or action != DROP or not isinstance(match, str):
+                if not whole or action != DROP or not self._permanent(match):
                     outputs = (
                         ((self._numbered(match, action[1]), SLOTS),) if action[0] == "port" else named.get(action, ())
                     )
@@ -126,7 +131,8 @@ class Pipeline:
             shown(s) for s, action in theirs.items() if s not in self._fixed and self._intercepts(s, action)
         )
         others = sum(slot[0] == self.table for slot in {*theirs, *self._fixed})
-        taken, most = others + len(self.fabric.hosts) * (1 + self.abilities.arp_match), self.abilities.max_rules
+        permanent = sum(map(self._permanent, (*self.fabric.prefixes, *self.fabric.host)))
+        taken, most = others + permanent * (1 + self.abilities.arp_match), self.abilities.max_rules
         return Tables(rules, not self._preparation, foreign, None if most is None else max(most - taken, 0))
 
     def messages(self, rules: Mapping[Match, Outputs | None], prepare: bool = False) -> list[bytes]:
@@ -136,7 +142,7 @@ class Pipeline:
         """
         groups, flows = [], self._preparation * prepare
         for match, outputs in rules.items():
-            action = DROP if isinstance(match, str) else None
+            action = DROP if self._permanent(match) else None
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
                     taken = {*self._groups.values(), *self._stray_groups}
@@ -155,7 +161,7 @@ class Pipeline:
         """Returns whether the errors show that the switch can do less than the messages were made for."""
         self._split_rules = None  # No group is known to be unused until the next `load`.
         for error in errors:
-            self.adapt(after_refusal(self.abilities, error, _HOST_PRIORITY))
+            self.adapt(after_refusal(self.abilities, error, _ROUTE_PRIORITIES))
         return self.abilities != sent_for
 
     def sweep(self) -> list[bytes]:
@@ -170,6 +176,14 @@ class Pipeline:
     def match_of(self, flow: Any) -> Match | None:
         return self._match_at(slot_of(flow))
 
+    def _permanent(self, match: Match) -> bool:
+        """Whether the switch has a rule for it whatever the routes are."""
+        if not isinstance(match, str):
+            return False
+        if hosts := self.fabric.prefixes.get(match):
+            return hosts[0].switch != self._switch
+        return self.fabric.destination[match] == match or self.fabric.host[match].switch == self._switch
+
     def _rule(self, slot: Slot, action: Effect | None) -> bytes:
         return flow_mod(slot, action, self._copies(slot, action))
 
@@ -178,7 +192,7 @@ class Pipeline:
 
     def _numbered(self, match: Match, number: int) -> int:
         """A learned host's port has a number of its own in the core."""
-        port = self.fabric.host[destination(match)].port
+        port = self.fabric.destinations[destination(self.fabric, match)][0].port
         return port.number if port.physical == Port(self._switch, number) else number
 
     def _intercepts(self, slot: Slot, action: Effect) -> bool:
@@ -186,7 +200,8 @@ class Pipeline:
         (table, priority, fields), entry = slot, self.abilities.tables[0]
         wide = all(name == "in_port" or (name == "eth_type" and value in (_IP, _ARP)) for name, value in fields)
         if table == self.table:
-            return priority >= _HOST_PRIORITY and (wide or table != entry)
+            lowest = _PREFIX_PRIORITY if self.fabric.prefixes else _HOST_PRIORITY
+            return priority >= lowest and (wide or table != entry)
         return table == entry and wide and action != ("table", self.table)
 
     def _add_group(self, outputs: Outputs) -> bytes:
@@ -206,16 +221,20 @@ class Pipeline:
                 return [(self.table, _PIN_PRIORITY, fields)]
             ports = (f"{match.protocol}_dst", match.dst_port), (f"{match.protocol}_src", match.src_port)
             return [(self.table, _CONNECTION_PRIORITY, (*fields, *ports))]
+        priority, address = (_HOST_PRIORITY, hosts[match].ip) if match in hosts else (_PREFIX_PRIORITY, _masked(match))
         both: list[Slot] = [
-            (self.table, _HOST_PRIORITY, (("eth_type", _IP), ("ipv4_dst", hosts[match].ip))),
-            (self.table, _HOST_PRIORITY, (("arp_tpa", hosts[match].ip), ("eth_type", _ARP))),
+            (self.table, priority, (("eth_type", _IP), ("ipv4_dst", address))),
+            (self.table, priority, (("arp_tpa", address), ("eth_type", _ARP))),
         ]
         return both[: 1 + self.abilities.arp_match]
 
     def _match_at(self, slot: Slot) -> Match | None:
         fields, at_ip = dict(slot[2]), self.fabric.host_at
-        dst = at_ip.get(fields.get("ipv4_dst") or fields.get("arp_tpa", ""))
-        src = at_ip.get(fields.get("ipv4_src", ""))
+        address = fields.get("ipv4_dst") or fields.get("arp_tpa", "")
+        if isinstance(address, tuple):
+            prefix = f"{address[0]}/{int(IPv4Address(address[1])).bit_count()}"
+            return prefix if prefix in self.fabric.prefixes and slot in self._slots(prefix) else None
+        dst, src = at_ip.get(address), at_ip.get(fields.get("ipv4_src", ""))
         if dst is None:
             return None
         if src is None:
@@ -225,6 +244,12 @@ class Pipeline:
             ports = fields.get(f"{protocol}_src", 0), fields.get(f"{protocol}_dst", 0)
             candidates += [FlowKey(src.name, dst.name, protocol), ConnectionKey(src.name, dst.name, protocol, *ports)]
         return next((match for match in candidates if slot in self._slots(match)), None)
+
+
+@lru_cache(16384)
+def _masked(prefix: str) -> tuple[str, str]:
+    network = IPv4Network(prefix)
+    return str(network.network_address), str(network.netmask)
 
 
 def _group_outputs(group: Any) -> Outputs:

@@ -247,6 +247,8 @@ class RouteView(Documented):
 class RuleView(Documented):
     switch: str
     dst: str
+    prefix: str | None
+    """Set if the switch knows `dst` only by its rack's prefix. That one rule is listed for each of its hosts."""
     src: str | None
     """With `protocol`, set for a pinned flow. Otherwise the rule is for all traffic to `dst`."""
     protocol: Protocol | None

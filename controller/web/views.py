@@ -252,14 +252,18 @@ def route(controller: Controller, key: FlowKey) -> models.RouteView:
 
 
 def rules(controller: Controller) -> list[models.RuleView]:
-    listed = []
-    for match, outputs in controller.state.forwarding.desired.rules.items():
+    listed, desired = [], controller.state.forwarding.desired
+    fabric = desired.topology.fabric
+    for match, own in desired.rules.items():
+        if match in fabric.prefixes:
+            continue
         src, dst, protocol = (None, match, None) if isinstance(match, str) else match.pair
         ports = (match.src_port, match.dst_port) if isinstance(match, ConnectionKey) else None
-        listed += [
-            models.RuleView(switch=switch, dst=dst, src=src, protocol=protocol, ports=ports, slots=dict(slots))
-            for switch, slots in outputs.items()
-        ]
+        shared = desired.rules[fabric.destination[dst]] if isinstance(match, str) else {}
+        for switch, slots in {**shared, **own}.items():
+            prefix = None if switch in own else fabric.destination[dst]
+            what = {"dst": dst, "prefix": prefix, "src": src, "protocol": protocol, "ports": ports}
+            listed.append(models.RuleView.model_validate(what | {"switch": switch, "slots": dict(slots)}))
     return listed
 
 

@@ -14,7 +14,7 @@ from netmodel.routing.placement import place
 from netmodel.routing.repair import repair
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes
-from netmodel.routing.shortest import Ksp
+from netmodel.routing.shortest import Ecmp, Ksp
 from netmodel.traffic.flows import Flow, demand_matrix
 from netmodel.traffic.tracker import Traffic
 
@@ -24,17 +24,17 @@ class LocalAdvisor:
         self.agent_up = True
         self.planner = cache(load_planner)
         self._ksp = Ksp(settings.k)
-        self._chosen = self._ksp if settings.router == "ksp" else load_router(settings.router)
-        self._needs_agent = settings.router not in ("ksp", "ecmp")
+        self._local = {"ksp": self._ksp, "ecmp": Ecmp()}.get(settings.router)
+        self._chosen = self._local or load_router(settings.router)
         self._protected = frozenset(settings.protect)
 
     @property
     def routing(self) -> bool:
-        return self.agent_up or not self._needs_agent
+        return self.agent_up or self._local is not None
 
     @property
     def reshapes_tables(self) -> bool:
-        return self._needs_agent and self._chosen.splits
+        return self._local is None and self._chosen.splits
 
     @property
     def pins_flows(self) -> bool:
@@ -45,8 +45,10 @@ class LocalAdvisor:
         return self._chosen if self.routing else self._ksp
 
     def tables(self, topology: Topology) -> Advice:
-        routes = Routes(self._chosen.tables(topology, {}, list(topology.fabric.host)) if self.routing else {})
-        return Advice(*repair(topology, routes)) if self._needs_agent else Advice(routes)
+        if self._local:
+            return Advice(Routes(self._local.idle_tables(topology)))
+        tables = self._chosen.tables(topology, {}, list(topology.fabric.host)) if self.routing else {}
+        return Advice(*repair(topology, Routes(tables)))
 
     def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
         return Advice(*place(self._router, topology, traffic.light, traffic.flows, routes))

@@ -1,7 +1,7 @@
 """Switches, links and optical switches that carry out the core's actions, and fail in the ways that real ones do."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +12,7 @@ from netmodel.control.optics.patch import Patch
 from netmodel.fabric.circuits import beams
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.routes import Path, delivers, walk
+from netmodel.routing.routes import Path, Shares, delivers, walk
 from netmodel.routing.rules import Match, Outputs, wider
 from netmodel.traffic.flows import Key
 
@@ -40,6 +40,22 @@ class SimulatedSwitch:
     delay_s: float = 0.0
     """Of each message to or from the controller."""
     busy_until_s: float = float("-inf")
+
+
+class _Followed(Mapping[str, Shares]):
+    """The rule that a packet follows at each switch, given the matches that it fits, narrowest first."""
+
+    def __init__(self, switches: Mapping[str, SimulatedSwitch], matches: tuple[Match, ...]) -> None:
+        self._switches, self._matches = switches, matches
+
+    def __getitem__(self, name: str) -> Shares:
+        return dict(next(filter(None, map(self._switches[name].rules.get, self._matches)), ()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._switches)
+
+    def __len__(self) -> int:
+        return len(self._switches)
 
 
 class Equipment:
@@ -74,8 +90,7 @@ class Equipment:
     def path(self, key: Key, salt: str) -> Path:
         """The way of a connection from its host, as the switches hash it. Empty if it is lost."""
         host = self.fabric.host[key.src]
-        matches = key, *wider(key)
-        table = {name: dict(next(filter(None, map(s.rules.get, matches)), ())) for name, s in self.switch.items()}
+        table = _Followed(self.switch, (key, *wider(self.fabric, key)))
         path = walk(self.topology, table, host.switch, salt)
         works = host.nic in self.topology.peer and delivers(self.topology, path, host.switch, key.dst)
         return (host.nic, *path) if works and self.dropping.isdisjoint(path) else ()

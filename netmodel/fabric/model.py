@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from netmodel.errors import InputError
+from netmodel.fabric.prefixes import rack_prefixes
 
 MAX_SWITCHES = 2048
 MAX_HOSTS = 16384
@@ -202,6 +203,28 @@ class Fabric:
     def host_at(self) -> dict[str, Host]:
         """Hosts by IP address."""
         return {host.ip: host for host in self.hosts}
+
+    @cached_property
+    def prefixes(self) -> dict[str, tuple[Host, ...]]:
+        """The address prefixes that hold several listed hosts of one rack, and none of another, with those hosts."""
+        found = rack_prefixes({host.ip: host.switch for host in self.hosts if not host.learned})
+        return {prefix: tuple(self.host_at[ip] for ip in ips) for prefix, ips in found.items()}
+
+    @cached_property
+    def destination(self) -> dict[str, str]:
+        """What other racks know each host by: its prefix, or else its own name."""
+        shared = {host.name: prefix for prefix, hosts in self.prefixes.items() for host in hosts}
+        return {name: shared.get(name, name) for name in self.host}
+
+    @cached_property
+    def destinations(self) -> dict[str, tuple[Host, ...]]:
+        """The hosts of each."""
+        return {name: self.prefixes.get(name) or (self.host[name],) for name in self.destination.values()}
+
+    @cached_property
+    def destination_number(self) -> dict[str, int]:
+        """For each host, a number that those of one prefix share. Routers hash it to scatter their routes."""
+        return {host.name: number for number, hosts in enumerate(self.destinations.values()) for host in hosts}
 
     @cached_property
     def uplink(self) -> dict[Port, Uplink]:

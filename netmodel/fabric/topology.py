@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from netmodel.fabric.hops import Hops
 from netmodel.fabric.model import Circuit, Fabric, Port
 
 Utilization = Mapping[Port, float]
@@ -54,6 +55,10 @@ class Topology:
             if port.node in found:
                 found[port.node][port.number] = far.node
         return found
+
+    @cached_property
+    def hops(self) -> Hops:
+        return Hops(self.neighbours)
 
     def distances(self, switch: str) -> dict[str, int]:
         """Hops to `switch` from each switch that can reach it, nearest first."""

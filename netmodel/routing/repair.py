@@ -1,9 +1,8 @@
 """The check between a router and the network: keep each route that delivers, and replace the others."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from netmodel.fabric.model import Host
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Routes, Shares, Table, delivers
@@ -25,15 +24,23 @@ def repair(topology: Topology, routes: Routes) -> tuple[Routes, int]:
 
 def repair_table(topology: Topology, table: Table, host: str) -> tuple[Table, int]:
     """The table towards one host, made sound, and the number of ToRs whose route fell back."""
-    target = topology.fabric.host[host]
-    if target.port not in topology.peer:
-        return {}, 0
-    valid = _valid_part(topology, table, target)
-    if len(valid) == len(topology.distances(target.switch)):
+    valid = valid_part(topology, table, host)
+    if is_whole(topology, valid, host):
         return valid, 0
     spare = Ksp().tables(topology, {}, [host])[host]
-    # Sound entries lead only to sound ones and spare entries always get closer, so the mix cannot loop.
-    return {**spare, **valid}, sum(tor in spare and tor not in valid for tor in topology.fabric.tors)
+    return completed(valid, spare), sum(tor in spare and tor not in valid for tor in topology.fabric.tors)
+
+
+def is_whole(topology: Topology, valid: Table, host: str) -> bool:
+    """Whether every switch that is connected to the host has an entry."""
+    fabric = topology.fabric
+    target = fabric.host[host]
+    return target.port not in topology.peer or len(valid) == topology.hops.reach[fabric.index[target.switch]]
+
+
+def completed(valid: Table, shortest: Table) -> Table:
+    """Sound entries lead only to sound ones, and those of shortest paths always get closer, so the mix cannot loop."""
+    return {**shortest, **valid}
 
 
 def valid_pins(topology: Topology, pins: Mapping[Key, Path]) -> dict[Key, Path]:
@@ -77,13 +84,20 @@ def checked_path(
     return spare, bool(spare)
 
 
-def _valid_part(topology: Topology, table: Table, host: Host) -> dict[str, Shares]:
-    """The entries whose traffic all reaches the host, once shares on dead ports have gone to the live ones."""
+def valid_part(topology: Topology, table: Table, host: str, doubted: Iterable[str] | None = None) -> Table:
+    """The entries whose traffic all reaches the host, once shares on dead ports have gone to the live ones.
+
+    If the table is known to be sound but for some switches' entries and links, `doubted` names those. Then only they
+    and the switches that lead to them are looked at.
+    """
+    if topology.fabric.host[host].port not in topology.peer:
+        return {}
+    region = dict.fromkeys(topology.ahead) if doubted is None else _upstream(topology, table, doubted)
     live: dict[str, Shares] = {}
     waiting: dict[str, int] = {}
     upstream: dict[str, list[str]] = defaultdict(list)
-    for switch, ahead in topology.ahead.items():
-        shares, working = table.get(switch, {}), 0
+    for switch in region:
+        ahead, shares, working = topology.ahead.get(switch, {}), table.get(switch, {}), 0
         for number, share in shares.items():
             if share > 0 and number in ahead:
                 upstream[ahead[number]].append(switch)
@@ -93,11 +107,29 @@ def _valid_part(topology: Topology, table: Table, host: Host) -> dict[str, Share
             shares = {number: share / sum(kept.values()) for number, share in kept.items()}
         live[switch], waiting[switch] = shares, working
     valid = {}
-    reached = [host.name]
+    reached = [host, *(node for node in upstream if node not in region and node in topology.ahead and node in table)]
     for node in reached:
         for switch in upstream.get(node, ()):
             waiting[switch] -= 1
             if not waiting[switch]:
                 valid[switch] = live[switch]
                 reached.append(switch)
-    return valid
+    if doubted is None:
+        return valid
+    if all(valid.get(switch) is table.get(switch) for switch in region):
+        return table
+    mended = {**table, **valid}
+    for switch in region.keys() - valid.keys():
+        mended.pop(switch, None)
+    return mended
+
+
+def _upstream(topology: Topology, table: Table, switches: Iterable[str]) -> dict[str, None]:
+    """The switches, and all whose traffic may come to one of them."""
+    queue = list(found := dict.fromkeys(switches))
+    for here in queue:
+        for port, there in topology.neighbours.get(here, ()):
+            if there not in found and topology.peer[port].number in table.get(there, ()):
+                found[there] = None
+                queue.append(there)
+    return found

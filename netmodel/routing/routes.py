@@ -1,11 +1,11 @@
 """Routes: a forwarding table for each destination, and a path or a weighted set of paths for each heavy flow."""
 
 import random
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from netmodel.fabric.model import Port
+from netmodel.fabric.model import Host, Port
 from netmodel.fabric.topology import Topology
 from netmodel.traffic.flows import FlowKey, Key
 
@@ -31,6 +31,15 @@ class Routes:
     Each has a table of its own, for the switches on those paths. So its packets are told from those that start at a
     switch which relays them, and two racks can relay for each other without a loop.
     """
+
+
+def beside(table: Table, host: Host) -> Table:
+    """The table towards a host that is reached as another one of its rack is. It copies nothing."""
+    return ChainMap({host.switch: {host.port.number: 1.0}}, table)  # type: ignore[arg-type]
+
+
+def is_beside(table: Table, other: Table) -> bool:
+    return isinstance(table, ChainMap) and table.maps[1] is other
 
 
 def walk(topology: Topology, table: Table, switch: str, salt: str | None = None) -> Path:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes, Shares, Table, walk
 from netmodel.traffic.flows import UNSEEN_PORT, ConnectionKey, FlowKey, Key
@@ -10,7 +11,7 @@ SLOTS = 16
 """Shares are rounded to sixteenths here, since Open vSwitch would otherwise do so unseen."""
 
 Match = str | Key
-"""All traffic to a host, one flow, or one connection of a flow."""
+"""All traffic to a rack's prefix or to a host, one flow, or one connection of a flow."""
 
 Outputs = tuple[tuple[int, int], ...]
 """Ports, each with its number of slots. Empty stands for a rule that is not as we would have written it."""
@@ -19,15 +20,19 @@ Rules = dict[Match, dict[str, Outputs]]
 """For each match, the outputs on every switch that has a rule for it."""
 
 
-def destination(match: Match) -> str:
-    return match if isinstance(match, str) else match.dst
+def destination(fabric: Fabric, match: Match) -> str:
+    """The widest match that its packets fit."""
+    host = match if isinstance(match, str) else match.dst
+    return fabric.destination.get(host, host)
 
 
-def wider(match: Match) -> tuple[Match, ...]:
+def wider(fabric: Fabric, match: Match) -> tuple[Match, ...]:
     """The matches whose rules its packets follow at a switch with no rule for it, the first choice first."""
     if isinstance(match, str):
-        return ()
-    return (match.pair, match.dst) if isinstance(match, ConnectionKey) else (match.dst,)
+        widest = fabric.destination.get(match, match)
+        return () if widest == match else (widest,)
+    next_wider = match.pair if isinstance(match, ConnectionKey) else match.dst
+    return next_wider, *wider(fabric, next_wider)
 
 
 @lru_cache(4096)
@@ -70,4 +75,7 @@ def routes_of(topology: Topology, rules: Rules) -> Routes:
         for key, table in tables.items()
         if not isinstance(key, str) and key not in splits
     }
-    return Routes({host: table for host, table in tables.items() if isinstance(host, str)}, pins, splits)
+    by_host = {
+        host: {**tables.get(known, {}), **tables.get(host, {})} for host, known in topology.fabric.destination.items()
+    }
+    return Routes({host: table for host, table in by_host.items() if table}, pins, splits)

@@ -2,20 +2,20 @@
 
 import heapq
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from itertools import compress
 
+import numpy as np
+
+from netmodel.fabric.model import Host
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.router import Router
-from netmodel.routing.routes import Path, Shares, Table
+from netmodel.routing.routes import Path, Table, beside
 
+_CELLS_AT_ONCE = 2**20
 _MAX_TIES = 64
 _MAX_EXPANSIONS = 5000  # Where few paths exist, looking for one more could take exponential time.
-
-
-def closer_ports(topology: Topology, switch: str, target: str) -> list[int]:
-    """The switch's ports that lie on a shortest path to the target switch."""
-    hops = topology.distances(target)
-    return [port.number for port, there in topology.neighbours[switch] if hops[there] < hops[switch]]
 
 
 def shortest_paths(topology: Topology, source: str, target: str, k: int) -> list[Path]:
@@ -39,25 +39,51 @@ def shortest_paths(topology: Topology, source: str, target: str, k: int) -> list
     return found
 
 
+@lru_cache(8)
+def _scatter(switches: tuple[str, ...]) -> Callable[[int], np.ndarray]:
+    """For a destination's number, a hash at each switch. It scatters destinations over ports, differently at each."""
+    names = [name.encode() for name in switches]
+
+    @cache
+    def draws(number: int) -> np.ndarray:
+        start = zlib.crc32(b"%d " % number)
+        return np.array([zlib.crc32(name, start) % 251 for name in names], dtype=np.uint8)
+
+    return draws
+
+
 class _ShortestTables(Router):
     def tables(self, topology: Topology, utilization: Utilization, hosts: Sequence[str]) -> dict[str, Table]:
-        fabric = topology.fabric
-        number = fabric.host_number
-        choices: dict[str, dict[str, list[int]]] = {}
-        tables: dict[str, Table] = {}
-        for host in (fabric.host[name] for name in hosts):
-            if host.port not in topology.peer:
-                tables[host.name] = {}
-                continue
-            if host.switch not in choices:
-                others = list(topology.distances(host.switch))[1:]
-                choices[host.switch] = {s: closer_ports(topology, s, host.switch) for s in others}
-            table = {s: self._shares(s, ports, number[host.name]) for s, ports in choices[host.switch].items()}
-            tables[host.name] = table | {host.switch: {host.port.number: 1.0}}
+        fabric, hops, names = topology.fabric, topology.hops, list(topology.fabric.index)
+        tables: dict[str, Table] = {name: {} for name in hosts}
+        plugged = [fabric.host[name] for name in hosts if fabric.host[name].port in topology.peer]
+        step = max(1, _CELLS_AT_ONCE // hops.ahead.size)
+        for batch in (plugged[start : start + step] for start in range(0, len(plugged), step)):
+            targets = np.array([fabric.index[host.switch] for host in batch])
+            entries = self._entries(topology, hops.closer(targets), batch).tolist()
+            for host, target, row in zip(batch, targets.tolist(), entries, strict=True):
+                row[target] = {host.port.number: 1.0}
+                every = zip(names, row, strict=True)
+                whole = hops.reach[target] == len(names)
+                tables[host.name] = dict(every if whole else compress(every, hops.between[target] >= 0))
         return tables
 
-    def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
-        return dict.fromkeys(ports, 1 / len(ports))
+    def idle_tables(self, topology: Topology) -> dict[str, Table]:
+        """The tables towards all hosts. Those of one prefix share all entries but their own switch's."""
+        plugged = [[h for h in hosts if h.port in topology.peer] for hosts in topology.fabric.destinations.values()]
+        tables: dict[str, Table] = {name: {} for name in topology.fabric.host}
+        tables |= self.tables(topology, {}, [hosts[0].name for hosts in plugged if hosts])
+        return tables | {host.name: beside(tables[hosts[0].name], host) for hosts in plugged for host in hosts[1:]}
+
+    def _entries(self, topology: Topology, closer: np.ndarray, hosts: Sequence[Host]) -> np.ndarray:
+        """The shares for each host and switch, given the slots that are closer. Equal shares are one object."""
+        count, size, _ = closer.shape
+        switch_bytes = np.arange(size, dtype=np.uint16).view(np.uint8).reshape(size, 2)
+        codes = np.concatenate([np.broadcast_to(switch_bytes, (count, size, 2)), np.packbits(closer, axis=-1)], axis=-1)
+        _, firsts, kinds = np.unique(codes.view(f"V{codes.shape[-1]}"), return_index=True, return_inverse=True)
+        ports = (topology.hops.numbers[k % size][closer[k // size, k % size]].tolist() for k in firsts.tolist())
+        shares = [{number: 1 / len(numbers) for number in numbers} for numbers in ports]
+        return np.array(shares)[kinds.reshape(count, size)]
 
 
 class Ecmp(_ShortestTables):
@@ -74,11 +100,15 @@ class Ksp(_ShortestTables):
         self.k = k
         self._cache: tuple[Topology | None, dict[tuple[str, str], list[Path]]] = None, {}
 
-    def _shares(self, switch: str, ports: list[int], host_number: int) -> Shares:
-        if len(ports) == 1:
-            return {ports[0]: 1.0}
-        # A hash of both scatters the destinations over the ports, differently at each switch.
-        return {ports[zlib.crc32(b"%d %s" % (host_number, switch.encode())) % 251 % len(ports)]: 1.0}
+    def _entries(self, topology: Topology, closer: np.ndarray, hosts: Sequence[Host]) -> np.ndarray:
+        fabric, numbers = topology.fabric, topology.hops.numbers
+        scatter = _scatter(tuple(fabric.index))
+        draws = np.stack([scatter(fabric.destination_number[host.name]) for host in hosts])
+        passed = closer.cumsum(-1, dtype=np.int16)
+        slots = (passed > (draws % np.maximum(passed[..., -1], 1))[..., None]).argmax(-1)
+        used, kinds = np.unique(numbers, return_inverse=True)
+        whole = np.array([{number: 1.0} for number in used.tolist()])
+        return whole[kinds.reshape(numbers.shape)[np.arange(len(numbers)), slots]]
 
     def paths(self, topology: Topology, switch: str, host: str) -> list[Path]:
         """Those that it chooses among, shortest first."""

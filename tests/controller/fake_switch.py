@@ -4,6 +4,7 @@ import struct
 import threading
 from contextlib import contextmanager
 from functools import partial
+from ipaddress import IPv4Address, IPv4Network
 from types import SimpleNamespace
 
 from controller.openflow.channel import Channel
@@ -41,6 +42,12 @@ def out_of_groups(message):
 
 def flow_of(message):
     return parser.OFPFlowMod.parser(ANY_SWITCH, *struct.unpack_from("!BBHI", message), message)
+
+
+def fits(packet, field, wanted):
+    if isinstance(wanted, tuple) and field in packet:
+        return IPv4Address(packet[field]) in IPv4Network(wanted)
+    return packet.get(field) == wanted
 
 
 class FakeSwitch:
@@ -88,7 +95,7 @@ class FakeSwitch:
 
     def outputs(self, packet, table=0):
         """Every port by which the packet may leave, whatever its hash."""
-        hits = [f for (t, _, fields), f in self.flows.items() if t == table and set(fields) <= packet.items()]
+        hits = [f for (t, _, fields), f in self.flows.items() if t == table and all(fits(packet, *x) for x in fields)]
         if not hits or not (steps := max(hits, key=lambda flow: flow.priority).instructions):
             return []
         if isinstance(steps[0], parser.OFPInstructionGotoTable):

@@ -1,5 +1,6 @@
 """Rules and their order, on switches that apply the real messages."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from controller.openflow.framework import ofp
 from controller.openflow.pipeline import Pipeline
-from netmodel.control.forwarding.ordering import HostUpdate
+from netmodel.control.forwarding.desired import Desired
+from netmodel.control.forwarding.ordering import DestinationUpdate
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
@@ -17,11 +19,12 @@ from netmodel.routing.rules import SLOTS, destination, outputs_of, routes_of, ru
 from netmodel.routing.shortest import Ecmp, shortest_paths
 from netmodel.traffic.flows import FlowKey
 from tests.controller.fake_switch import FakeNetwork
+from tests.netmodel.control.world import by_rack
 
 
 class HeldTables:
     def __init__(self, fabric):
-        self.topology = Topology.initial(load_fabric(fabric))
+        self.topology = Topology.initial(load_fabric(fabric) if isinstance(fabric, str) else fabric)
         self.network = FakeNetwork(self.topology.fabric)
         self.network.leads = dict(self.topology.peer)
         self.restart()
@@ -45,14 +48,14 @@ class HeldTables:
                 self.network.switch[name].modify(message)
                 check()
 
-    def install(self, routes, rng, check=lambda: None):
+    def install(self, routes, rng, check=lambda: None, by_host=False):
         """Changes are made one at a time, in any order, and more are sent as soon as they are safe."""
-        rules, topology = rules_of(routes), self.topology
-        for host in routes.tables:
-            wanted = {match: rules.get(match, {}) for match in self.installed | rules if destination(match) == host}
-            while (
-                update := HostUpdate(topology.fabric.host[host], wanted, self.states, topology, topology.peer)
-            ).differing:
+        topology, fabric, desired = self.topology, self.topology.fabric, Desired(self.topology)
+        desired.update(routes, topology, frozenset(), frozenset(), frozenset(), {})
+        rules = rules_of(routes) if by_host else desired.rules
+        for host in {fabric.destination[name] for name in routes.tables}:
+            wanted = {m: rules.get(m, {}) for m in (host, *self.installed, *rules) if destination(fabric, m) == host}
+            while (update := DestinationUpdate(host, wanted, self.states, topology, topology.peer)).differing:
                 changes = update.changes(lambda name, match: match not in self.states[name].sent, {}, topology)
                 for (name, match), outputs in changes.items():
                     self.states[name] = self.states[name]._replace(sent={**self.states[name].sent, match: outputs})
@@ -70,9 +73,9 @@ class HeldTables:
         return {name: [switch.outputs(p) for p in packets] for name, switch in self.network.switch.items()}
 
 
-def random_routes(topology, rng):
-    """Loop-free but otherwise wild routes to h1, with splits, detours and pinned flows."""
-    fabric, host = topology.fabric, topology.fabric.host["h1"]
+def random_routes(topology, rng, dst="h1"):
+    """Loop-free but otherwise wild routes to one host, with splits, detours and pinned flows."""
+    fabric, host = topology.fabric, topology.fabric.host[dst]
     table = {host.switch: {host.port.number: 1.0}}
     while len(table) < len(fabric.switches):
         switch = rng.choice([name for name in fabric.index if name not in table])
@@ -80,11 +83,11 @@ def random_routes(topology, rng):
             chosen = rng.sample(ports, rng.randint(1, len(ports)))
             table[switch] = dict.fromkeys(chosen, 1 / len(chosen))
     pins = {
-        FlowKey(src, "h1"): (*rng.choice(shortest_paths(topology, fabric.host[src].switch, host.switch, 12)), host.port)
+        FlowKey(src, dst): (*rng.choice(shortest_paths(topology, fabric.host[src].switch, host.switch, 12)), host.port)
         for src in ("h2", "h3", "h4")
         if rng.random() < 0.6
     }
-    return Routes({"h1": table}, pins)
+    return Routes({dst: table}, pins)
 
 
 @settings(max_examples=60)
@@ -99,6 +102,28 @@ def test_no_packet_loops_or_is_lost_between_any_two_messages(fabric, seed):
 
     for _ in range(3):
         tables.install(random_routes(tables.topology, rng), rng, check)
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(["optical:6x3", "optical:6x4"]), st.integers(0, 2**32))
+def test_rules_by_host_give_way_to_a_prefix_and_come_back_with_no_loss(fabric, seed):
+    rng, tables = random.Random(seed), HeldTables(by_rack(load_fabric(fabric)))
+
+    def draw(apart):
+        first, second = (random_routes(tables.topology, rng, dst) for dst in ("h1", "h7"))
+        return Routes({**first.tables, **(second.tables if apart else {})}, {**first.pins, **second.pins})
+
+    def check():
+        for src, dst in itertools.product(("h2", "h3", "h4", "h5", "h6"), ("h1", "h7")):
+            assert tables.network.fates(src, dst) == tables.network.fates(src, dst, "arp") == {dst}
+
+    tables.install(draw(apart=True), rng, by_host=True)
+    for apart in (False, True, False):
+        tables.restart()
+        tables.install(draw(apart), rng, check)
+    tables.restart()
+    assert (tables.installed["h1"].keys(), tables.installed["h7"].keys()) == ({"s1"}, {"s1"})
+    assert tables.installed["10.1.0.0/29"].keys() == tables.topology.fabric.index.keys() - {"s1"}
 
 
 @settings(max_examples=25)

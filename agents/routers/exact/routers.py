@@ -56,7 +56,8 @@ class ArrayRouter(Router):
         numbers = np.array([layout.fabric.host_number[host] for host in hosts])
         shares = self.shares(reader, utilization, numbers, switches)
         if not self.splits:
-            shares = single_port(shares, numbers[:, None], switches)
+            shared = np.array([layout.fabric.destination_number[host] for host in hosts])
+            shares = single_port(shares, shared[:, None], switches)
         return _as_tables(layout, shares, switches)
 
 

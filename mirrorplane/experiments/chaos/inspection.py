@@ -16,7 +16,7 @@ Rule = tuple[str, str, str | None, str | None]
 
 Slots = dict[int, int]
 
-_FLOW = re.compile(r"(ip|tcp|udp),(?:nw_src=([\d.]+),)?nw_dst=([\d.]+) actions=(output|group):(\d+)$")
+_FLOW = re.compile(r"(ip|tcp|udp),(?:nw_src=([\d.]+),)?nw_dst=([\d./]+) actions=(output|group):(\d+)$")
 
 
 def difference(lab: Lab, truth: Topology, absent: Collection[str], repaired: bool) -> str | None:
@@ -54,7 +54,9 @@ def _installed(lab: Lab, switch: str) -> dict[Rule, Slots]:
         number, *ports = map(int, re.findall(r"(?:group_id=|output:)(\d+)", line))
         groups[number] = dict(Counter(ports))
     at, rules = lab.fabric.host_at, dict[Rule, Slots]()
-    for protocol, src, dst, action, target in (flow.groups() for flow in flows):
-        rule = (switch, at[dst].name, at[src].name, protocol) if src else (switch, at[dst].name, None, None)
-        rules[rule] = groups.get(int(target), {}) if action == "group" else {int(target): SLOTS}
+    prefixes_first = sorted((flow.groups() for flow in flows), key=lambda flow: flow[2] in at)
+    for protocol, src, dst, action, target in prefixes_first:
+        for host in lab.fabric.prefixes.get(dst) or [at[dst]]:
+            rule = (switch, host.name, at[src].name, protocol) if src else (switch, host.name, None, None)
+            rules[rule] = groups.get(int(target), {}) if action == "group" else {int(target): SLOTS}
     return rules

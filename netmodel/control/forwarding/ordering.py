@@ -1,15 +1,16 @@
-"""Which rules towards one host can be changed now, so that no packet loops or is lost.
+"""Which rules towards one destination can be changed now, so that no packet loops or is lost.
 
 A switch gets its new rule only once every switch ahead of it on the new route has confirmed its own. So a packet
 follows old rules until it meets a new one, and new ones from there on. A change that is not confirmed may or may
-not have been made, and must be safe either way. Where a connection has no rule it follows its flow's, and where a flow
-has none it follows the host's.
+not have been made, and must be safe either way. Where a connection has no rule it follows its flow's, where a flow
+has none it follows its host's, and where a host has none it follows its prefix's.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 
 from netmodel.control.forwarding.switches import SwitchState
-from netmodel.fabric.model import Host, Port
+from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.rules import SLOTS, Match, Outputs, wider
 
@@ -19,12 +20,12 @@ Entries = Mapping[str, Outputs]
 _NOWHERE = ""
 
 
-class HostUpdate:
-    """The rules for a host and for the flows that are pinned towards it, as they are and as they should be."""
+class DestinationUpdate:
+    """The rules for a prefix or a lone host, and for all narrower matches, as they are and as they should be."""
 
     def __init__(
         self,
-        host: Host,
+        name: str,
         wanted: Mapping[Match, Entries],
         switches: Mapping[str, SwitchState],
         working: Topology,
@@ -35,13 +36,22 @@ class HostUpdate:
 
         If it is known that only some switches can differ from what they should hold, `among` names them.
         """
-        self._host, self._wanted, self._switches = host, wanted, switches
+        self._fabric = fabric = working.fabric
+        hosts = fabric.destinations[name]
+        self._name, self._tor, self._hosts = name, hosts[0].switch, {host.name for host in hosts}
+        self._last = self._tor if name in fabric.prefixes else name
+        """Where the rules for the destination itself end."""
+        self._may_fall = hosts[0].learned and bool(fabric.prefixes)
+        """Whether its packets may follow some prefix where they have no rule."""
+        self._wanted, self._switches = wanted, switches
         self._ahead, self._last_peer = working.ahead, last_peer
-        self._pins = [match for match in wanted if not isinstance(match, str)]
+        self._narrower = [match for match in wanted if match != name]
         self._planned: dict[tuple[str, Match], Outputs | None] = {}
         self._stuck: Collection[str] = ()
         self.differing = {m: names for m in wanted if (names := self._differing(m, wanted[m], among))}
         """For each match, the switches that are not known to hold what they should."""
+        self._apart = [key for key in self._narrower if not self._only_on_tor(key)]
+        """The narrower matches whose packets may leave the way of the destination's rules."""
 
     @property
     def broken(self) -> bool:
@@ -51,14 +61,14 @@ class HostUpdate:
     @property
     def urgent(self) -> bool:
         """Whether traffic is being lost until the update is done."""
-        name = self._host.name
+        name = self._name
         return self.broken or any(self._possible(name, switch) == (None,) for switch in self.differing.get(name, ()))
 
     def changes(
         self, writable: Callable[[str, Match], bool], stuck: Mapping[Match, Collection[str]], usable: Topology
     ) -> dict[tuple[str, Match], Outputs | None]:
         """The changes that are safe now, in any order. Routes go round the `stuck` switches, or do without them."""
-        name = self._host.name
+        name = self._name
         table, differing = self._wanted[name], self.differing.get(name, [])
         if any(switch in stuck.get(name, ()) for switch in differing):
             self._stuck = stuck[name]
@@ -66,10 +76,10 @@ class HostUpdate:
             differing = [switch for switch in self._differing(name, table) if switch in table]
         self._write(name, table, [switch for switch in differing if writable(switch, name)])
         self._remove(name, table, [switch for switch in differing if switch not in table and writable(switch, name)])
-        for key in self._pins:
+        for key in self._narrower:
             path, differing = self._wanted[key], self.differing.get(key, [])
             if any(s in stuck.get(key, ()) for s in differing) and any(self._dead_end(key, s) for s in differing):
-                path = {}
+                path = {s: outputs for s, outputs in path.items() if s == self._tor and key in self._hosts}
                 differing = self._differing(key, path)
             self._write(key, path, [switch for switch in differing if writable(switch, key)])
             self._remove(key, table, [switch for switch in differing if switch not in path and writable(switch, key)])
@@ -83,7 +93,7 @@ class HostUpdate:
                 continue
             ahead = self._next(switch, target[switch])
             # Where there is no rule, nothing can be lost, so it is enough that no old rule lies ahead.
-            if isinstance(match, str) and self._possible(match, switch) == (None,):
+            if match == self._name and not self._may_fall and self._possible(match, switch) == (None,):
                 ready = self._all_ahead(ahead, harmless, lambda node: self._new_or_none(target, node))
             else:
                 ready = self._all_ahead(ahead, done, lambda node: self._new(match, target, node))
@@ -91,27 +101,27 @@ class HostUpdate:
                 self._planned[switch, match] = target[switch]
 
     def _remove(self, match: Match, table: Entries, switches: Collection[str]) -> None:
-        """A rule that still delivers goes after those that lead to it, and a pin only once the host's rule is right."""
+        """A rule that still delivers goes after those that lead to it, and a pin only once wider rules are right."""
         if not switches:
             return
-        name = self._host.name
+        name = self._name
         holders = self._switches.keys() & {*self._wanted[match], *self.differing.get(match, ())}
         entered = {node for switch in holders for node in self._next(switch, *self._possible(match, switch))}
         for switch in switches:
             if self._delivers(match, switch):
-                routed = match == name or self._all_ahead([switch], set(), lambda node: self._new(name, table, node))
+                routed = match == name or self._all_ahead([switch], set(), partial(self._wider_new, match, table))
                 if switch in entered or not (routed or switch not in table):
                     continue
             if match == name or not any(
-                self._returns(key, switch, self._followed(wider(match), switch))
+                self._returns(key, switch, self._followed(wider(self._fabric, match), switch))
                 for key in (match, *self._falling(match, switch))
             ):
                 self._planned[switch, match] = None
 
     def _detour(self, usable: Topology) -> dict[str, Outputs]:
         """A table that needs nothing of the stuck switches. It grows from the host, by the wanted rule where it can."""
-        name, table = self._host.name, dict[str, Outputs]()
-        reached = {name} if self._host.switch in self._switches else {name, self._host.switch}
+        name, table = self._name, dict[str, Outputs]()
+        reached = {self._last} if self._tor in self._switches else {self._last, self._tor}
 
         def leads_in(switch: str, *rules: Outputs | None) -> bool:
             return all(rules) and reached.issuperset(self._next(switch, *rules))
@@ -139,10 +149,10 @@ class HostUpdate:
         seen, stack = set(), list(starts)
         while stack:
             node = stack.pop()
-            if node in passed or node in seen or node == self._host.name:
+            if node in passed or node in seen or node in self._hosts:
                 continue
             if node not in self._switches:
-                if node == self._host.switch:  # It cannot be asked, and is trusted to reach its own host.
+                if node == self._tor:  # It cannot be asked, and is trusted to reach its own host.
                     continue
                 return False
             if (following := onward(node)) is None:
@@ -153,20 +163,31 @@ class HostUpdate:
         return True
 
     def _new(self, match: Match, target: Entries, switch: str) -> list[str] | None:
+        if match == self._name and switch == self._last:
+            return []
         rules = self._possible(match, switch)
-        if rules == (target.get(switch, ()),) or (switch in self._stuck and isinstance(match, str)):
+        if rules == (target.get(switch, ()),) or (switch in self._stuck and match == self._name):
             return self._next(switch, *rules) or None
         return None
 
+    def _wider_new(self, match: Match, table: Entries, switch: str) -> list[str] | None:
+        """As `_new`, for the rule that the match's packets follow once it has none of its own."""
+        host = self._name if isinstance(match, str) else match.dst
+        if host != self._name and (switch in self._wanted[host] or self._possible(host, switch) != (None,)):
+            return self._new(host, self._wanted[host], switch)
+        return self._new(self._name, table, switch)
+
     def _new_or_none(self, target: Entries, switch: str) -> list[str] | None:
-        if switch in target and {None, target[switch]}.issuperset(self._possible(self._host.name, switch)):
+        if switch in target and {None, target[switch]}.issuperset(self._possible(self._name, switch)):
             return self._next(switch, target[switch])
-        return self._new(self._host.name, target, switch)
+        return self._new(self._name, target, switch)
 
     def _delivers(self, match: Match, switch: str) -> bool:
         """Whether the confirmed rules for the match lead from the switch to the host, and never back to it."""
 
         def onward(node: str) -> list[str] | None:
+            if match == self._name and node == self._last:
+                return []
             return self._next(node, self._possible(match, node)[0]) or None
 
         ahead = onward(switch)
@@ -180,7 +201,7 @@ class HostUpdate:
             return [end.node for end in ends if end]
 
         def onward(node: str) -> list[str] | None:
-            return None if node == switch else beyond(node, self._followed((key, *wider(key)), node))
+            return None if node == switch else beyond(node, self._followed((key, *wider(self._fabric, key)), node))
 
         return not self._all_ahead(beyond(switch, rules), set(), onward)
 
@@ -195,8 +216,11 @@ class HostUpdate:
 
     def _falling(self, match: Match, switch: str) -> list[Match]:
         """The narrower matches whose packets may fall through to this one's rule at the switch."""
-        chains = ((key, *wider(key)) for key in self._pins if match in wider(key))
+        chains = (chain for key in self._apart if match in (chain := (key, *wider(self._fabric, key)))[1:])
         return [c[0] for c in chains if all(None in self._possible(m, switch) for m in c[: c.index(match)])]
+
+    def _only_on_tor(self, match: Match) -> bool:
+        return match in self._hosts and {self._tor}.issuperset((*self._wanted[match], *self.differing.get(match, ())))
 
     def _differing(self, match: Match, target: Entries, among: Collection[str] | None = None) -> list[str]:
         switches = (

@@ -1,7 +1,7 @@
 """Keeps the switches' tables as desired. Start-up, reconnection, repair and rerouting all take this path.
 
 It depends on nothing but the switches, so a failed link is routed round while the agent, the collector or the OCS
-hangs. Each host's rules are updated on their own, so a slow switch holds up only the routes that must wait for it.
+hangs. Each destination's rules are updated on their own, so a slow switch holds up only the routes that wait for it.
 """
 
 import math
@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from netmodel.control.actions import ReadTables, WriteRules
 from netmodel.control.forwarding.desired import Desired
 from netmodel.control.forwarding.discovery import Discovery
-from netmodel.control.forwarding.ordering import Entries, HostUpdate
+from netmodel.control.forwarding.ordering import DestinationUpdate, Entries
 from netmodel.control.forwarding.switches import RETRY_S, Switches, SwitchState
 from netmodel.control.observations import Connected, RuleRemoved, SwitchAnswer
 from netmodel.control.part import Part, Step
@@ -19,6 +19,7 @@ from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
 from netmodel.routing.rules import Match, Outputs, Rules, destination, routes_of
+from netmodel.traffic.flows import Key
 
 _GATHER_S = 2.0  # Switches reconnect within a second. Routing without one would cut off its hosts.
 _SLOW_S = 0.25  # How long a switch may take to answer before other switches' changes go ahead without it.
@@ -47,10 +48,12 @@ class Forwarding(Part):
         self._last_peer: dict[Port, Port] = dict(self._working.peer)
         self._slow: frozenset[str] = frozenset()
         self._due_s: dict[str, float] = {}
-        """The hosts whose rules may not be as desired, and when to look at each."""
+        """The destinations whose rules may not be as desired, and when to look at each."""
         self._confirmed_s: dict[str, float] = {}
         self._unsettled: dict[str, tuple[str, ...]] = {}
-        """For a host whose update is under way, the only switches that can still differ."""
+        """For those of them where it is known, the only switches that can differ."""
+        self._own: dict[str, frozenset[Key]] = {}
+        """For each destination, the flows and connections that have rules of their own, or should have."""
 
     @property
     def in_sync(self) -> bool:
@@ -111,15 +114,18 @@ class Forwarding(Part):
         before = self.switches.connected.get(answer.switch)
         request = self.switches.answer(step, answer)
         if isinstance(request, WriteRules):
-            for host in {destination(match) for match in request.rules}:
-                self._due_s[host] = self._confirmed_s[host] = step.now_s
+            for name in {destination(self.fabric, match) for match in request.rules}:
+                self._due_s[name] = self._confirmed_s[name] = step.now_s
             if request.prepare:
                 self.discovery.seek(answer.switch)
         elif isinstance(request, ReadTables) and before:
             if before.doubted:
                 self._arrival_s = step.now_s
-            as_known = before.confirmed == self.switches.connected[answer.switch].confirmed
-            self._look_at(self._due_s if as_known else self.desired.topology.fabric.host)
+            if before.confirmed == (found := self.switches.connected[answer.switch].confirmed):
+                self._look_again_at_due()
+            else:
+                self._note_own(found or ())
+                self._due_s, self._unsettled = dict.fromkeys(self.desired.topology.fabric.destinations, -math.inf), {}
 
     def look_again(self, step: Step, long_away: bool) -> None:
         """The switches may have hung up on a controller that was long away, or have had another one."""
@@ -150,10 +156,16 @@ class Forwarding(Part):
                 self._failure_s = step.now_s
             self._working = working
             self._last_peer |= working.peer
-            self._look_at(self._due_s)
+            self._look_again_at_due()
         groupless = frozenset(name for name, switch in self.switches.connected.items() if not switch.groups)
         limits = self.avoided, self.switches.unread(), groupless, self.switches.rooms(step.now_s)
-        self._look_at(self.desired.update(self.requested, working, *limits))
+        changes = self.desired.update(self.requested, working, *limits)
+        self._note_own(changes)
+        for match, switches in changes.items():
+            name = destination(self.fabric, match)
+            if name in self._unsettled or name not in self._due_s:
+                self._unsettled[name] = tuple(dict.fromkeys((*self._unsettled.get(name, ()), *switches)))
+            self._due_s[name] = -math.inf
 
     def reconcile(self, step: Step) -> None:
         """Send each switch the changes that are safe now."""
@@ -168,39 +180,44 @@ class Forwarding(Part):
         )
         if slow != self._slow:
             self._slow = slow
-            self._look_at(self._due_s)
-        if due := sorted(host for host, due_s in self._due_s.items() if step.reached(due_s)):
+            self._look_again_at_due()
+        if due := sorted(name for name, due_s in self._due_s.items() if step.reached(due_s)):
             self._update(step, due, {name: connected[name] for name in self.fabric.index if name not in unread})
 
-    def _look_at(self, hosts: Iterable[str]) -> None:
-        for host in list(hosts):
-            self._due_s[host] = -math.inf
-            self._unsettled.pop(host, None)
+    def _look_again_at_due(self) -> None:
+        self._due_s = dict.fromkeys(self._due_s, -math.inf)
 
-    def _update(self, step: Step, hosts: list[str], switches: Mapping[str, SwitchState]) -> None:
-        awaited = {destination(m) for name, switch in switches.items() if name not in self._slow for m in switch.sent}
-        wanted, refusing = self._wanted(switches), self.switches.refusing()
+    def _note_own(self, matches: Iterable[Match]) -> None:
+        for key in (match for match in matches if not isinstance(match, str)):
+            if key not in (own := self._own.get(name := destination(self.fabric, key), frozenset())):
+                self._own[name] = own | {key}
+
+    def _update(self, step: Step, names: list[str], switches: Mapping[str, SwitchState]) -> None:
+        fabric, refusing = self.fabric, self.switches.refusing()
+        sent = set[Match]().union(*(switch.sent for name, switch in switches.items() if name not in self._slow))
+        awaited = {destination(fabric, match) for match in sent}
         writes: dict[str, dict[Match, Outputs | None]] = defaultdict(dict)
-        for host in hosts:
-            self._due_s[host] = math.inf
-            if host in awaited:
+        for name in names:
+            self._due_s[name] = math.inf
+            if name in awaited:
                 continue
-            among = self._unsettled.pop(host, None)
-            update = HostUpdate(self.fabric.host[host], wanted[host], switches, self._working, self._last_peer, among)
+            wanted, among = self._wanted(name), self._unsettled.pop(name, None)
+            update = DestinationUpdate(name, wanted, switches, self._working, self._last_peer, among)
             unsettled = set[str]().union(*update.differing.values())
-            self._drop_refusals(host, update, refusing)
-            drained_s = self._confirmed_s.get(host, -math.inf) + self._drain_s
+            self._drop_refusals(name, update, refusing)
+            drained_s = self._confirmed_s.get(name, -math.inf) + self._drain_s
             if not update.differing:
-                del self._due_s[host]
-                self._confirmed_s.pop(host, None)
+                del self._due_s[name]
+                self._confirmed_s.pop(name, None)
+                self._note_own(key for key in self._own.pop(name, ()) if wanted[key])
             elif step.now_s < drained_s and not self.hurried and not update.urgent:
-                self._due_s[host] = drained_s  # Packets that are queued on the old route get time to leave it.
+                self._due_s[name] = drained_s  # Packets that are queued on the old route get time to leave it.
             else:
-                for (switch, match), outputs in self._changes(step, host, update, switches, refusing).items():
+                for (switch, match), outputs in self._changes(step, name, update, switches, refusing).items():
                     writes[switch][match] = outputs
                     unsettled.add(switch)
             if unsettled:
-                self._unsettled[host] = tuple(sorted(unsettled, key=self.fabric.index.__getitem__))
+                self._unsettled[name] = tuple(sorted(unsettled, key=fabric.index.__getitem__))
         step.reached(min((due_s for due_s in self._due_s.values() if due_s > step.now_s), default=math.inf))
         for name, rules in sorted(writes.items()):
             self.switches.send(step, WriteRules(name, step.new_id(), rules))
@@ -208,11 +225,11 @@ class Forwarding(Part):
             step.reached(step.now_s + _SLOW_IN_FAILOVER_S)
 
     def _changes(
-        self, step: Step, host: str, update: HostUpdate, switches: Mapping[str, SwitchState], refusing: list[str]
+        self, step: Step, dst: str, update: DestinationUpdate, switches: Mapping[str, SwitchState], refusing: list[str]
     ) -> dict[tuple[str, Match], Outputs | None]:
         resting = {n: switches[n] for n in refusing if n in switches and step.now_s < switches[n].refused_s + RETRY_S}
         for switch in resting.values():
-            self._due_s[host] = min(self._due_s[host], switch.refused_s + RETRY_S)
+            self._due_s[dst] = min(self._due_s[dst], switch.refused_s + RETRY_S)
         slow = self._slow if self._slow and update.broken else frozenset()
         stuck = {match: slow.union(n for n, s in resting.items() if match in s.refused) for match in update.differing}
 
@@ -222,19 +239,15 @@ class Forwarding(Part):
 
         return update.changes(writable, stuck, self.desired.topology)
 
-    def _wanted(self, switches: Mapping[str, SwitchState]) -> dict[str, dict[Match, Entries]]:
-        """By host, its desired rules. A pin that some switch holds and that is no longer desired has none."""
-        rules = self.desired.rules
-        held = set[Match]().union(*(switch.confirmed or () for switch in switches.values()))
-        held.update(*(switch.sent for switch in switches.values()))
-        wanted: dict[str, dict[Match, Entries]] = {host: {host: rules[host]} for host in self.fabric.host}
-        for key in sorted(match for match in held.union(rules) if not isinstance(match, str)):
-            wanted[key.dst][key] = rules.get(key, {})
-        return wanted
+    def _wanted(self, name: str) -> dict[Match, Entries]:
+        """A destination's desired rules. A pin that some switch holds and that is no longer desired has none."""
+        hosts = (host.name for host in self.fabric.destinations[name])
+        return {match: self.desired.rules.get(match, {}) for match in (name, *hosts, *sorted(self._own.get(name, ())))}
 
-    def _drop_refusals(self, host: str, update: HostUpdate, refusing: list[str]) -> None:
+    def _drop_refusals(self, dst: str, update: DestinationUpdate, refusing: list[str]) -> None:
         """A refusal no longer matters once the switch holds what it should."""
         for name in refusing:
             refused = self.switches.connected[name].refused
-            over = {m for m in refused if destination(m) == host and name not in update.differing.get(m, ())}
+            own = (match for match in refused if destination(self.fabric, match) == dst)
+            over = {match for match in own if name not in update.differing.get(match, ())}
             self.switches.update(name, refused=refused - over)

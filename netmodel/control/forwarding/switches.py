@@ -201,9 +201,14 @@ def _read(switch: SwitchState, found: TablesRead) -> SwitchState:
 
 
 def _written(switch: SwitchState, write: WriteRules) -> SwitchState:
-    rules = {**(switch.confirmed or {}), **write.rules}
+    confirmed = dict(switch.confirmed or {})
+    for match, outputs in write.rules.items():
+        if outputs is None:
+            confirmed.pop(match, None)
+        else:
+            confirmed[match] = outputs
     return switch._replace(
-        confirmed={match: outputs for match, outputs in rules.items() if outputs is not None},
+        confirmed=confirmed,
         sent={match: outputs for match, outputs in switch.sent.items() if match not in write.rules},
         refused=switch.refused.difference(write.rules),
         prepared=switch.prepared or write.prepare,

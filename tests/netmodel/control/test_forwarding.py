@@ -72,7 +72,7 @@ def test_a_switch_without_groups_gets_single_paths():
     assert world.broken() == []
     assert world.degraded() == {"rules": "e1 refuses groups, so it has single paths"}
     assert set(world.switch["e1"].rules.values()) >= {((3, 16),), ((4, 16),)}
-    assert world.switch["e2"].rules["h16"] == ((3, 8), (4, 8))
+    assert world.switch["e2"].rules["10.3.1.2/31"] == ((3, 8), (4, 8))
 
 
 @pytest.mark.parametrize("swallowing", [["s2"], ["s1", "s2", "s3", "s4", "s5", "s6"]])

@@ -12,8 +12,9 @@ import pytest
 
 from netmodel.control.actions import AskProposal, AskRoutes, MoveMirrors, Note, Respond
 from netmodel.control.observations import Confirmed, ProbeHeard, TablesRead
+from netmodel.formats.fabric_file import load_fabric
 from netmodel.traffic.flows import Flow
-from tests.netmodel.control.world import World, swapped
+from tests.netmodel.control.world import World, by_rack, swapped
 
 SEEDS, FAULTS_EACH = 200, 50
 FABRICS = ["paper", "optical:5x4", "optical:6x3", "optical:6x3", "examples/hybrid.yaml"]
@@ -26,7 +27,9 @@ class Storm:
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.world = world = World(rng.choice(FABRICS), router=rng.choice(["ksp", "ksp", "ecmp"]), quarantine_s=2)
+        fabric = load_fabric(rng.choice(FABRICS))
+        fabric = by_rack(fabric) if seed % 3 == 0 else fabric
+        self.world = world = World(fabric, router=rng.choice(["ksp", "ksp", "ecmp"]), quarantine_s=2)
         self.equipment, self.controller = world.equipment, world.controller
         self.down, self.losing, self.paused, self.pause_ticket = Counter(), Counter(), False, None
         self.faulty_s, self.split_s, self.active, self.faults = {}, -math.inf, set(), 0

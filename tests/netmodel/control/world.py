@@ -1,6 +1,7 @@
 """The decision core on simulated equipment, with the checks that must hold whatever happens."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 from mirrorplane.simulation.advisor import LocalAdvisor
@@ -36,9 +37,15 @@ SWAPPED = pairs_of("s1-s4 s1-s5 s1-s6 s2-s3 s2-s4 s2-s5 s3-s4 s3-s6 s5-s6")
 TWO_STAGES = pairs_of("s1-s3 s1-s3 s1-s4 s2-s4 s2-s5 s2-s6 s3-s5 s4-s6 s5-s6")
 
 
+def by_rack(fabric):
+    """The same fabric, with addresses that have a prefix for each rack."""
+    hosts = [replace(h, ip=f"10.1.{fabric.index[h.switch]}.{fabric.host_number[h.name] + 1}") for h in fabric.hosts]
+    return replace(fabric, hosts=tuple(hosts))
+
+
 class World:
     def __init__(self, fabric="paper", start_s=0.5, switching_s=SWITCHING_S, **settings):
-        self.fabric = load_fabric(fabric)
+        self.fabric = load_fabric(fabric) if isinstance(fabric, str) else fabric
         self.settings = ControlSettings(**{"planner": "search"} | settings)
         self.advisor = LocalAdvisor(self.settings)
         setup, topology = Setup(self.fabric, self.settings), Topology.initial(self.fabric)
@@ -125,15 +132,15 @@ class World:
         self.on_action(action)
 
     def _check_no_loop(self, changed):
-        hosts = None if changed is None else {destination(match) for match in changed}
+        hosts = None if changed is None else {destination(self.fabric, match) for match in changed}
         held = {match for switch in self.switch.values() for match in switch.rules}
         for match in held if self.settings.staged else ():
-            if hosts is None or destination(match) in hosts:
+            if hosts is None or destination(self.fabric, match) in hosts:
                 assert not self._loops(match), f"traffic for {match} goes round in a loop"
 
     def _loops(self, match):
         """Peels off the switches that lead to no other. What is left has a cycle."""
-        peer, matches, ahead = self.equipment.topology.peer, (match, *wider(match)), {}
+        peer, matches, ahead = self.equipment.topology.peer, (match, *wider(self.fabric, match)), {}
         for name, switch in self.switch.items():
             ports = (Port(name, number) for number, _ in next(filter(None, map(switch.rules.get, matches)), ()))
             ahead[name] = {peer[port].node for port in ports if port in peer}
