@@ -1,7 +1,8 @@
 """One trial in the flow-level simulator.
 
 The controller is the real decision core, and watches through the real tracker. Traffic follows the rules that it has
-put on simulated switches.
+put on simulated switches. While nothing begins or ends for a long time, the controller would decide nothing new. It
+then sleeps, and only the traffic is simulated.
 """
 
 import itertools
@@ -29,10 +30,12 @@ from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import PAYLOAD, groups_of, job_on, sends_of
 from netmodel.planning.proposal import prepare
 from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
+from netmodel.traffic.heavy import WINDOW_S
 from netmodel.traffic.tracker import Tracker, Traffic
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
 
 _START_UP_S = 1.0
+_STEADY_S = WINDOW_S + 4  # After this long, the controller has seen all that there is to see.
 _PAYLOAD = {"tcp": PAYLOAD, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
 
 
@@ -40,7 +43,7 @@ _PAYLOAD = {"tcp": PAYLOAD, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
 class _RunningJob:
     placed: PlacedJob
     compute_s: float
-    phases: list[list[tuple[list[ConnectionKey], float]]]
+    phases: list[list[tuple[tuple[ConnectionKey, ...], float]]]
     """For each collective of each phase, its connections and the megabits of each."""
     sending: int = 0
 
@@ -72,7 +75,7 @@ class _Simulation:
         self._advisor = LocalAdvisor(trial.settings)
         if trial.fabric.uplinks:
             self._advisor.planner(trial.settings.planner)  # A wrong name stops the run before it starts.
-        setup = Setup(trial.fabric, trial.settings)
+        setup = Setup(trial.fabric, trial.settings, periodic_checks=bool(trial.disruptions))
         switching_s = trial.scenario.equipment_of(trial.arm).switching_s
         self._controller = SimulatedController(
             setup, topology, partial(answer, self._advisor), -_START_UP_S, switching_s
@@ -88,6 +91,7 @@ class _Simulation:
         self._faults: list[Disruption] = []
         self._disturbed_s = -SETTLE_S
         self._listened_to: tuple[object, ...] = ()
+        self._stirred_s = 0.0
 
     def carry_out(self, progress: Callable[[float, float], object]) -> Record:
         trial, record = self._trial, self._record
@@ -103,12 +107,14 @@ class _Simulation:
         while True:
             self._timeline.run_until(self._now_s)
             for action in self._schedule.take(self._now_s):
+                self._stir()
                 action()
             self._timeline.run_until(self._now_s)
             for ticket in sorted(self._waiting.keys() & self._controller.responses.keys()):
                 self._waiting.pop(ticket)(self._controller.responses[ticket])
             self._traffic.share()
             self._listen()
+            self._sleep_if_steady()
             end_s = max(trial.least_s, self._disturbed_s + SETTLE_S)
             working = any(job.end_s is None for job in record.jobs.values())
             if not (self._schedule or self._waiting or working) and self._now_s >= end_s:
@@ -137,12 +143,24 @@ class _Simulation:
             record.events.append(Event(min(max(time_s, 0.0), record.seconds), note.kind, note.summary))
         record.events.sort(key=lambda event: event.time_s)
 
+    def _stir(self) -> None:
+        self._stirred_s, self._traffic.watched = self._now_s, True
+        self._controller.wake()
+
+    def _sleep_if_steady(self) -> None:
+        if self._controller.state.optics.change:
+            self._stir()
+        elif self._now_s > self._stirred_s + _STEADY_S and self._controller.at_rest:
+            self._traffic.watched = False
+            self._controller.sleep()
+
     def _measure(self) -> Traffic | None:
-        measured, desired = self._traffic.measure(), self._controller.state.forwarding.desired
+        now_s, desired = self._controller.now_s, self._controller.state.forwarding.desired
+        measured = self._traffic.measure(now_s)
         if any(fault.kind == "collector" for fault in self._faults):
             return None
         counted_mbps = self._traffic.collector.counted_mbps
-        return self._tracker.update(self._timeline.now_s, measured, desired.topology, desired.routes, (), counted_mbps)
+        return self._tracker.update(now_s, measured, desired.topology, desired.routes, (), counted_mbps)
 
     def _request(self, news: Callable[[int], Observation], then: Callable[[Respond], object]) -> None:
         ticket = next(self._tickets)
@@ -169,8 +187,9 @@ class _Simulation:
         for group in groups_of(announcement):
             sends = list(sends_of(group, local_ranks=1))
             keys = [self._connect(hosts[src], hosts[dst]) for src, dst, *_ in sends for _ in range(group.connections)]
-            phases[group.phase].append((keys, 8 * sends[0][-1] / group.connections / PAYLOAD))
+            phases[group.phase].append((tuple(keys), 8 * sends[0][-1] / group.connections / PAYLOAD))
         self._record.jobs[placed.job.name] = JobRecord(hosts, self._now_s)
+        self._stir()
         self._begin_step(_RunningJob(placed, announcement.compute_s, list(phases.values())))
 
     def _connect(self, src: str, dst: str, protocol: Protocol = "tcp") -> ConnectionKey:
@@ -200,6 +219,7 @@ class _Simulation:
             self._begin_step(job)
             return
         record.end_s = self._now_s
+        self._stir()
         if spec.announce:
             self._request(partial(JobWithdrawn, name=spec.name), lambda response: None)
 
@@ -211,7 +231,7 @@ class _Simulation:
         else:
             for src, dst in (pair for pair in stream.pairs for _ in range(traffic.connections)):
                 mbps = stream.mbps / traffic.connections if stream.mbps else self._trial.fabric.host[src].rate_mbps
-                senders.append(Sender([self._connect(src, dst, traffic.kind)], mbps))
+                senders.append(Sender((self._connect(src, dst, traffic.kind),), mbps))
             self._traffic.senders += senders
         if traffic.seconds:
             self._schedule.add(Start(self._now_s + traffic.seconds), partial(self._end_stream, stream, senders))

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+
+import numpy as np
 
 from netmodel.fabric.model import Fabric, Port
 from netmodel.traffic.flows import ConnectionKey, FlowKey
@@ -21,15 +22,15 @@ class SimulatedCollector:
         self._megabits: dict[tuple[ConnectionKey, bool], float] = defaultdict(float)
         """Since the last reading, by connection and by whether they are those that arrived."""
         self._mbps: dict[tuple[ConnectionKey, bool], float] = {}
-        self._port_megabits: dict[Port, float] = defaultdict(float)
+        self._port_megabits = np.zeros(len(fabric.rate_mbps))
 
     def add(self, key: ConnectionKey, sent_megabits: float, arrived_megabits: float) -> None:
         self._megabits[key, False] += sent_megabits
         self._megabits[key, True] += arrived_megabits
 
-    def count(self, way: Mapping[Port, float], megabits: float) -> None:
-        for port, part in way.items():
-            self._port_megabits[port] += part * megabits
+    def count(self, links: np.ndarray, megabits: np.ndarray) -> None:
+        """Links are numbered as in `Fabric.rate_mbps`."""
+        self._port_megabits[links] += megabits
 
     def read(self, now_s: float) -> list[Measured]:
         """The flows as of the reading before, since switches hold their samples back."""
@@ -41,8 +42,9 @@ class SimulatedCollector:
                 rates[key] = rates.get(key, 0.0) + (1 - kept) * megabits / elapsed_s
             self._mbps, self._megabits, self._read_s = rates, defaultdict(float), now_s
         if (polled_s := now_s - self._polled_s) >= _POLLING_S - 1e-6:
-            self.counted_mbps = {port: self._port_megabits[port] / polled_s for port in self.counted_mbps}
-            self._port_megabits, self._polled_s = defaultdict(float), now_s
+            counted = zip(self._fabric.rate_mbps, (self._port_megabits / polled_s).tolist(), strict=True)
+            self.counted_mbps = {port: mbps for port, mbps in counted if port in self._fabric.trunks}
+            self._port_megabits[:], self._polled_s = 0.0, now_s
         return flows
 
     def _flows(self) -> list[Measured]:

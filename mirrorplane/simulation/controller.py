@@ -41,7 +41,32 @@ class SimulatedController:
         self._frozen = False
         self._news: list[Observation] = []
         self._step_s = math.inf
+        self._asleep_s: float | None = None
+        self._slept_s = 0.0
+        self._missed_turn: Callable[[], None] | None = None
         self.start()
+
+    @property
+    def now_s(self) -> float:
+        """By the controller's own clock, which stands still while it sleeps."""
+        return (self.timeline.now_s if self._asleep_s is None else self._asleep_s) - self._slept_s
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether it waits for nothing but the next measurement."""
+        state = self.state
+        return self.running and state.ready and state.wake_s == math.inf and not (self._news or state.rewiring.busy)
+
+    def sleep(self) -> None:
+        """Take no turns until `wake`, to save the time that they take to simulate. Call it only `at_rest`."""
+        self._asleep_s = self.timeline.now_s if self._asleep_s is None else self._asleep_s
+
+    def wake(self) -> None:
+        if self._asleep_s is not None:
+            self._asleep_s, self._slept_s = None, self._slept_s + self.timeline.now_s - self._asleep_s
+            if self._missed_turn:
+                turn, self._missed_turn = self._missed_turn, None
+                self.timeline.after(self.state.setup.settings.interval_s, turn)
 
     def start(self) -> None:
         """From nothing but the stored intent, as after a crash."""
@@ -71,9 +96,12 @@ class SimulatedController:
         """One turn of the loop, with this measurement."""
         if not self._frozen:
             self._read_optics()
-            self.tell(observations.TrafficMeasured(traffic, self.timeline.now_s))
+            self.tell(observations.TrafficMeasured(traffic, self.now_s))
 
     def keep_turning(self, measure: Callable[[], Traffic | None]) -> None:
+        if self._asleep_s is not None:
+            self._missed_turn = partial(self.keep_turning, measure)
+            return
         self.turn(measure())
         self.timeline.after(self.state.setup.settings.interval_s, partial(self.keep_turning, measure))
 
@@ -92,11 +120,15 @@ class SimulatedController:
         self._step_s = math.inf
         if self.running and not self._frozen:
             news, self._news = self._news, []
-            self.state, decided = step(self.state, news, self.timeline.now_s)
+            self.state, decided = step(self.state, news, self.now_s)
             for action in decided:
                 self.before_action(action)
                 self._carry_out(action)
-            self._step_at(self.state.wake_s)
+            self._step_at(self._in_true_time(self.state.wake_s))
+
+    def _in_true_time(self, own_s: float) -> float:
+        """Rounded up, or the core might be woken a moment too soon for ever."""
+        return math.nextafter(own_s + self._slept_s, math.inf) if self._slept_s else own_s
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:

@@ -2,9 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from mirrorplane.simulation.collector import SimulatedCollector
 from mirrorplane.simulation.equipment import Equipment
@@ -13,15 +16,25 @@ from netmodel.control.automation.policy import OUTAGE_S
 from netmodel.fabric.model import Port
 from netmodel.traffic.flows import ConnectionKey, Flow, Key
 from netmodel.traffic.heavy import Measured
-from netmodel.traffic.simulator import share
+from netmodel.traffic.simulator import share_cells
 from netmodel.traffic.steps import ACKS
+
+
+class _Way(NamedTuple):
+    """How often some connections cross each link. Links are numbered as in `Fabric.rate_mbps`."""
+
+    links: np.ndarray = np.zeros(0, dtype=int)
+    parts: np.ndarray = np.zeros(0)
+
+
+_CUT = _Way()
 
 
 @dataclass(eq=False)
 class Sender:
     """Connections that keep one pace: a collective's, which waits for the slowest, or one stream's."""
 
-    keys: Sequence[ConnectionKey]
+    keys: tuple[ConnectionKey, ...]
     wanted_mbps: float
     left_megabits: float = math.inf
     """This and the rates are of each connection, headers included."""
@@ -29,7 +42,7 @@ class Sender:
     rate_mbps: float = 0.0
     timed_out: bool = False
     """Whether TCP has lost its path, and waits to retransmit."""
-    way: dict[Port, float] = field(default_factory=dict)
+    way: _Way = _CUT
     unreported_s: float = 0.0
 
 
@@ -38,13 +51,17 @@ class SimulatedTraffic:
         self.senders: list[Sender] = []
         self.collector = SimulatedCollector(equipment.fabric, timeline.now_s)
         self._equipment, self._timeline, self._seed = equipment, timeline, seed
+        self.watched = True
+        """Whether the collector hears of what is sent."""
+        self._link = {port: number for number, port in enumerate(equipment.fabric.rate_mbps)}
+        self._rates_mbps = np.array(list(equipment.fabric.rate_mbps.values()))
         self._paths: dict[Key, tuple[Port, ...]] = {}
+        self._ways: dict[tuple[ConnectionKey, ...], _Way] = {}
         self._traced_for = -1
         self._shared_for: tuple[object, ...] = (-1,)
 
     def path(self, key: Key) -> tuple[Port, ...]:
-        if self._traced_for != self._equipment.changes:
-            self._traced_for, self._paths = self._equipment.changes, {}
+        self._forget_old_paths()
         if key not in self._paths:
             self._paths[key] = self._equipment.path(key, f"{self._seed} {key if key.protocol == 'tcp' else key.pair}")
         return self._paths[key]
@@ -53,23 +70,27 @@ class SimulatedTraffic:
         self._report(sender)
         self.senders.remove(sender)
 
-    def measure(self) -> list[Measured]:
+    def measure(self, now_s: float) -> list[Measured]:
         for sender in self.senders:
             self._report(sender)
-        return self.collector.read(self._timeline.now_s)
+        return self.collector.read(now_s)
 
     def share(self) -> None:
         """Work out every sender's rate, if anything that it depends on has changed."""
         if (state := (self._equipment.changes, *self.senders)) == self._shared_for:
             return
         self._shared_for = state
-        for sender in self.senders:
-            self._report(sender)
-            sender.way = self._way(sender)
+        if not self.senders:
+            return
+        ways = [self._way(sender) for sender in self.senders]
         flows = [Flow("", "", sender.wanted_mbps, sender.keys[0].protocol) for sender in self.senders]
-        rates = share(flows, [sender.way for sender in self.senders], self._equipment.fabric.rate_mbps)
-        for sender, rate_mbps in zip(self.senders, rates, strict=True):
-            sender.rate_mbps = rate_mbps
+        links, parts = (np.concatenate(arrays) for arrays in zip(*ways, strict=True))
+        owners = np.arange(len(ways)).repeat([len(way.links) for way in ways])
+        rates = share_cells(flows, links, owners, parts, self._rates_mbps)
+        for sender, way, rate_mbps in zip(self.senders, ways, rates, strict=True):
+            if way is not sender.way or rate_mbps != sender.rate_mbps:
+                self._report(sender)
+                sender.way, sender.rate_mbps = way, rate_mbps
 
     def until_done_s(self) -> float:
         """How long until the next sender has sent all."""
@@ -79,7 +100,7 @@ class SimulatedTraffic:
         """Returns the senders that have now sent all, and are gone."""
         for sender in self.senders:
             sender.left_megabits -= sender.rate_mbps * seconds
-            sender.unreported_s += seconds
+            sender.unreported_s += seconds * self.watched
         done = [sender for sender in self.senders if sender.left_megabits < 1e-9]
         for sender in done:
             self.remove(sender)
@@ -90,24 +111,34 @@ class SimulatedTraffic:
             for key in sender.keys:
                 sent_mbps = sender.wanted_mbps if key.protocol == "udp" else sender.rate_mbps
                 self.collector.add(key, sent_mbps * seconds, sender.rate_mbps * seconds)
-            self.collector.count(sender.way, sender.rate_mbps * seconds)
+            self.collector.count(sender.way.links, sender.way.parts * sender.rate_mbps * seconds)
             sender.unreported_s = 0.0
 
-    def _way(self, sender: Sender) -> dict[Port, float]:
-        """How often its connections cross each link. Empty if one is cut, or TCP is waiting to retransmit."""
-        way: dict[Port, float] = defaultdict(float)
-        for key in sender.keys:
+    def _forget_old_paths(self) -> None:
+        if self._traced_for != self._equipment.changes:
+            self._traced_for, self._paths, self._ways = self._equipment.changes, {}, {}
+
+    def _way(self, sender: Sender) -> _Way:
+        """It crosses no link if one of its connections is cut, or TCP is waiting to retransmit."""
+        self._forget_old_paths()
+        if (way := self._ways.get(sender.keys)) is None:
+            way = self._ways[sender.keys] = self._trace(sender.keys)
+        if way is _CUT and not sender.timed_out and sender.keys[0].protocol == "tcp":
+            sender.timed_out = True
+            self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
+        return _CUT if sender.timed_out else way
+
+    def _trace(self, keys: tuple[ConnectionKey, ...]) -> _Way:
+        parts: dict[int, float] = defaultdict(float)
+        for key in keys:
             src, dst, protocol, src_port, dst_port = key
             back = [(ConnectionKey(dst, src, protocol, dst_port, src_port), ACKS)] if protocol == "tcp" else []
             for direction, part in [(key, 1.0), *back]:
                 if not (path := self.path(direction)):
-                    if not sender.timed_out and protocol == "tcp":
-                        sender.timed_out = True
-                        self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
-                    return {}
+                    return _CUT
                 for port in path:
-                    way[port] += part
-        return {} if sender.timed_out else way
+                    parts[self._link[port]] += part
+        return _Way(np.array(list(parts)), np.array(list(parts.values())))
 
     def _retransmit(self, sender: Sender) -> None:
         sender.timed_out, self._shared_for = False, (-1,)

@@ -1,6 +1,7 @@
 """The routers that need no model: `ksp` and `ecmp`."""
 
 import heapq
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -20,23 +21,54 @@ _MAX_EXPANSIONS = 5000  # Where few paths exist, looking for one more could take
 
 def shortest_paths(topology: Topology, source: str, target: str, k: int) -> list[Path]:
     """The k shortest loop-free paths between two switches, and any others as short as the shortest."""
-    hops = topology.distances(target)
-    if source not in hops:
+    start, end = topology.fabric.index[source], topology.fabric.index[target]
+    hops, links = topology.hops.to(end), topology.hops.links
+    if hops[start] < 0:
         return []
     found: list[Path] = []
-    queue: list[tuple[int, int, Path, str]] = [(hops[source], 0, (), source)]
+    queue: list[tuple[int, int, Path, tuple[int, ...]]] = [(hops[start], 0, (), (start,))]
     for _ in range(_MAX_EXPANSIONS):
-        if not queue or (len(found) >= k and (queue[0][0] > hops[source] or len(found) >= _MAX_TIES)):
+        if not queue or (len(found) >= k and (queue[0][0] > hops[start] or len(found) >= _MAX_TIES)):
             break
-        *_, path, here = heapq.heappop(queue)
-        if here == target:
+        *_, path, visited = heapq.heappop(queue)
+        if visited[-1] == end:
             found.append(path)
             continue
-        visited = {port.node for port in path}
-        for port, there in topology.neighbours[here]:
+        for port, there in links[visited[-1]]:
             if there not in visited:
-                heapq.heappush(queue, (len(path) + 1 + hops[there], hops[there], (*path, port), there))
+                heapq.heappush(queue, (len(visited) + hops[there], hops[there], (*path, port), (*visited, there)))
     return found
+
+
+def _widest_shortest(topology: Topology, source: str, target: str, used: Utilization, fewest: int) -> Path | None:
+    """Of all shortest paths, that with the most bandwidth left on its worst link, and then on all together.
+
+    It goes through their links and not through the paths, of which there may be very many. None if there are fewer
+    than `fewest`.
+    """
+    index, rate_mbps = topology.fabric.index, topology.fabric.rate_mbps
+    start, end = index[source], index[target]
+    hops, links = topology.hops.to(end), topology.hops.links
+    count, width, order, edges = {start: 1}, {start: math.inf}, [start], []
+    for here in order:
+        for port, there in links[here]:
+            if hops[there] < hops[here]:
+                left = rate_mbps[port] * (1 - used.get(port, 0.0))
+                edges.append((here, port, there, left))
+                narrowest = left if left < width[here] else width[here]
+                if there not in count:
+                    order.append(there)
+                    count[there], width[there] = 0, narrowest
+                elif narrowest > width[there]:
+                    width[there] = narrowest
+                count[there] += count[here]
+    if count.get(end, 0) < fewest:
+        return None
+    best: dict[int, tuple[float, Path]] = {end: (0.0, ())}
+    for here, port, there, left in reversed(edges):
+        if left >= width[end] and there in best and (here not in best or left + best[there][0] >= best[here][0]):
+            best[here] = left + best[there][0], (port, *best[there][1])
+    return best[start][1]
 
 
 @lru_cache(8)
@@ -121,7 +153,9 @@ class Ksp(_ShortestTables):
         return [(*path, last) for path in known[switch, last.node]] if last in topology.peer else []
 
     def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
-        rate_mbps, used = topology.fabric.rate_mbps, utilization.get
+        rate_mbps, used, last = topology.fabric.rate_mbps, utilization.get, topology.fabric.host[host].port
+        if last in topology.peer and (widest := _widest_shortest(topology, switch, last.node, utilization, self.k)):
+            return (*widest, last)
 
         def merit(path: Path) -> tuple[float, int, float]:
             left = [rate_mbps[port] * (1 - used(port, 0.0)) for port in path[:-1]]

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
@@ -66,7 +65,11 @@ class Outcome:
 
 def simulate(topology: Topology, routes: Routes, flows: Sequence[Flow]) -> Outcome:
     """The outcome of these flows, each with a key of its own. A split flow divides exactly by its shares."""
-    ways = [spread(topology, routes, flow.key) for flow in flows]
+    return simulate_ways(topology, flows, [spread(topology, routes, flow.key) for flow in flows])
+
+
+def simulate_ways(topology: Topology, flows: Sequence[Flow], ways: _Ways) -> Outcome:
+    """The same, given the part of each flow that each link carries."""
     if any(flow.sending for flow in flows):
         rates, steps_s = _in_steps(topology, flows, ways)
     else:
@@ -129,24 +132,36 @@ def share(
     if not cells:
         return [0.0] * len(flows)
     rows, columns, parts = (np.array(values) for values in zip(*cells, strict=True))
-    use = csr_array((parts, (rows, columns)), shape=(len(row), len(flows)))
     capacity = np.array([capacity_mbps[resource] for resource in row])
-    want = np.array([flow.mbps if way else 0.0 for flow, way in zip(flows, ways, strict=True)])
+    return share_cells(flows, rows, columns, parts, capacity)
+
+
+def share_cells(
+    flows: Sequence[Flow], rows: np.ndarray, columns: np.ndarray, parts: np.ndarray, capacity: np.ndarray
+) -> list[float]:
+    """The same from arrays. Each cell is a resource's number, a flow's, and the part of the flow that crosses it."""
+
+    def load(amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(rows, parts * amounts[columns], len(capacity))
+
+    want = np.array([flow.mbps for flow in flows]) * (np.bincount(columns, minlength=len(flows)) > 0)
     elastic = np.array([flow.elastic for flow in flows])
     weight = np.array([flow.connections for flow in flows], dtype=float)  # Fairness is between connections.
 
-    offered = np.where(elastic, 0.0, want)
-    kept = np.ones(len(flows))
-    np.minimum.at(kept, columns, (capacity / np.maximum(use @ offered, capacity))[rows])
-    rates = offered * kept
-
-    left = np.maximum(capacity - use @ rates, STARVED * capacity)
+    rates, left = np.where(elastic, 0.0, want), capacity.astype(float)
+    if rates.any():
+        kept = np.ones(len(flows))
+        np.minimum.at(kept, columns, (capacity / np.maximum(load(rates), capacity))[rows])
+        rates *= kept
+        left = np.maximum(capacity - load(rates), STARVED * capacity)
     growing = elastic & (want > 0)
     while growing.any():
-        pull = use @ (growing * weight)
+        pull = load(growing * weight)
         step = min((left[pull > 0] / pull[pull > 0]).min(), ((want - rates) / weight)[growing].min())
         rates[growing] += step * weight[growing]
         left -= step * pull
-        growing[columns[left[rows] <= 1e-9 * capacity[rows]]] = False
+        growing[columns[(left <= 1e-9 * capacity)[rows]]] = False
         growing &= rates < want * (1 - 1e-9)
+        moving = growing[columns]
+        rows, columns, parts = rows[moving], columns[moving], parts[moving]
     return rates.tolist()

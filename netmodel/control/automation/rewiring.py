@@ -99,6 +99,11 @@ class Rewiring(Part):
         """Whether the last rewire took another back, so that going back to `previous` redoes that one."""
         return self.last_cause in (UNDO, SLOWDOWN)
 
+    @property
+    def busy(self) -> bool:
+        """Whether a rewire is being planned, made or judged."""
+        return bool(self.rewire or self._orders or isinstance(self.trial, RewireTrial))
+
     def order(self, order: RewireRequested) -> None:
         self._orders += (order,)
 

@@ -14,7 +14,7 @@ from netmodel.routing.repair import repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, spread
 from netmodel.routing.weights import RackDemand, divisible, weigh
 from netmodel.traffic.flows import FlowKey, Key
-from netmodel.traffic.simulator import Outcome, simulate
+from netmodel.traffic.simulator import Outcome, simulate_ways
 from netmodel.traffic.tracker import Traffic
 
 _BUSY = 0.75
@@ -98,8 +98,8 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
     if move:
         routes, more = advisor.place(topology, traffic, routes)
-    outcome = simulate(topology, routes, traffic.flows)
     ways = {flow.key: spread(topology, routes, flow.key) for flow in traffic.flows}
+    outcome = simulate_ways(topology, traffic.flows, [ways[flow.key] for flow in traffic.flows])
     return RoutingState(
         topology,
         traffic,
