@@ -115,6 +115,8 @@ class StatusView(Documented):
     desired_ports: list[CircuitName]
     contention: list[PortName]
     """Links of which several flows want more than there is."""
+    left_alone: str | None
+    """Where there is congestion that the controller is not acting on, and why."""
     in_step: bool
     """The tables and the circuits are as desired."""
     rewiring: bool

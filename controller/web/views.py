@@ -13,6 +13,7 @@ from netmodel.control.automation import cause
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.core import NOT_STARTED, STANDING_BY, State
 from netmodel.control.forwarding.switches import SwitchState
+from netmodel.control.health import left_alone
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
@@ -58,6 +59,7 @@ def status(controller: Controller) -> models.StatusView:
         circuit_ports=named(circuits),
         desired_ports=named(optics.desired or ()),
         contention=[str(port) for port in state.rerouting.contention],
+        left_alone=left_alone(state),
         in_step=state.started_s is not None and state.forwarding.in_sync and optics.in_sync,
         rewiring=optics.change is not None,
         judging=state.rewiring.trial is not None,

@@ -47,6 +47,7 @@ def _lines(status: dict[str, Any], jobs: list[str]) -> list[str]:
         "Light": [f"circuits take {status['light_s']:.2g} s"] if status.get("light_s") else [],
         "Learned": _rows([f"{ip}@{port}" for ip, port in status.get("learned_hosts", {}).items()]),
         "Contention": _contention(status),
+        "Left alone": [status["left_alone"]] if status.get("left_alone") else [],
         "Jobs": jobs,
         "Counts": [", ".join(counts)] if counts else [],
         "Decisions": [_decision(entry, status.get("run", status["started"])) for entry in status["decisions"]],

@@ -13,7 +13,7 @@ from netmodel.fabric.circuits import beams
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Path, Shares, delivers, walk
-from netmodel.routing.rules import Match, Outputs, wider
+from netmodel.routing.rules import Match, Outputs, destination, wider
 from netmodel.traffic.flows import Key
 
 SWITCHING_S = 0.025
@@ -80,6 +80,8 @@ class Equipment:
         """What a switch reports of that."""
         self.changes = 0
         """Counts the changes of rules and links, so that users know when to trace their paths again."""
+        self.changed: dict[str | None, int] = {}
+        """What that count was after the last change of each destination's rules and, under None, of links."""
         self.tell: Callable[[Observation], object] = lambda news: None
         self.watch: Callable[[Iterable[Match] | None], object] = lambda matches: None
         """Called after each change of a rule with its match, and after each change of links with None."""
@@ -179,7 +181,7 @@ class Equipment:
                     switch.rules.pop(match, None)
                 else:
                     switch.rules[match] = outputs
-                self.changes += 1
+                self.changes = self.changed[destination(self.fabric, match)] = self.changes + 1
                 self.watch([match])
         return answer
 
@@ -190,7 +192,7 @@ class Equipment:
     def _relink(self, topology: Topology) -> None:
         before, self.topology = self.topology.peer, topology
         if before != topology.peer:
-            self.changes += 1
+            self.changes = self.changed[None] = self.changes + 1
             self.watch(None)
         for port in sorted(before.keys() ^ topology.peer.keys()):
             if port.node in self.switch:

@@ -115,8 +115,16 @@ class SimulatedTraffic:
             sender.unreported_s = 0.0
 
     def _forget_old_paths(self) -> None:
-        if self._traced_for != self._equipment.changes:
-            self._traced_for, self._paths, self._ways = self._equipment.changes, {}, {}
+        equipment, known_as = self._equipment, self._equipment.fabric.destination
+        if self._traced_for != equipment.changes:
+            changed = {name for name, count in equipment.changed.items() if count > self._traced_for}
+            stale = {key for key in self._paths if None in changed or known_as[key.dst] in changed}
+            self._paths = {key: path for key, path in self._paths.items() if key not in stale}
+            hosts = {key.dst for key in stale}
+            self._ways = {
+                keys: way for keys, way in self._ways.items() if not any(k.src in hosts or k.dst in hosts for k in keys)
+            }
+            self._traced_for = equipment.changes
 
     def _way(self, sender: Sender) -> _Way:
         """It crosses no link if one of its connections is cut, or TCP is waiting to retransmit."""

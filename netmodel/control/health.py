@@ -25,6 +25,26 @@ def health(state: State, now_s: float) -> dict[str, str | None]:
     }
 
 
+def left_alone(state: State) -> str | None:
+    """Where there is congestion that the controller is not acting on, and why. None if there is none."""
+    rerouting, rewiring, settings = state.rerouting, state.rewiring, state.setup.settings
+    if not rerouting.routing or not rerouting.demand or state.optics.change:
+        return None
+    if not (links := rerouting.routing.contention(rerouting.demand, frozenset())):
+        return None
+    routes = "rerouting has done what it can" if settings.reroute else "reroute is off"
+    reasons = {
+        "automation is paused": rerouting.paused,
+        "the protected hosts send nothing over it": not rerouting.contention,
+        f"{routes}, and the fabric has no optical switch": not state.optics.fabric.uplinks,
+        f"{routes}, and the planner is static": settings.planner == "static",
+        "a plan is being made": rewiring.rewire or state.announcing.busy,
+        "the effect of the last rewire is being measured": rewiring.busy,
+    }
+    reason = next((text for text, holds in reasons.items() if holds), rewiring.held_because)
+    return f"contention on {listed(links)} is left alone: {reason}"
+
+
 def _joined(faults: Iterable[str]) -> str | None:
     faults = list(faults)
     return "; ".join(faults[:_SHOWN] + [f"and {len(faults) - _SHOWN} more"] * (len(faults) > _SHOWN)) or None

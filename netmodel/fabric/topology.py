@@ -25,7 +25,8 @@ class Topology:
         return cls(fabric, frozenset(fabric.circuits))
 
     def rewired(self, circuits: Iterable[Circuit]) -> "Topology":
-        return replace(self, circuits=frozenset(circuits))
+        circuits = frozenset(circuits)
+        return self if circuits == self.circuits else replace(self, circuits=circuits)
 
     def without(self, ports: Iterable[Port]) -> "Topology":
         return replace(self, down=self.down.union(ports))

@@ -110,10 +110,13 @@ class _Links:
         self._choices = []
         for key in sorted(choices, key=lambda key: -sum(sizes[key].values())):
             paths = list(dict.fromkeys([self.paths[key], *choices[key]]))
-            ports = list(dict.fromkeys(port for path in paths for port in path))
-            links, row = np.array([column[port] for port in ports]), min(sizes[key])
-            takes = np.array([[port in path for port in ports] for path in paths], dtype=float)
-            needs_s = np.outer([sizes[key].get(phase, 0.0) for phase in range(len(rows))], 1 / left_mbps[links])
+            if len(paths) == 1:
+                continue
+            links, place = np.unique([column[port] for path in paths for port in path], return_inverse=True)
+            takes, size, row = np.zeros((len(paths), len(links))), np.zeros(len(rows)), min(sizes[key])
+            takes[np.arange(len(paths)).repeat([len(path) for path in paths]), place] = 1
+            size[list(sizes[key])] = list(sizes[key].values())
+            needs_s = np.outer(size, 1 / left_mbps[links])
             self._choices.append(_Choice(key, paths, links, takes, needs_s, self._others[row, :, None], row))
         self._phase_s = self._step_s = np.maximum(self._busy_s.max(1), self._least_s)
         self._stretch = np.ones_like(self._busy_s)
@@ -138,8 +141,9 @@ class _Links:
             slows = others * (needs_s.sum(0) / self._step_s[row])
             busy_s = self._busy_s[:, links] - needs_s * takes[held]
             stretch = self._stretch[:, links] - slows * takes[held]
-            added = ((busy_s + needs_s) * (stretch + slows) * scale) ** power - (busy_s * stretch * scale) ** power
-            costs = takes @ (worth @ added)
+            met = busy_s.any(1) | needs_s.any(1)  # On a large fabric, most phases use none of these links.
+            after, before = ((busy_s + needs_s) * (stretch + slows) * scale)[met], (busy_s * stretch * scale)[met]
+            costs = takes @ (worth[met] @ (after**power - before**power))
             if costs[best := int(costs.argmin())] < 0.99 * costs[held]:
                 self.paths[key] = paths[best]
                 self._busy_s[:, links] = busy_s + needs_s * takes[best]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import networkx as nx
@@ -82,11 +81,11 @@ class Flow:
     sending: Sending | None = None
     """None for a flow that sends all the time."""
 
-    @cached_property
+    @property
     def key(self) -> Key:
         return ConnectionKey(self.src, self.dst, self.protocol, *self.ports) if self.ports else self.pair
 
-    @cached_property
+    @property
     def pair(self) -> FlowKey:
         return FlowKey(self.src, self.dst, self.protocol)
 

@@ -93,11 +93,9 @@ class HeavyFlow:
         if elapsed_s > 0:
             kept = math.exp(-elapsed_s / SMOOTHING_S)
             old = max(0, bisect.bisect(self._times_s, now_s - WINDOW_S) - 1)
-            self._megabits = [
-                *self._megabits[old:],
-                self._megabits[-1] + elapsed_s * (mbps - kept * self.mbps) / (1 - kept),
-            ]
-            self._times_s = [*self._times_s[old:], now_s]
+            self._megabits.append(self._megabits[-1] + elapsed_s * (mbps - kept * self.mbps) / (1 - kept))
+            self._times_s.append(now_s)
+            del self._megabits[:old], self._times_s[:old]
         self.mbps, self.steady_mbps = mbps, steadied(self.steady_mbps, mbps, link_mbps)
         if measured and measured.connections_mbps:
             self.roce = measured.roce

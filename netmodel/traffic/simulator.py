@@ -6,7 +6,7 @@ max-min fairly. There are no queues and no time: it is the state that TCP settle
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -103,11 +103,13 @@ def _in_steps(topology: Topology, flows: Sequence[Flow], ways: _Ways) -> tuple[l
 def _contended(topology: Topology, flows: Sequence[Flow], ways: _Ways) -> dict[Port, tuple[Key, ...]]:
     """Of each job, only the phase that wants most of a link counts on it."""
     users: dict[Port, dict[tuple[str, int] | None, list[tuple[Flow, float]]]] = defaultdict(lambda: defaultdict(list))
+    sharers = Counter(port for flow, way in zip(flows, ways, strict=True) for port in [*way] * min(flow.connections, 2))
+    shared = {port for port, count in sharers.items() if count > 1} & topology.fabric.trunks
     for flow, way in zip(flows, ways, strict=True):
         sending = flow.sending
         for phase in [(sending.job, p) for p, size in enumerate(sending.megabits) if size] if sending else [None]:
             for port, part in way.items():
-                if port in topology.fabric.trunks:
+                if port in shared:
                     users[port][phase].append((flow, flow.mbps * part))
     contended = {}
     for port, phases in users.items():

@@ -47,9 +47,10 @@ def step_times(
                     megabits[phase, column[back]] += ACKS * amount * part
     capacity = np.array([capacity_mbps[port] for port in column] or [1.0])
 
+    member = (np.arange(len(number))[:, None] == job).astype(float)
+
     def of_others(by_phase: np.ndarray) -> np.ndarray:
-        by_job = np.zeros((len(number), by_phase.shape[1]))
-        np.add.at(by_job, job, by_phase)
+        by_job = member @ by_phase
         return (by_job.sum(0) - by_job)[job]
 
     phase_s = np.maximum((megabits / capacity).max(1), least_s)

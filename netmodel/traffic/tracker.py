@@ -1,14 +1,17 @@
 """From the collector's noisy rates to a steady picture: which flows are heavy, and what they want."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+import numpy as np
+
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.routes import Routes, spread
+from netmodel.traffic.crossings import Crossings
 from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow, FlowKey, Protocol, duties
 from netmodel.traffic.heavy import HOLD_S, NOISE, WINDOW_S, HeavyFlow, Measured, sends
@@ -65,6 +68,7 @@ class Tracker:
         self._jobs: list[WatchedJob] = []
         self._watched: tuple[float, set[FlowKey]] = (-math.inf, set())
         self._estimated: object = None
+        self._crossings = Crossings(Topology.initial(self._fabric), Routes(), [])
         self._traffic = Traffic()
 
     def update(
@@ -151,22 +155,18 @@ class Tracker:
         routes: Routes,
         counted_mbps: Mapping[Port, float],
     ) -> None:
-        crossing: dict[Port, list[HeavyFlow]] = defaultdict(list)
-        sampled_mbps: dict[Port, float] = defaultdict(float)
-        for heavy in current.values():
-            flows, age_s = heavy.flows(self._multipath), now_s - heavy.born_s
+        parts = [(heavy, flow.key) for heavy in current.values() for flow in heavy.flows(self._multipath)]
+        crossings = self._crossings = self._crossings.of(topology, routes, [key for _, key in parts])
+        counts, sampled_mbps = Counter(heavy.key for heavy, _ in parts), {}
+        for key, heavy in current.items():
             # The collector's rate takes two seconds to rise to a new flow's.
-            mbps = max(heavy.mbps, heavy.mean_mbps(min(age_s, 1.0)) if 0.55 < age_s < _YOUNG_S else 0.0)
-            for flow in flows:
-                for port, part in spread(topology, routes, flow.key).items():
-                    crossing[port].append(heavy)
-                    sampled_mbps[port] += part * mbps / len(flows)
-        for port, flows_there in crossing.items():
-            rate_mbps = self._fabric.rate_mbps[port]
-            uncounted = port not in counted_mbps or any(now_s - flow.born_s < _YOUNG_S for flow in flows_there)
-            full = uncounted and sampled_mbps[port] >= _FULL_SAMPLED * rate_mbps
-            for heavy in flows_there if full or counted_mbps.get(port, 0.0) >= _FULL_COUNTED * rate_mbps else ():
-                heavy.held_s = now_s
+            rising = 0.55 < (age_s := now_s - heavy.born_s) < _YOUNG_S
+            sampled_mbps[key] = max(heavy.mbps, heavy.mean_mbps(min(age_s, 1.0)) if rising else 0.0) / counts[key]
+        counted = np.array([counted_mbps.get(port, math.nan) for port in crossings.ports]) / crossings.rates_mbps
+        sampled = crossings.load([sampled_mbps[heavy.key] for heavy, _ in parts]) / crossings.rates_mbps
+        uncounted = np.isnan(counted) | (crossings.load([now_s - heavy.born_s < _YOUNG_S for heavy, _ in parts]) > 0)
+        for number in crossings.over((counted >= _FULL_COUNTED) | (uncounted & (sampled >= _FULL_SAMPLED))):
+            parts[number][0].held_s = now_s
 
     def _paced(self, now_s: float) -> tuple[set[FlowKey], set[FlowKey]]:
         """The flows that get all that they want, and those of which it is too early to say.
@@ -189,10 +189,10 @@ class Tracker:
         flows = []
         for key, heavy in current.items():
             parts, sending = heavy.flows(self._multipath), job_of[key].sendings.get(key) if key in job_of else None
+            each = sending.divided(len(parts)) if sending and parts[1:] else sending
             for flow in parts:
                 mbps = max(flow.mbps, _HEAVY_ELASTIC * self._link_mbps / len(parts)) if key in paced else 0.0
-                elastic = replace(flow, mbps=mbps, sending=sending.divided(len(parts)) if sending else None)
-                flows.append(elastic if flow.elastic else flow)
+                flows.append(replace(flow, mbps=mbps, sending=each) if flow.elastic else flow)
         if flows == self._estimated:
             return self._traffic.flows
         self._estimated = flows

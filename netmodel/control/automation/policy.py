@@ -75,6 +75,13 @@ class RewirePolicy(Part):
         lasted = now_s - self._steady_since >= patience_s or now_s - self._troubled_since >= 5 * patience_s
         return trouble is not None and lasted and now_s >= max(self._rested_at, self._retry_at)
 
+    def waits_for(self, now_s: float) -> str | None:
+        """Why no plan is due for the present trouble. None if that is because one was declined."""
+        if now_s < self._rested_at:
+            after = "a rewire that did not help" if self._in_vain else "the last rewire"
+            return f"it rests for another {math.ceil(self._rested_at - now_s)} s after {after}"
+        return None if now_s < self._retry_at else "it waits to see whether the contention lasts"
+
     def pays(
         self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf, age_s: float = 0.0
     ) -> bool:

@@ -82,6 +82,8 @@ class Rewiring(Part):
         self.last_cause: Cause | None = None
         self.trial: RewireTrial | JobTrial | None = None
         """Of the last rewire, until its verdict."""
+        self.held_because = ""
+        """Why the last look at the present contention led to no rewire."""
         self._settings = settings
         self._policy = RewirePolicy(settings)
         self._orders: tuple[RewireRequested, ...] = ()
@@ -154,6 +156,7 @@ class Rewiring(Part):
 
     def planned_ahead(self, step: Step, network: Network) -> None:
         self._policy.planned_ahead(step.now_s, _flows(network.rerouting))
+        self.held_because = "the circuits were chosen with these jobs in mind, when they were announced"
 
     def prepare_for(self, step: Step, network: Network, job: str, proposal: Proposal, asked_s: float) -> None:
         """Make these circuits for a job that has not started."""
@@ -176,21 +179,26 @@ class Rewiring(Part):
         rerouting = network.rerouting
         assert rerouting.routing
         troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
-        if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None) or not _proven(rerouting):
+        if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None):
+            slight = f"traffic gets {rerouting.routing.speed:.0%} of what it wants, so no change could bring min_gain"
+            self.held_because = (self._policy.waits_for(step.now_s) or self.held_because) if troubled else slight
+            return
+        if not _proven(rerouting):
+            self.held_because = "the flows are too new to tell what they want"
             return
         rewire = Rewire("rewire", contention(rerouting), step.now_s)
         light_s = network.optics.light.usual_s
         if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S + light_s:
-            self._remark(step, rewire, "hold", "brief", f"{rewire.why}, but such traffic has lately ended too soon")
+            self._remark(step, rewire, "hold", "brief", "such traffic has lately ended too soon")
             return
         if network.optics.light.slow and _age_s(step, rerouting) < light_s + SHORTEST_S:
-            text = f"{rewire.why}, but the traffic has not yet lasted the {light_s:.2g} s that circuits take to light"
+            text = f"the traffic has not yet lasted the {light_s:.2g} s that circuits take to light"
             self._remark(step, rewire, "hold", "young", text)
             return
         self._policy.declined(step.now_s)
         silent = rerouting.traffic.silent if rerouting.traffic else ()
         if obstacle := network.obstacle(step.now_s) or (silent and f"{silent[0]} sends no sFlow"):
-            self._remark(step, rewire, "hold", (_flows(rerouting), obstacle), f"{rewire.why}, but {obstacle}")
+            self._remark(step, rewire, "hold", (_flows(rerouting), obstacle), obstacle)
         else:
             self._ask(step, network, rewire, self._settings.planner)
 
@@ -209,12 +217,10 @@ class Rewiring(Part):
                 return
         elif answer.unsafe:
             step.count("refused_plans")
-            self._remark(
-                step, rewire, "refusal", (flows, obstacle), f"{rewire.why}, but the plan is refused: {obstacle}"
-            )
+            self._remark(step, rewire, "refusal", (flows, obstacle), f"the plan is refused: {obstacle}")
             return
         elif obstacle or not proposal:
-            self._remark(step, rewire, "hold", (flows, obstacle), f"{rewire.why}, but {obstacle}")
+            self._remark(step, rewire, "hold", (flows, obstacle), obstacle or "there is no plan")
             return
         elif rewire.kind == "rewire" and not self._worthwhile(step, rewire, proposal, network):
             return
@@ -224,23 +230,25 @@ class Rewiring(Part):
         rerouting = network.rerouting
         before, after, flows = proposal.before.speed, proposal.after.speed, _flows(rerouting)
         if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
-            return False  # The traffic that the plan was made for has ended.
+            self.held_because = "the traffic that the last plan was made for has ended"
+            return False
         cost = cost_s(proposal.before.topology, proposal.staging, network.optics.light.usual_s, after / before)
         lasting_s = _lasting_s(proposal.before, rerouting.demand)
         pays = self._policy.pays(before, after, cost, lasting_s, _age_s(step, rerouting))
         if not pays or (_greedy(rerouting) and proposal.reshuffles):
-            text = f"{rewire.why}, but the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
+            text = f"the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)
             return False
         if self._settings.advise_only:
-            text = f"would replace {proposal}: {rewire.why}"
-            self._remark(step, rewire, "advice", (flows, proposal.circuits), text, proposal)
+            self._remark(step, rewire, "advice", (flows, proposal.circuits), "advise_only is set", proposal)
         return not self._settings.advise_only
 
     def _remark(
-        self, step: Step, rewire: Rewire, kind: str, about: object, text: str, proposal: Proposal | None = None
+        self, step: Step, rewire: Rewire, kind: str, about: object, reason: str, proposal: Proposal | None = None
     ) -> None:
         """Note a decision to change nothing, unless it only repeats the last one."""
+        self.held_because = reason
+        text = f"would replace {proposal}: {rewire.why}" if proposal else f"{rewire.why}, but {reason}"
         if (kind, about) != self._last_remark:
             self._last_remark, took_ms = (kind, about), step.ms_since(rewire.asked_s)
             details = {"took_ms": took_ms} | rewire.cause.details() | (proposal.details() if proposal else {})

@@ -176,7 +176,7 @@ class Forwarding(Part):
         slow = frozenset(
             name
             for name, switch in connected.items()
-            if step.reached(switch.waiting_since_s + max(least_s, 4 * switch.round_trip_s))
+            if switch.requests and step.reached(switch.waiting_since_s + max(least_s, 4 * switch.round_trip_s))
         )
         if slow != self._slow:
             self._slow = slow

@@ -78,7 +78,8 @@ class Switches(Part):
 
     def unread(self) -> frozenset[str]:
         """Those whose rules are not known, the absent ones included."""
-        return frozenset(self.names).difference(n for n, s in self.connected.items() if s.confirmed is not None)
+        absent = self.absent() if len(self.connected) < len(self.names) else []
+        return frozenset(absent + [name for name, switch in self.connected.items() if switch.confirmed is None])
 
     def silent(self, now_s: float) -> list[str]:
         return sorted(name for name, switch in self.connected.items() if now_s >= switch.waiting_since_s + SILENT_S)
@@ -90,6 +91,8 @@ class Switches(Part):
         """For the switches with small tables, how many flows and connections can have a rule of their own."""
         rooms = {}
         for name, switch in self.connected.items():
+            if switch.room is None and switch.found_room is None:
+                continue
             found = switch.found_room if now_s < switch.full_s + _FULL_S else None
             if known := [room for room in (switch.room, found) if room is not None]:
                 rooms[name] = min(known)
