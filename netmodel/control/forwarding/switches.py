@@ -15,7 +15,10 @@ RETRY_S = 1.0
 
 SILENT_S = 1.0
 HANG_UP_S = 5.0
+HANG_UP_ON_MANY_S = 30.0
+"""If many are late at once, the cause is shared, such as one busy machine. Connecting them anew would add to it."""
 
+_MANY = 8
 _FULL_S = 60.0  # After this long, a table that was full may have room again.
 _AUDIT_S = 2.0  # To read every switch's tables once, on a small fabric.
 _AUDIT_RULE_S = 0.01  # On a large one, reading is spread out, since a rule takes about 0.3 ms to parse.
@@ -155,7 +158,7 @@ class Switches(Part):
     def advance(self, step: Step) -> Iterator[str]:
         """Read the tables that are in doubt, and restore the fixed rules. Yields the switches that were hung up on."""
         for name, switch in list(self.connected.items()):
-            if switch.requests and step.reached(switch.waiting_since_s + HANG_UP_S):
+            if switch.requests and self._given_up(step, switch):
                 step.do(HangUp(name))
                 yield name
             elif switch.reading:
@@ -167,6 +170,12 @@ class Switches(Part):
                 self.send(step, WriteRules(name, step.new_id(), {}, prepare=True))
         if self.connected and step.reached(self._audit_s):
             self._audit(step)
+
+    def _given_up(self, step: Step, switch: SwitchState) -> bool:
+        if not step.reached(switch.waiting_since_s + HANG_UP_S):
+            return False
+        many = len(self.silent(step.now_s)) >= max(_MANY, len(self.connected) / 4)
+        return not many or step.reached(switch.waiting_since_s + HANG_UP_ON_MANY_S)
 
     def _audit(self, step: Step) -> None:
         """A switch does not say when someone overwrites a rule or adds one, so each is read in turn."""

@@ -115,3 +115,12 @@ def test_no_rewire_is_made_for_traffic_that_is_partly_unknown():
     world.run(5)
     assert world.pairs() == FIRST_RING
     assert "s3 sends no sFlow" in world.controller.notes[-1][1].summary
+
+
+@pytest.mark.parametrize(("stalled", "hung_up_on"), [(1, 1), (12, 0)])
+def test_switches_that_are_all_late_together_are_not_hung_up_on(stalled, hung_up_on):
+    world = World("optical:12x3", planner="static")
+    for name in list(world.switch)[:stalled]:
+        world.equipment.stall(name, True)
+    world.run(5.9)
+    assert sum(isinstance(action, HangUp) for action in world.actions) == hung_up_on

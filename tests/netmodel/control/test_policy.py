@@ -3,7 +3,9 @@
 import pytest
 
 from netmodel.control.automation.policy import RewirePolicy
+from netmodel.control.health import left_alone
 from runtime.settings import Settings
+from tests.netmodel.control.world import World
 
 
 @pytest.fixture
@@ -57,3 +59,40 @@ def test_declined_trouble_rests_but_new_trouble_does_not(policy):
     assert first_due(policy, 1) == 11
     policy.declined(11)
     assert first_due(policy, 11, lambda now_s: "other flows") == 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"planner": "static"}, "the planner is static"),
+        ({"advise_only": True}, "advise_only is set"),
+        ({"protect": "h5 h3"}, "the protected hosts send nothing over it"),
+        ({"min_gain": 5}, "no change could bring min_gain"),
+        ({"patience_s": 60}, "waits to see whether the contention lasts"),
+        ({"horizon_s": 0.1}, "do not pay"),
+    ],
+)
+def test_congestion_that_is_left_alone_has_its_reason_at_every_turn(settings, reason):
+    world = World(**settings)
+    assert left_alone(world.state) is None
+    world.contend()
+    world.run(1.5)
+    for _ in range(10):
+        world.run(0.2)
+        assert reason in left_alone(world.state)
+    assert not world.moves()
+
+
+def test_a_planner_that_does_not_answer_is_the_reason_until_it_does():
+    world = World()
+    world.advisor.agent_up = False
+    world.contend()
+    world.run(2.5)
+    assert "the agent is unavailable" in left_alone(world.state)
+    world.response(world.pause())
+    assert "automation is paused" in left_alone(world.state)
+    world.advisor.agent_up = True
+    world.response(world.pause(False))
+    world.until(lambda: "rewire" in world.kinds())
+    world.run(1)
+    assert left_alone(world.state) is None
