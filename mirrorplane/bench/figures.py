@@ -125,6 +125,15 @@ FIGURES = {
     "chaos": _live("reliability.md", "Recovery from seeded faults", 10, _experiment("chaos")),
     "soak": _live("reliability.md", "Memory, threads and rules over many rewires", 21, _experiment("soak")),
     "loop": _offline("results.md", "One turn of the control loop, by size of fabric", 1, "mirrorplane bench loop"),
+    "ring": _live(
+        "results.md",
+        "A ring through all racks, on 32 and 64",
+        4,
+        *(f"mirrorplane bench ring --fabric {fabric} --seed 900" for fabric in ("optical:32x4@2", "optical:64x4@1")),
+    ),
+    "hour": _offline(
+        "results.md", "An hour of jobs on 256 racks, simulated", 20, _experiment("examples/hour.yaml --simulate")
+    ),
     "full-mesh": _offline(
         "results.md",
         "Jobs that come and go on a full mesh, simulated",

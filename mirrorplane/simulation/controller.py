@@ -63,7 +63,8 @@ class SimulatedController:
 
     def wake(self) -> None:
         if self._asleep_s is not None:
-            self._asleep_s, self._slept_s = None, self._slept_s + self.timeline.now_s - self._asleep_s
+            self._slept_s += self.timeline.now_s - self._asleep_s
+            self._asleep_s = None
             if self._missed_turn:
                 turn, self._missed_turn = self._missed_turn, None
                 self.timeline.after(self.state.setup.settings.interval_s, turn)

@@ -113,10 +113,10 @@ class _Links:
             if len(paths) == 1:
                 continue
             links, place = np.unique([column[port] for path in paths for port in path], return_inverse=True)
-            takes, size, row = np.zeros((len(paths), len(links))), np.zeros(len(rows)), min(sizes[key])
+            takes, sent, row = np.zeros((len(paths), len(links))), np.zeros(len(rows)), min(sizes[key])
             takes[np.arange(len(paths)).repeat([len(path) for path in paths]), place] = 1
-            size[list(sizes[key])] = list(sizes[key].values())
-            needs_s = np.outer(size, 1 / left_mbps[links])
+            sent[list(sizes[key])] = list(sizes[key].values())
+            needs_s = np.outer(sent, 1 / left_mbps[links])
             self._choices.append(_Choice(key, paths, links, takes, needs_s, self._others[row, :, None], row))
         self._phase_s = self._step_s = np.maximum(self._busy_s.max(1), self._least_s)
         self._stretch = np.ones_like(self._busy_s)

@@ -11,6 +11,7 @@ from mirrorplane.experiments.runner import run_experiment
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.simulated import run_simulated
 from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.simulation.controller import SimulatedController
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 
@@ -131,3 +132,17 @@ def test_bad_input_is_refused_before_anything_is_started_or_written(tmp_path, sc
     with pytest.raises(InputError, match=message):
         run_experiment(scenario, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("announce", [False, True])
+def test_a_controller_that_sleeps_through_steady_traffic_gives_the_same_steps(announce, monkeypatch):
+    first = {"name": "a", "kind": "ring", "hosts": 6, "megabytes": 1, "compute_s": 0.3, "announce": announce}
+    fields = {"fabric": "optical:8x3", "jobs": [first, first | {"name": "b", "after": "a"}], "steps": 40}
+    turns, turn = [], SimulatedController.turn
+    monkeypatch.setattr(SimulatedController, "turn", lambda *arguments: turns.append(turn(*arguments)))
+    asleep, turns_asleep = simulated(**fields), len(turns)
+    monkeypatch.setattr(SimulatedController, "at_rest", False)
+    awake = simulated(**fields)
+    assert turns_asleep < 0.8 * (len(turns) - turns_asleep)
+    for name, job in awake.jobs.items():
+        assert asleep.jobs[name].seconds == pytest.approx(job.seconds, rel=0.02)
