@@ -30,11 +30,14 @@ def test_a_failed_link_is_routed_round(rig, router):
     until(lambda: "e1:3 is down" in lab.controller.degraded().get("links", ""))
 
 
-def test_traffic_for_an_unreachable_host_dies_at_its_first_switch(rig):
+def test_traffic_for_an_unreachable_host_dies_at_its_rack_and_for_a_whole_prefix_at_once(rig):
     lab = rig("fattree:4").start()
+    packet, switches = lab.network.packet("h1", "h16"), lab.network.switch
     lab.network.cut(lab.fabric.host["h16"].port)
-    until(lambda: not any(s.outputs(lab.network.packet("h1", "h16")) for s in lab.network.switch.values()))
+    until(lambda: not switches["e8"].outputs(packet))
     assert {dst for _, dst, _ in lab.network.broken()} == {"h16"}
+    lab.network.cut(lab.fabric.host["h15"].port)
+    until(lambda: not any(switch.outputs(packet) for switch in switches.values()))
 
 
 def test_a_switch_that_is_lost_in_the_middle_of_a_change_leaves_no_traffic_down(rig):
@@ -50,7 +53,7 @@ def test_a_switch_that_is_lost_in_the_middle_of_a_change_leaves_no_traffic_down(
     lab.network.cut(Port("e1", 3))
     until(lambda: "c3" in lab.controller.degraded().get("switches", "") and not lab.network.broken())
     lab.network.connect(lab.controller, ["c3"])
-    until(lambda: lab.controller.ready and len(lab.network.switch["c3"].flows) > 32)
+    until(lambda: lab.controller.ready and len(lab.network.switch["c3"].flows) > 2 * len(lab.fabric.tors))
 
 
 def test_the_hosts_of_a_switch_that_only_lost_its_control_channel_stay_reachable(rig):
