@@ -81,13 +81,15 @@ install_torch() {
 }
 
 compile_python_packages() {
+    # The testbed writes no bytecode, and with PYTHONDONTWRITEBYTECODE no process of a lab does.
+    .venv/bin/python -m compileall -qq agents collector controller mirrorplane netmodel ocs_emulator runtime topo
     # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
     if [ -z "${CI:-}" ]; then
-        .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib topo || true
+        .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
         return
     fi
     # In CI it is quicker to compile only what is imported. Do the large libraries now, or each test worker would
-    # compile them at the same time. The testbed writes no bytecode, so it would compile its imports at every start.
+    # compile them at the same time.
     unset PYTHONDONTWRITEBYTECODE
     .venv/bin/python -c 'import torch._dynamo' >&2 |
         .venv/bin/python -c 'import topo.command, fastapi, hypothesis, matplotlib.figure, networkx, scipy.stats'

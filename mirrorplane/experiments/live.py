@@ -159,7 +159,7 @@ class LiveRun:
     def _prepare(self, gates: Path) -> None:
         trial, lab = self._trial, self.lab
         preload_torch(lab, trial.jobs)
-        lab.wait_ready()
+        lab.wait_ready(healthy=bool(trial.circuits))  # Workers need only routes to find each other.
         if trial.circuits:
             self._rewire(trial.circuits)
         ports = self._ports

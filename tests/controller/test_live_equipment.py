@@ -47,6 +47,7 @@ def test_all_hosts_answer_through_one_table_with_no_groups_and_no_arp_match(lab)
     ours = [flow for flow in lab.flows("s1") if "cookie=0x4d50" in flow]
     assert ours and all("table=100" in flow and "arp_tpa" not in flow for flow in ours)
     assert "10.0.0.11" in lab.run("h1", ["ip", "address", "show", "eth1"]).text
+    assert 100 in [table["table_id"] for table in lab.api("GET", "/stats/tablefeatures/1")["1"]]
 
 
 def test_doctor_says_what_each_switch_lacks(lab):
