@@ -84,6 +84,8 @@ def _for_person(arguments: argparse.Namespace) -> int:
             + f"\n*** In another terminal: {network.controller_command}",
             flush=True,
         )
+        for note in mn.notes:
+            print(f"*** {note}", flush=True)
         Prompt(network, mn.commands, arguments.verbosity)
         return 0
 

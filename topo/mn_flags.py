@@ -2,13 +2,18 @@
 
 import argparse
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from netmodel.errors import InputError, unknown
+from netmodel.formats.graphs.mininet_topo import build_topo
+from netmodel.formats.python_file import PythonName
 from runtime.settings import Address
 
 _TESTS = {name: [name] for name in ("pingall", "pingpair", "iperf", "iperfudp")}
 _TESTS |= {"all": ["pingall", "iperf"], "none": [], "build": []}
+_TOPO_KEYS = {"isSwitch", "ip", "dpid", "bw", "node1", "node2", "port1", "port2", "params1", "params2"}
+_SHAPE_HINT = "at the prompt, py s1.intf('s1-eth1').config(delay='5ms', loss=1) shapes one link"
 _INSTEAD = {
     ("-c", "--clean"): "the testbed leaves nothing behind, so there is nothing to clean",
     ("--nat",): "the testbed has no way out, by design; hosts share the machine's files, so fetch things there",
@@ -45,6 +50,8 @@ class MnFlags:
     """Settings and options, by name."""
     commands: list[str] = field(default_factory=list)
     """What to type at the prompt."""
+    notes: list[str] = field(default_factory=list)
+    """What will not be as in Mininet."""
 
 
 def read(arguments: argparse.Namespace) -> MnFlags:
@@ -56,7 +63,7 @@ def read(arguments: argparse.Namespace) -> MnFlags:
     for name in given.keys() - {"fabric"}:
         if getattr(arguments, name) is not None:
             raise InputError(f"--{name} is given twice, since one of Mininet's flags sets it too")
-    return MnFlags(given, _commands(arguments))
+    return MnFlags(given, _commands(arguments), _notes(arguments))
 
 
 def _fabric(arguments: argparse.Namespace) -> dict[str, str]:
@@ -67,12 +74,10 @@ def _fabric(arguments: argparse.Namespace) -> dict[str, str]:
         if arguments.custom and not arguments.custom.endswith(".py"):
             raise InputError(f"--custom takes a file whose name ends in .py, not {arguments.custom!r}")
         fabric = ":".join(filter(None, [arguments.custom or "mininet", arguments.topo]))
-    if arguments.link:
-        hint = "at the prompt, py s1.intf('s1-eth1').config(delay='5ms', loss=1) shapes one link"
-        if rate := _parameters("link", arguments.link, ("tc", "tcu", "default"), ("bw",), hint).get("bw"):
-            if arguments.custom:
-                raise InputError(f"give each link its bw in {arguments.custom}, or scale all: --fabric {fabric}@{rate}")
-            fabric = f"{fabric or 'paper'}@{rate}"
+    if rate := _parameters("link", arguments.link or "tc", ("tc", "tcu", "default"), ("bw",), _SHAPE_HINT).get("bw"):
+        if arguments.custom:
+            raise InputError(f"give each link its bw in {arguments.custom}, or scale all: --fabric {fabric}@{rate}")
+        fabric = f"{fabric or 'paper'}@{rate}"
     return {"fabric": fabric} if fabric else {}
 
 
@@ -102,6 +107,16 @@ def _parameters(flag: str, text: str, kinds: tuple[str, ...], keys: tuple[str, .
         if key not in keys or not value:
             raise InputError(f"--{flag} {kind} takes {' and '.join(f'{each}=' for each in keys)}, not {key}: {hint}")
     return given
+
+
+def _notes(arguments: argparse.Namespace) -> list[str]:
+    notes = ["MAC addresses end in the IP address: 10.0.0.1 has 02:00:0a:00:00:01"] * arguments.mac
+    if arguments.custom:
+        topo = build_topo(arguments.topo or "", PythonName(Path(arguments.custom), ""))
+        parts = [*map(topo.nodeInfo, topo.nodes()), *(link for *_, link in topo.links(withInfo=True))]
+        if unused := sorted({key for part in parts for key in part} - _TOPO_KEYS):
+            notes.append(f"{arguments.custom} gives {', '.join(unused)}, which the testbed leaves out; {_SHAPE_HINT}")
+    return notes
 
 
 def _commands(arguments: argparse.Namespace) -> list[str]:

@@ -33,7 +33,7 @@ class Pair(Topo):
     def build(self):
         left, right = self.addSwitch("s3"), self.addSwitch("s4")
         self.addLink(self.addHost("h1"), left)
-        self.addLink(left, right, bw=5)
+        self.addLink(left, right, bw=5, delay="5ms")
         self.addLink(right, self.addHost("h2"))
 
 topos = {"pair": Pair}
@@ -184,6 +184,7 @@ def test_mns_flags_build_a_custom_topology_and_test_it(testbed_command, tmp_path
         said = testbed.read()
         assert testbed.wait() == 0
     assert "expected at 127.0.0.1:6633" in said and f"controller/app.py --fabric {tmp_path}/pair.py:pair" in said
+    assert "pair.py gives delay, which the testbed leaves out" in said
     assert "02:00:0a:00:00:02   CM" in said and "0% dropped (2/2 received)" in said
 
 
