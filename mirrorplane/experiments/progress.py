@@ -23,9 +23,11 @@ class RunProgress:
         self._all, self._one = bars.add_task("all runs", total=runs), bars.add_task("", total=None)
         self._began_s = self._said_s = self._drawn_s = time.monotonic()
 
-    def begin(self, name: str) -> None:
+    def begin(self, name: str, live: bool = False) -> None:
         self._title = f"[{self._done + 1}/{self._runs}] {name}"
         self._bars.reset(self._one, description=self._title)
+        if live and not self._bars.console.is_terminal:
+            self.say(f"{self._title}: starting the lab")
 
     def advance(self, done: float, total: float) -> None:
         """How far the present run has come."""

@@ -192,7 +192,7 @@ def _measure(runs: Sequence[_PlannedRun], results: Results | SweepResults, progr
     for number, run in enumerate(runs, 1):
         if not results.folder:
             raise InputError("no disk has room for the next run's logs")
-        progress.begin(run.name)
+        progress.begin(run.name, live=True)
         record = run_live(run.trial, results.folder / "logs" / f"{number}-{file_name(run.trial.arm)}", progress.advance)
         run.point.results.records.append(record)
         keep(results, final=False)

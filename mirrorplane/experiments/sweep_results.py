@@ -17,7 +17,8 @@ _FINDINGS: dict[Finding, str] = {
     "better": "is better at",
     "worse": "is worse at",
     "tie": "ties at",
-    "unsure": "is not surely different at",
+    "ahead": "leads, but not surely, at",
+    "behind": "trails, but not surely, at",
 }
 
 
@@ -81,12 +82,11 @@ class SweepResults:
             for point in self.begun:
                 if one := point.against_baseline(arm):
                     found[one.finding].append(point)
-            parts = [f"{text} {self._where(found[finding])}" for finding, text in _FINDINGS.items() if found[finding]]
-            sentences += (
-                [f"Beside {self.baseline}, {arm} {parts[0]}." + "".join(f" It {p}." for p in parts[1:])]
-                if parts
-                else []
-            )
+            sentences += [
+                f"Beside {self.baseline}, {arm} {text} {self._where(found[finding])}."
+                for finding, text in _FINDINGS.items()
+                if found[finding]
+            ]
         return sentences or self._extremes()
 
     def _where(self, points: list[PointResults]) -> str:

@@ -7,13 +7,14 @@ from mirrorplane.experiments import metrics
 from mirrorplane.experiments.metrics import METRICS, Estimate, Metric
 from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.wording import counted, figure, joined, number, spread
+from mirrorplane.experiments.wording import AGREED, counted, figure, joined, number, spread
 
 _DECIDING = ("step_s", "tcp_mbps", "gap_ms", "loss_pct", "udp_mbps")
 
 _TIE = 0.005
 
-Finding = Literal["better", "worse", "tie", "unsure"]
+Finding = Literal["better", "worse", "tie", "ahead", "behind"]
+"""`better` and `worse` are sure. `ahead` and `behind` may be chance."""
 
 
 class Contest(NamedTuple):
@@ -44,7 +45,9 @@ def contest(metric: Metric, own: Sequence[Record], rival: Sequence[Record]) -> C
             return Contest(factor, "tie")
         if low > 1 or high < 1:
             return Contest(factor, "better" if low > 1 else "worse")
-    return Contest(factor, "unsure" if value else "worse")
+    elif abs(value - 1) <= _TIE and not factor.bound:
+        return Contest(factor, "tie")
+    return Contest(factor, "ahead" if value > 1 else "behind")
 
 
 def verdict(results: Results) -> list[str]:
@@ -105,9 +108,7 @@ def _against(metric: Metric, best: str, rival: str, found: Contest | None, runs:
         return f"{claim} With {counted(runs, 'run')} of each, there is no telling how sure that is."
     sure = spread(found.factor.interval)
     if not sure[0].isdigit():
-        return f"{claim} " + (
-            "That is the same in every run." if found.finding != "unsure" else "Too few runs to be sure."
-        )
+        return f"{claim} " + ("That is the same in every run." if sure == AGREED else "Too few runs to be sure.")
     return f"{claim} That is {'sure' if found.finding == 'better' else 'not sure'}: the 95% interval is {sure}."
 
 

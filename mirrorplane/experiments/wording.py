@@ -7,6 +7,7 @@ from mirrorplane.experiments.metrics import Estimate
 from mirrorplane.experiments.statistics import Interval
 
 SIGNS = {None: "", "at least": ">", "at most": "<"}
+AGREED = "runs agree"
 
 _WIDEST = 10.0  # An interval whose ends are further apart than this factor says nothing.
 
@@ -27,7 +28,7 @@ def spread(interval: Interval) -> str:
     if low is None or high is None:
         return ""
     if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-9):
-        return "runs agree"
+        return AGREED
     return "too few runs" if value > 0 and high > _WIDEST * low else f"{number(low)} to {number(high)}"
 
 

@@ -130,7 +130,7 @@ def contests(sweep: SweepResults, arm: str) -> Iterator[Grid]:
         point = places[row, column]
         if not (found := point.against_baseline(arm)):
             return Cell("no ratio" if arm in point.results.arms else "not run")
-        word = {"better": "wins", "worse": "loses", "tie": "ties", "unsure": "unsure"}[found.finding]
+        word = {"better": "wins", "worse": "loses", "tie": "ties", "ahead": "leads", "behind": "trails"}[found.finding]
         return Cell(f"{figure(found.factor)} {word}", spread(found.factor.interval), found.finding)
 
     rows, columns = (list(dict.fromkeys(place[i] for place in places)) for i in (0, 1))

@@ -76,9 +76,10 @@ def test_a_sweep_says_where_an_arm_wins_and_loses(tmp_path):
     words = ["experiment", str(file), "--simulate", "--sweep", sweep, "--out", str(out := tmp_path / "out")]
     done = CliRunner().invoke(build(), words, catch_exceptions=False)
     key = "arms.spines.fabric=leafspine"
-    answer = f"spines is better at {key}:2x4@40. It is worse at {key}:2x1@10."
     page = html.unescape((out / "report.html").read_text())
-    assert answer in done.stdout and answer in page and page.count('class="cost"') == 2
+    for answer in (f"Beside optical, spines is better at {key}:2x4@40.", f"spines is worse at {key}:2x1@10."):
+        assert answer in done.stdout and answer in page
+    assert page.count('class="cost"') == 2
     rows = [row for row in csv.reader((out / "summary.csv").read_text().splitlines()) if row[2] == "step_s_ratio"]
     assert [float(row[3]) for row in rows] == pytest.approx([2, 0.5], rel=0.01)
     assert read_results(out).document() == read_results(out / "results.json").document()
