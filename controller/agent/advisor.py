@@ -1,6 +1,6 @@
 """Asks for routes and plans, and checks them. `ksp` and `ecmp` run here, so they need no agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from controller.agent.client import AgentClient, AgentError, AgentRefusal, Reply
@@ -16,7 +16,7 @@ from netmodel.routing.placement import place
 from netmodel.routing.repair import repair, repair_table, valid_pins
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
-from netmodel.traffic.flows import Flow
+from netmodel.traffic.flows import Flow, Key
 from netmodel.traffic.tracker import Traffic
 from runtime.messages import (
     AskPlacement,
@@ -91,13 +91,15 @@ class AgentAdvisor:
             return Advice(*repair(topology, Routes()))
         return Advice(*repair(topology, Routes(answer.tables)))
 
-    def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
+    def place(
+        self, topology: Topology, traffic: Traffic, routes: Routes, only: Collection[Key] | None = None
+    ) -> Advice:
         if not self._local:
             host = topology.fabric.host
             listed = tuple(flow for flow in traffic.flows if not (host[flow.src].learned or host[flow.dst].learned))
             traffic = replace(traffic, flows=listed)
         if self._local or not traffic.flows:
-            return Advice(*place(self._local or self._ksp, topology, traffic.light, traffic.flows, routes))
+            return Advice(*place(self._local or self._ksp, topology, traffic.light, traffic.flows, routes, only))
         hosts = {flow.dst for flow in traffic.flows}
         question = AskPlacement(
             network=_listed(topology),

@@ -27,7 +27,7 @@ from netmodel.traffic.simulator import simulate
 from netmodel.traffic.tracker import Tracker
 from runtime.settings import Settings
 
-CASES = ("steady", "flows change", "link fails")
+CASES = ("steady", "flows change", "link fails", "the turn after")
 
 _TURNS_TO_FORGET = 12
 _UDP_SHARE = 0.1
@@ -95,13 +95,16 @@ class _Loop:
 
 
 def measure(tors: int, uplinks: int, repeats: int, seed: int) -> LoopLoad:
-    """Every host sends one heavy flow. In "flows change", a tenth of them go somewhere new in one turn."""
+    """Every host sends one heavy flow. In "flows change", a tenth of them go somewhere new in one turn.
+
+    The turn in which a link fails routes round it, and moves the flows that were on it. "The turn after" looks at all.
+    """
     loop = _Loop(Topology.initial(optical(tors, uplinks)), random.Random(seed))
     start_ms, times_ms = loop.turn_ms(), defaultdict(list)
-    events: tuple[Callable[[], None], ...] = (lambda: None, loop.replace_flows, loop.fail_link)
+    events: tuple[Callable[[], None], ...] = (lambda: None, loop.replace_flows, loop.fail_link, lambda: None)
     for _ in range(repeats):
         for case, event in zip(CASES, events, strict=True):
-            for _ in range(_TURNS_TO_FORGET if case == "steady" else 0):
+            for _ in range(_TURNS_TO_FORGET if case in ("steady", "link fails") else 0):
                 loop.turn_ms()
             event()
             times_ms[case].append(loop.turn_ms())

@@ -1,6 +1,6 @@
 """The router and the planners in this process, with the checks that the controller applies to the agent's answers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from agents.catalogue import load_planner, load_router
@@ -15,7 +15,7 @@ from netmodel.routing.repair import repair
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
-from netmodel.traffic.flows import Flow, demand_matrix
+from netmodel.traffic.flows import Flow, Key, demand_matrix
 from netmodel.traffic.tracker import Traffic
 
 
@@ -50,8 +50,10 @@ class LocalAdvisor:
         tables = self._chosen.tables(topology, {}, list(topology.fabric.host)) if self.routing else {}
         return Advice(*repair(topology, Routes(tables)))
 
-    def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
-        return Advice(*place(self._router, topology, traffic.light, traffic.flows, routes))
+    def place(
+        self, topology: Topology, traffic: Traffic, routes: Routes, only: Collection[Key] | None = None
+    ) -> Advice:
+        return Advice(*place(self._router, topology, traffic.light, traffic.flows, routes, only))
 
     def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
         if not self.agent_up:

@@ -17,7 +17,7 @@ from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Routes, spread
 from netmodel.routing.shortest import Ksp
-from netmodel.traffic.flows import Flow, duties
+from netmodel.traffic.flows import Flow, Key, duties
 from netmodel.traffic.simulator import STARVED, simulate
 
 MARGIN = 0.1
@@ -99,19 +99,27 @@ class _Merit(NamedTuple):
 
 
 def place(
-    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], routes: Routes
+    router: Router,
+    topology: Topology,
+    light: Utilization,
+    flows: Sequence[Flow],
+    routes: Routes,
+    only: Collection[Key] | None = None,
 ) -> tuple[Routes, int]:
     """The routes once each flow has had its chance to move, and how many of the router's proposals had to fall back.
 
     `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped, and splits
-    stay as they are.
+    stay as they are. If `only` is given, the other flows keep their routes, and count as load.
     """
     keys = {flow.key for flow in flows if router.adapts and not router.splits}
     start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys}, routes.splits)
     if not router.adapts:
         return start, 0
+    if only is not None:
+        return _settle(router, topology, light, flows, start, only)
     if isinstance(router, Ksp) and any(flow.sending for flow in flows):
-        steady = start if all(f.sending for f in flows) else _settle(router, topology, light, flows, start, False)[0]
+        unphased = {flow.key for flow in flows if not flow.sending}
+        steady = _settle(router, topology, light, flows, start, unphased)[0] if unphased else start
         return balance(topology, light, flows, steady, router.paths), 0
     order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
     first = _settle(router, topology, light, order, start)
@@ -124,9 +132,14 @@ def place(
 
 
 def _settle(
-    router: Router, topology: Topology, light: Utilization, flows: Sequence[Flow], start: Routes, phased: bool = True
+    router: Router,
+    topology: Topology,
+    light: Utilization,
+    flows: Sequence[Flow],
+    start: Routes,
+    only: Collection[Key] | None = None,
 ) -> tuple[Routes, int]:
-    """Offer each flow a move, in this order, until none takes one. Flows in phases get one only if `phased`."""
+    """Offer each flow a move, or `only` some, in this order, until none takes one."""
     tables, pins = dict(start.tables), dict(start.pins)
     fabric, load = topology.fabric, _Load(topology, light, flows)
     parts = {flow: spread(topology, start, flow.key) for flow in flows}
@@ -135,7 +148,7 @@ def _settle(
     for flow in flows:
         load.add(flow, parts[flow])
         between_racks = fabric.host[flow.src].switch != fabric.host[flow.dst].switch
-        if parts[flow] and between_racks and flow.key not in start.splits and (phased or not flow.sending):
+        if parts[flow] and between_racks and flow.key not in start.splits and (only is None or flow.key in only):
             groups[flow.dst if router.splits else flow.key].append(flow)
 
     def merit(group: list[Flow], ways: Mapping[Flow, _Parts]) -> _Merit:

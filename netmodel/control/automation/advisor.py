@@ -1,12 +1,12 @@
 """The contract of whoever runs the router and the planners: the agent on a live network, or a simulation."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from netmodel.fabric.model import Pair
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
-from netmodel.traffic.flows import Flow
+from netmodel.traffic.flows import Flow, Key
 from netmodel.traffic.tracker import Traffic
 
 
@@ -37,8 +37,10 @@ class Advisor(Protocol):
     def tables(self, topology: Topology) -> Advice:
         """The tables of the idle network."""
 
-    def place(self, topology: Topology, traffic: Traffic, routes: Routes) -> Advice:
-        """The routes once each heavy flow has had its chance to move."""
+    def place(
+        self, topology: Topology, traffic: Traffic, routes: Routes, only: Collection[Key] | None = None
+    ) -> Advice:
+        """The routes once each heavy flow has had its chance to move. It is enough if `only` those have."""
 
     def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Sequence[Pair]:
         """The planner's circuits, unchecked. Raises `NotNow` if it gives none."""

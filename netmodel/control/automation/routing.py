@@ -19,6 +19,7 @@ from netmodel.traffic.tracker import Traffic
 
 _BUSY = 0.75
 _REROUTE_ROUNDS = 3
+_MANY_FLOWS = 200
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class RoutingState:
     by_router: bool = True
     """False if the tables did not come from the chosen router."""
     placed: bool = True
-    """Whether the heavy flows were free to move."""
+    """Whether all heavy flows were free to move."""
     moved: tuple[Key, ...] = ()
     fallbacks: int = 0
     rounds_left: int = 0
@@ -94,10 +95,11 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
             tables[host] = tables[host] if replaced else kept
     start = routes = _own_routes(topology, tables, current, traffic)
     traffic, more = traffic or Traffic(), 0
-    if move and advisor.pins_flows:
+    displaced = _displaced(topology, traffic, start, last) if move else None
+    if move and advisor.pins_flows and displaced is None:
         routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
     if move:
-        routes, more = advisor.place(topology, traffic, routes)
+        routes, more = advisor.place(topology, traffic, routes, displaced)
     ways = {flow.key: spread(topology, routes, flow.key) for flow in traffic.flows}
     outcome = simulate_ways(topology, traffic.flows, [ways[flow.key] for flow in traffic.flows])
     return RoutingState(
@@ -108,12 +110,24 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         outcome.speed(question.protected),
         _by_pair(outcome, ways),
         by_router,
-        placed=move,
+        placed=move and displaced is None,
         moved=tuple(key for key, way in ways.items() if move and way != spread(topology, current, key)),
         fallbacks=fallbacks + more,
         rounds_left=0 if routes == start else rounds_left,
         steps_s=outcome.steps_s,
     )
+
+
+def _displaced(topology: Topology, traffic: Traffic, routes: Routes, last: RoutingState | None) -> set[Key] | None:
+    """The flows that a change of links has put on another way. None if all flows are to be looked at.
+
+    Among many flows these go first, so that they need not wait for the rest. The next turn looks at all.
+    """
+    same_hosts = last and last.topology.fabric is topology.fabric
+    if len(traffic.flows) <= _MANY_FLOWS or not last or not same_hosts or last.topology == topology:
+        return None
+    unpinned = (flow.key for flow in traffic.flows if flow.key not in routes.pins)
+    return {key for key in unpinned if spread(topology, routes, key) != spread(last.topology, last.routes, key)}
 
 
 def _own_routes(topology: Topology, tables: Mapping[str, Table], current: Routes, traffic: Traffic | None) -> Routes:

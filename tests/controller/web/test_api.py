@@ -78,7 +78,15 @@ def test_a_fat_tree_has_tiers_split_routes_and_links_that_fail(site):
     assert {(s["name"][0], s["tier"]) for s in web.get("/api/fabric")["switches"]} == {("e", 0), ("a", 1), ("c", 2)}
     hops = web.get("/api/route", src="h1", dst="h16")["hops"]
     assert [hop["share"] for hop in hops if hop["port"].startswith("c")] == [0.25] * 4
-    rule = {"switch": "e1", "dst": "h16", "prefix": "10.3.1.2/31", "src": None, "protocol": None, "ports": None, "slots": {"3": 8, "4": 8}}
+    rule = {
+        "switch": "e1",
+        "dst": "h16",
+        "prefix": "10.3.1.2/31",
+        "src": None,
+        "protocol": None,
+        "ports": None,
+        "slots": {"3": 8, "4": 8},
+    }
     assert rule in web.get("/api/rules")
     web.rig.network.cut(Port("e1", 3))
     web.rig.controller.catch_up()

@@ -52,4 +52,4 @@ def test_bench_peers_measures_all_three():
 def test_bench_loop_gives_every_host_a_flow_and_every_switch_its_rules():
     (size,) = bench("loop", "--tors", "8", "--repeats", "1")["sizes"]
     assert size["flows"] == 16 and size["rules"] >= 8 * 16
-    assert list(size["median_ms"]) == ["steady", "flows change", "link fails"]
+    assert list(size["median_ms"]) == ["steady", "flows change", "link fails", "the turn after"]
