@@ -20,8 +20,6 @@ from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Table, walk
 
-MAX_SPLIT_HOPS = 250_000
-"""Of all the paths that `split` weighs, added up. The linear programme has a cell for each."""
 MAX_LISTED_TORS = 128
 
 _HOSTS_AT_ONCE = 64
@@ -128,7 +126,7 @@ def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], 
     The demand is one matrix, or a stack of them, oldest first. A pair that is cut apart gets no path. Among up to
     128 ToRs, a pair that has lately sent nothing gets a shortest path; among more, it is left out.
     """
-    from netmodel.routing.weights import HISTORY, split_tables, table_paths
+    from netmodel.routing.weights import HISTORY, MAX_SPLIT_HOPS, split_tables, table_paths
 
     fabric, matrices = topology.fabric, np.array(demand_mbps, dtype=float, ndmin=3)[-HISTORY:]
     names, size = list(fabric.index), len(fabric.switches)

@@ -4,6 +4,7 @@ Each module here that defines `command` is a subcommand: `route.py` is `route`, 
 `bench planners`. They import what they need when they run, so that `--help` answers at once.
 """
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -36,6 +37,7 @@ def _with_commands(app: typer.Typer, package: ModuleType) -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # The default scans the routes of a large fabric again and again.
     try:
         build()()
     except (ValueError, RuntimeError) as error:

@@ -27,6 +27,9 @@ HISTORY = 96
 """How many matrices count."""
 
 MAX_PATHS = 64
+MAX_SPLIT_HOPS = 250_000
+"""Of all candidate paths together. Past this the programme would take minutes, and the paths get equal shares."""
+
 _MAX_CELLS = 100_000  # Of the programme. A large fabric gets a shorter history, so that it takes about a second.
 _MARGIN = 0.05  # The gain that new weights must bring, since a change moves connections to other paths.
 _OVERLOAD, _LENGTH = 1e-2, 1e-3  # Tie-breakers: no link above its rate, and then short paths.
@@ -51,9 +54,11 @@ def split_tables(
     paths = [(pair, path) for pair in pairs for path in candidate_paths(topology, *pair)]
     if not paths:
         return {}
-    depth = max(1, min(HISTORY, _MAX_CELLS // sum(len(path) for _, path in paths)))
+    hops = sum(len(path) for _, path in paths)
+    depth = max(1, min(HISTORY, _MAX_CELLS // hops))
+    shares = _solve(topology, paths, history[-depth:], used) if hops <= MAX_SPLIT_HOPS else [1.0] * len(paths)
     flowing: dict[Pair, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(float)))
-    for (pair, path), share in zip(paths, _solve(topology, paths, history[-depth:], used), strict=True):
+    for (pair, path), share in zip(paths, shares, strict=True):
         for port in path:
             flowing[pair][port.node][port.number] += max(share, 1e-9)
     return {pair: _rounded(topology, table, pair) for pair, table in flowing.items()}

@@ -145,3 +145,10 @@ def test_balancing_beats_shortest_paths_and_then_moves_nothing(seed):
     assert simulate(topology, routes, flows).speed() > 1.2 * simulate(topology, tables, flows).speed()
     settled = balance(topology, {}, flows, routes, Ksp().paths)
     assert balance(topology, {}, flows, settled, Ksp().paths) == settled
+
+
+def test_past_the_limit_of_the_programme_paths_get_equal_shares(monkeypatch):
+    monkeypatch.setattr("netmodel.routing.weights.MAX_SPLIT_HOPS", 4)
+    mesh = Topology.initial(load_fabric("optical:5x4"))
+    [table] = split_tables(mesh, [{("s1", "s2"): 1.0}]).values()
+    assert list(table["s1"].values()) == [0.25] * 4
