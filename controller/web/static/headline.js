@@ -30,15 +30,21 @@ function busy({ status, links, noSwitches }) {
   return links[0]?.load === 0 ? "The measured links are idle." : `The links' loads are ${NOT_MEASURED} yet.`;
 }
 
+/** Why the controller does nothing about contention. Its links are named unless `busy` has just named them. */
+function leftAlone({ status: { left_alone, contention }, links }) {
+  if (!left_alone) return "";
+  const text = contention.length ? left_alone.replace(/^contention on .*? is left/, "it is left") : left_alone;
+  return `${capital(text.replace(/\S+:\d+/g, (word) => links.find(({ port }) => port === word)?.name ?? word))}.`;
+}
+
 /** `seen` is the last that the controller told. `fault` is set if it no longer answers. */
 export function drawHeadline(seen, fault, lastRewire) {
   if (fault) {
     say("state", "No answer", "bad");
     say("answer", `The controller does not answer (${fault}).${seen ? ` All below is as last seen at ${clock(seen.time)}.` : ""}`);
   } else {
-    const { left_alone } = seen.status;
     say("state", ...state(seen));
-    say("answer", [busy(seen), left_alone && `Left alone: ${left_alone}.`, lastRewire].filter(Boolean).join(" "));
+    say("answer", [busy(seen), leftAlone(seen), lastRewire].filter(Boolean).join(" "));
   }
   enable("pause", !fault);
   document.body.classList.toggle("offline", Boolean(fault));

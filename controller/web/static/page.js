@@ -76,8 +76,9 @@ export function onChange(draw) {
   };
 }
 
+/** A circuit's name is kept on one line. */
 export function say(id, text, tone = "") {
-  patch(byId(id), text);
+  patch(byId(id), text.split(/(\S+–\S+)/).map((part, i) => (i % 2 ? element("span", "circuit", part) : part)));
   Object.assign(byId(id), { className: tone, hidden: !text });
 }
 

@@ -69,6 +69,7 @@ def test_a_user_sees_contention_previews_its_cure_applies_it_undoes_it_and_lets_
     expect(page.locator("#pause")).to_have_text("Resume automation")
     web.rig.flows = [*JOB, BACKGROUND]
     expect(page.locator("#state")).to_contain_text("Contention on")
+    expect(page.locator("#answer")).to_contain_text("It is left alone: automation is paused.")
     assert edges(page, ".contended")
 
     page.select_option("#planner", "search")
