@@ -17,7 +17,7 @@ from netmodel.routing.repair import valid_splits
 from netmodel.routing.routes import spread
 from netmodel.routing.rules import routes_of, rules_of
 from netmodel.routing.shortest import Ksp
-from netmodel.routing.weights import weigh
+from netmodel.routing.weights import split_tables, weigh
 from netmodel.traffic.steps import ACKS
 
 MESH = Topology.initial(load_fabric("optical:4x3@10"))
