@@ -165,6 +165,13 @@ FIGURES = {
         "mirrorplane bench planners --fabric optical:32x4 --planners static,matching,radrl --demands 5 --seed 7",
         "mirrorplane bench planners --fabric optical:64x4 --planners static,matching,radrl --demands 5 --seed 7",
     ),
+    "planners-rings": _offline("planners.md", "`plan` on up to 1,024 racks", 1, "mirrorplane bench rings --seed 7"),
+    "planners-budgets": _offline(
+        "planners.md",
+        "Step times against planning time, as budgets.png",
+        8,
+        "mirrorplane bench budgets --seed 7 --seeds 6 --out {out}",
+    ),
     "planners-two-ocs": _offline(
         "planners.md",
         "One optical switch beside two",

@@ -78,7 +78,7 @@ def compare(
         if name not in known and not names_file(name):
             raise unknown("planner", name, known)
     milp = _Bounding(milp_s)
-    compared = {name: milp if name == "milp" else _load(name) for name in names or known}
+    compared = {name: milp if name == "milp" else load_compared(name) for name in names or known}
     answers: dict[str, list[_Answer]] = {}
     peak_mb = {}
     for name, planner in compared.items():
@@ -131,7 +131,7 @@ class _Bounding(Milp):
         return self.solutions[-1].pairs
 
 
-def _load(name: str) -> Planner:
+def load_compared(name: str) -> Planner:
     return ABLATIONS[name]() if name in ABLATIONS else load_planner(name)
 
 

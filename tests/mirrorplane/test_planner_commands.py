@@ -32,6 +32,12 @@ def test_bench_planners_measures_everyone_against_the_proven_optimum():
         ("bench planners --planners radrll", "unknown planner 'radrll'"),
         ("bench planners --kinds stars", "unknown kind of demand 'stars'"),
         ("bench planners --fabric optical:200x4", "at most 128 ToRs"),
+        ("bench budgets --families stars", "unknown family 'stars'"),
+        ("bench budgets --budgets-s 0,nan", "above 0 seconds"),
+        ("bench budgets --fabric paper", "too few hosts"),
+        ("bench rings --racks 60", "whole rings of 8"),
+        ("plan --fabric optical:1025x2 --demand nowhere.csv", "at most 1,024"),
+        ("plan --demand examples/demand.csv --time-s 0", "above 0 seconds"),
         ("bench traces nowhere.hist", "No such file"),
         ("bench traces nowhere.hist --load nan", "--load"),
         ("train radrl --fabric fattree:4", "needs 2 to 256 circuits"),
@@ -41,6 +47,29 @@ def test_bench_planners_measures_everyone_against_the_proven_optimum():
 def test_bad_input_names_its_cause(words, cause):
     with pytest.raises(InputError, match=cause):
         run(*words.split())
+
+
+def test_bench_budgets_sets_the_first_planner_against_the_best_other(tmp_path):
+    words = ("--fabric", "optical:8x4", "--families", "rings,come-and-go", "--seeds", 2, "--budgets-s", 60)
+    rings, coming = run("bench", "budgets", *words, "--planners", "matching,static", "--out", tmp_path, "--json")[
+        "points"
+    ]
+    assert rings["best_other"] == "static" and rings["ratio"]["value"] < 1 <= rings["planners"]["matching"]["step"]
+    assert coming["family"] == "come-and-go" and (tmp_path / "budgets.png").stat().st_size
+
+
+def test_plan_gives_rings_on_a_large_fabric_their_circuits():
+    (row,) = run("bench", "rings", "--racks", 64, "--planners", "radrl", "--json")["plans"]
+    assert row["direct"] >= 0.95 and row["stages"] <= 8 and row["hitless"]
+
+
+def test_a_trained_ranker_plans_for_a_large_fabric_whose_mlus_are_bounds(tmp_path):
+    weights = run("train", "ranker", "--fabric", "optical:12x3", "--states", 3, "--out", tmp_path, "--json")["path"]
+    (demand := tmp_path / "demand.csv").write_text(
+        "src,dst,mbps\n" + "".join(f"s{i},s{i + 20},9\n" for i in range(1, 45))
+    )
+    plan = run("plan", "--fabric", "optical:64x4", "--demand", demand, "--planner", weights, "--json")
+    assert plan["mlu_after"] < plan["mlu_before"] and plan["mlu_exact"] is False
 
 
 def test_training_writes_weights_that_plan_and_never_overwrites_them(tmp_path):

@@ -22,6 +22,7 @@ from netmodel.planning.wirings import Wirings
 MAX_VARIABLES = 300_000
 
 _SOLVER_SHARE = 0.7  # Of the time. The rest is for the final check.
+_VARIABLES_PER_S = 100_000  # Loading and presolving cannot be cut short, so a larger programme is not begun.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     space = Wirings(problem)
     if space.settled:
         return Solution(space.pairs(space.origin), mlu(problem.topology, space.demand_mbps), True)
+    if _variables(space) > _VARIABLES_PER_S * problem.time_left_s():
+        return Solution(space.pairs(space.origin), 0.0, False)
     pairs = np.argwhere(np.triu(space.joinable, 1))
     solver = _solver(space, pairs)
     columns = np.arange(len(pairs), dtype=np.int32)
@@ -65,13 +68,19 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     return Solution(best, bound, solver.getModelStatus() == highspy.HighsModelStatus.kOptimal)
 
 
+def _variables(space: Wirings) -> int:
+    """Of the traffic. Raises InputError if they are too many."""
+    arcs = ((space.fixed > 0) | space.joinable) & ~np.eye(space.spare, dtype=bool)
+    if (variables := int(arcs.sum() * space.demand.any(1).sum())) > MAX_VARIABLES:
+        raise InputError(f"milp would need {variables:,} variables, past its limit of {MAX_VARIABLES:,}")
+    return variables
+
+
 def _solver(space: Wirings, pairs: np.ndarray) -> highspy.Highs:
     """Columns: the circuits of each pair, the multiple of the demand, the traffic, the connecting flow."""
     size, count = space.spare, len(pairs)
     possible = (space.fixed > 0) | space.joinable
     tails, heads = np.nonzero(possible & ~np.eye(size, dtype=bool))
-    if (variables := len(tails) * np.count_nonzero(space.demand.any(1))) > MAX_VARIABLES:
-        raise InputError(f"milp would need {variables:,} variables, past its limit of {MAX_VARIABLES:,}")
     arc = np.zeros((size, size), dtype=int)
     arc[tails, heads] = np.arange(len(tails))
     twice = (np.ones(2 * count), np.tile(np.arange(count), 2))

@@ -1,5 +1,7 @@
 """`radrl` with one part taken away, to show what that part adds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from agents.planners.radrl.planner import Guided, Learned
@@ -7,6 +9,7 @@ from netmodel.fabric.model import Pair
 from netmodel.planning.beam import at_random
 from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Planner, Problem
+from netmodel.planning.sparse.descent import Descent, Swap
 from netmodel.planning.wirings import Wirings, all_swaps, swapped
 
 
@@ -14,7 +17,10 @@ class RandomProposals(Guided):
     """No learning: the same search and the same number of checks, on swaps drawn at random."""
 
     def __init__(self) -> None:
-        self._rank = at_random()
+        self._rank, self._rng = at_random(), np.random.default_rng(0)
+
+    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
+        return self._rng.random(len(swaps)).tolist()
 
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
         return self._rank(space, wirings, traffic, swaps)

@@ -1,7 +1,7 @@
 """The planners `radrl` and `drl`: the agent proposes swaps, and the simulator checks the top few."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,13 +10,14 @@ import numpy as np
 
 from agents.planners.radrl.observation import observe
 from agents.planners.radrl.problems import draw_problem
+from agents.planners.radrl.ranker import KIND, LearnedRanker
 from netmodel.fabric.builtin import optical
 from netmodel.fabric.model import Pair
 from netmodel.planning.beam import Budget, explore, suits_beam
 from netmodel.planning.choice import choose, final_checks
 from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.sparse.descent import descend
+from netmodel.planning.sparse.descent import Descent, Swap, descend
 from netmodel.planning.wirings import Wirings
 
 if TYPE_CHECKING:
@@ -37,7 +38,14 @@ def budget(space: Wirings) -> Budget:
 
 
 class Guided(Planner):
-    """A beam search on a small budget, which `rank` decides how to spend."""
+    """A search on a small budget, which `rank` decides how to spend or, on a large fabric, `rank_locally`."""
+
+    effort = 1.0
+    """On a large fabric, it multiplies the work that the search may do."""
+
+    @abstractmethod
+    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
+        """How promising each of a few swaps is."""
 
     @abstractmethod
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
@@ -45,7 +53,7 @@ class Guided(Planner):
 
     def plan(self, problem: Problem) -> list[Pair]:
         if not suits_beam(problem):
-            return descend(problem)
+            return descend(problem, self.rank_locally, self.effort)
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)
@@ -53,9 +61,12 @@ class Guided(Planner):
 
 
 class Learned(Guided):
-    def __init__(self, files: Mapping[str, Path]) -> None:
+    def __init__(self, files: Mapping[str, Path], ranker: Path = WEIGHTS / f"{KIND}-64.safetensors") -> None:
         """`files` has the weights for `paper`, for fabrics near `8` ToRs and for those from `16`."""
-        self._files = files
+        self._files, self._ranker = files, LearnedRanker.load(ranker)
+
+    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
+        return self._ranker(search, swaps)
 
     def warm_up(self, problem: Problem) -> None:
         if suits_beam(problem) and "nets" not in vars(self):
@@ -93,7 +104,14 @@ class Drl(Learned):
 
 
 def from_file(path: str | Path) -> Learned:
-    """A planner with weights from `mirrorplane train radrl`, for fabrics of every size."""
+    """A planner with weights from `train radrl`, for small fabrics, or from `train ranker`, for large ones."""
+    from agents.planners.radrl.ranker_training import ranker_net
+    from agents.weights import load_weights, restore
+
+    tensors, record = load_weights(path, "radrl", "drl", KIND)
+    if record.kind == KIND:
+        restore(ranker_net(), tensors, path)
+        return Learned(_shipped("radrl"), Path(path))
     planner = Learned(dict.fromkeys(_shipped("radrl"), Path(path)))
     planner.warm_up(draw_problem(optical(5, 3), np.random.default_rng(0)))  # A bad file is refused at once.
     return planner

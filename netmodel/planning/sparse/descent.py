@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from netmodel.fabric.model import Pair
@@ -13,11 +14,12 @@ from netmodel.planning.sparse.loads import LinkLoads
 from netmodel.planning.sparse.needs import needs_of
 from netmodel.planning.sparse.ports import FREE, PortWiring
 
-_WORK = 40_000
+_WORK = 50_000
 """Ports that the search may look at, times the root of the number of switches."""
 _PATIENCE = 100  # Swaps in a row that bring nothing.
-_LEAST_GAIN = 0.01  # For which a circuit is changed, as the logarithm of the speed of one pair of hosts.
-_SEARCH_SHARE = 0.8  # Of the time. The rest is for the check that a hitless way leads to the answer.
+_LEAST_GAIN = 0.05  # For which a circuit is changed, as the logarithm of the speed of one pair of hosts.
+_RESERVE = 8
+"""The time kept for checking that a hitless way leads to the answer, as a multiple of what setting out took."""
 _AT_ONCE = 64  # Streams that are routed between two looks at the time.
 
 
@@ -47,22 +49,22 @@ def matched(problem: Problem) -> list[Pair]:
 
 def descend(problem: Problem, rank: SwapRanker = least_loaded, effort: float = 1.0) -> list[Pair]:
     """The best circuits found. Work is counted, so with time enough the answer does not depend on the machine."""
-    time_up = problem.time_up(_SEARCH_SHARE)
-    search = Descent(problem)
-    answers = [search.origin]
-    for _ in search.start():
-        if time_up():
-            return _first_allowed(problem, [search.matched(), search.origin])
-    for _ in search.serve_jobs():
-        if time_up():
-            break
-    answers.append(search.wiring.pairs())
+    given_s, search = problem.time_left_s(), Descent(problem)
+    reserve_s = _RESERVE * (given_s - problem.time_left_s()) if given_s < math.inf else 0.0
+
+    def time_up() -> bool:
+        return problem.time_left_s() <= reserve_s
+
+    if any(time_up() for _ in chain(search.start(), search.serve_jobs())):
+        return _first_allowed(problem, [search.matched(), search.origin])
+    served = search.wiring.pairs()
     limit, failures = search.loads.work + effort * _WORK * math.sqrt(len(search.wiring.names)), 0
     while search.loads.work < limit and failures < effort * _PATIENCE and not time_up() and any(search.loads.hot):
+        search.rebalance()
         swaps = search.swaps()
         gain = search.attempt(max(zip(rank(search, swaps), swaps, strict=True))[1]) if swaps else 0.0
         failures = 0 if gain > 0 else failures + 1
-    return _first_allowed(problem, [search.wiring.pairs(), *answers[::-1]])
+    return _first_allowed(problem, [search.wiring.pairs(), served, search.origin])
 
 
 def _first_allowed(problem: Problem, answers: list[list[Pair]]) -> list[Pair]:
@@ -122,23 +124,26 @@ class Descent:
         far = self.wiring.peer[port]
         return 0.0 if far == FREE else self.loads.mean[port] + self.loads.mean[far]
 
-    def swaps(self) -> list[Swap]:
-        """Untried swaps that would give a direct circuit to a stream on a bottleneck, which is drawn at random."""
-        loads, wiring, rng, (streams, phases) = (
-            self.loads,
-            self.wiring,
-            self._rng,
-            (self.needs.streams, self.needs.phases),
-        )
-        slowed = [phase for phase, hot in enumerate(loads.hot) if hot]
+    def rebalance(self) -> None:
+        """Offer other paths to the streams on a bottleneck."""
+        self._settle(self.loads.reroute(self._on_a_bottleneck()))
+
+    def _on_a_bottleneck(self) -> list[int]:
+        """The streams on one of the links that cost most, drawn at random."""
+        loads, phases = self.loads, self.needs.phases
+        if not (slowed := [phase for phase, hot in enumerate(loads.hot) if hot]):
+            return []
         worth = [self.needs.weights[phases[p].job] * phases[p].share * (loads.stretch(p) - 1) for p in slowed]
-        hot = loads.hot[rng.choices(slowed, worth)[0]]
-        port = max(rng.choices(list(hot), k=min(len(hot), 16)), key=hot.__getitem__)
+        hot = loads.hot[self._rng.choices(slowed, worth)[0]]
         loads.work += len(slowed)
-        users = sorted(loads.users[port])
+        return sorted(loads.users[max(self._rng.choices(list(hot), k=min(len(hot), 16)), key=hot.__getitem__)])
+
+    def swaps(self) -> list[Swap]:
+        """Untried swaps that would give a direct circuit to a stream on a bottleneck."""
+        wiring, streams, users = self.wiring, self.needs.streams, self._on_a_bottleneck()
         return [
             Swap(p, q, number)
-            for number in rng.sample(users, min(len(users), 3))
+            for number in self._rng.sample(users, min(len(users), 3))
             for p in wiring.uplinks[streams[number].src]
             for q in wiring.uplinks[streams[number].dst]
             if wiring.can_join(p, q)

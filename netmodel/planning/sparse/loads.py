@@ -14,12 +14,13 @@ _POWER = 4
 """Of a norm of a phase's links. Unlike their maximum, it falls when one of several equal bottlenecks is eased."""
 _CHOICES = 5  # Paths that a stream chooses among, as with `ksp`.
 _DETOUR = 4  # Hops that a path may have more than the shortest.
-_HOP = 0.1
-_FULL = 1.001
+_HOP = 0.5
+_IDLE, _FULL = 1e-9, 1.001
 _TOLERATED, _HARM = 0.1, 3.0
 """A job that becomes slower than it was by more than this counts so many times more. The controller would refuse."""
 
 _Ports = tuple[int, ...]
+_Label = tuple[float, _Ports, int]  # Of a switch: the cost of the best way to it, that way, and how many are as short.
 
 
 class LinkLoads:
@@ -42,6 +43,9 @@ class LinkLoads:
         self._by_phase: list[dict[int, float]] = [defaultdict(float) for _ in wiring.peer]
         self._by_job: list[dict[int, float]] = [defaultdict(float) for _ in wiring.peer]
         self._excess = [0.0] * len(needs.phases)
+        self.prices = [needs.weights[job] * share for job, share in needs.phases]
+        """How much the cost rises with each phase's excess."""
+        self._changed: set[int] = set()
         self._limits = [math.inf] * len(needs.weights)
         self._cost = 0.0
         self._touched: set[int] = set()
@@ -64,6 +68,11 @@ class LinkLoads:
 
     def keep(self) -> None:
         self.wiring.keep()
+        for phase in (phase for job in self._changed for phase in self.phases_of[job]):
+            job, share = self.needs.phases[phase]
+            part = share * self.stretch(phase) / math.exp(self.slowdowns[job])
+            self.prices[phase] = self.needs.weights[job] * part / (1 + self._excess[phase])
+        self._changed.clear()
         self._before.clear()
 
     def undo(self) -> None:
@@ -85,7 +94,7 @@ class LinkLoads:
             by_phase, by_job = self._by_phase[port], self._by_job[port]
             for phase, own in list(by_phase.items()):
                 job, hot = phases[phase].job, self.hot[phase]
-                used = own + self.mean[port] - by_job[job] if own > 1e-9 else 0.0
+                used = own + self.mean[port] - by_job[job] if own > _IDLE else 0.0
                 if used > _FULL or port in hot:
                     jobs.add(job)
                     self._excess[phase] += (used**_POWER if used > _FULL else 1.0) - hot.pop(port, 1.0) ** _POWER
@@ -95,6 +104,7 @@ class LinkLoads:
                     del by_phase[phase]
         self.work += 2 * len(self._touched)
         self._touched.clear()
+        self._changed |= jobs
         for job in jobs:
             self._cost -= self._charge(job)
             self.slowdowns[job] = math.log1p(sum(phases[p].share * (self.stretch(p) - 1) for p in self.phases_of[job]))
@@ -127,37 +137,48 @@ class LinkLoads:
         self.paths[number] = path
 
     def _best_path(self, stream: RackStream) -> _Ports:
-        """The least crowded of a few short paths, by a breadth-first search from both ends. Empty if there is none."""
-        src, dst, mbps, phase, hashed = stream
-        job, wiring = self.needs.phases[phase].job, self.wiring
-        owner, peer, ports, rate_mbps = wiring.owner, wiring.peer, wiring.ports, wiring.rate_mbps
-        mean, by_phase, by_job = self.mean, self._by_phase, self._by_job
-        frontiers: list[dict[int, tuple[float, _Ports]]] = [{src: (0.0, ())}, {dst: (0.0, ())}]
+        """The cheapest of the paths that the router would offer, by a breadth-first search from both ends."""
+        owner, peer, ports, added = self.wiring.owner, self.wiring.peer, self.wiring.ports, self._added
+        frontiers: list[dict[int, _Label]] = [{end: (0.0, (), 1)} for end in (stream.src, stream.dst)]
         best: _Ports = ()
-        seen, least = {src, dst}, math.inf
-        choices, length, longest = 0, 0, len(ports)
-        idle = _HOP + (mbps / wiring.link_mbps) ** _POWER
+        seen, least, choices, length, longest = {stream.src, stream.dst}, math.inf, 0, 0, len(ports)
+        idle = _HOP + (stream.mbps / self.wiring.link_mbps) ** _POWER
         while length < longest and choices < _CHOICES and least > (length + 1) * idle and all(frontiers):
             backward = len(frontiers[1]) < len(frontiers[0])
-            opposite, reached = frontiers[not backward], dict[int, tuple[float, _Ports]]()
-            for here, (cost, path) in frontiers[backward].items():
+            opposite, reached, shorter = frontiers[not backward], dict[int, _Label](), best
+            for here, (cost, path, count) in frontiers[backward].items():
                 for port in ports[here]:
                     if (far := peer[port]) == FREE or ((there := owner[far]) in seen and there not in opposite):
                         continue
-                    link = far if backward else port
-                    used = mbps / rate_mbps[link]
-                    if mean[link] > 1e-9:
-                        used += by_phase[link].get(phase, 0.0) + mean[link] - by_job[link].get(job, 0.0)
-                    total = cost + _HOP + used**_POWER
+                    total = cost + added(stream, link := far if backward else port)
                     if there in opposite:
-                        choices += 1
-                        if total + opposite[there][0] < least:
-                            least, best = total + opposite[there][0], (*path, link, *opposite[there][1])
-                    elif there not in reached or total < reached[there][0]:
-                        reached[there] = total, (*path, link)
-                self.work += len(ports[here])
+                        rest_cost, rest, rest_count = opposite[there]
+                        choices += count * rest_count
+                        least, best = min((least, best), (total + rest_cost, (*path, link, *rest)))
+                    elif known := reached.get(there):
+                        reached[there] = *min(known[:2], (total, (*path, link))), known[2] + count
+                    else:
+                        reached[there] = total, (*path, link), count
+                self.work += 2 * len(ports[here])
+            if shorter and choices > _CHOICES and not self.needs.any_path:
+                return shorter  # `ksp` would offer only some of the paths of this length.
             seen.update(reached)
             frontiers[backward], length = reached, length + 1
             if best:
-                longest = min(longest, max(length, 2) if hashed else length + _DETOUR)
+                longest = min(longest, max(length, 2) if stream.hashed else length + _DETOUR)
         return best
+
+    def _added(self, stream: RackStream, port: int) -> float:
+        """What the stream would add to the cost by taking this link, for its own phase and for other jobs'."""
+        used, mean = stream.mbps / self.wiring.rate_mbps[port], self.mean[port]
+        if mean < _IDLE:
+            return _HOP + used**_POWER
+        by_phase, by_job, (job, share) = self._by_phase[port], self._by_job[port], self.needs.phases[stream.phase]
+        own, met = by_phase.get(stream.phase, 0.0), mean - by_job.get(job, 0.0)
+        added = _HOP + (own + met + used) ** _POWER - ((own + met) ** _POWER if own > _IDLE else 0.0)
+        for phase, theirs in by_phase.items() if met > _IDLE else ():
+            if theirs > _IDLE and (rival := self.needs.phases[phase].job) != job:
+                theirs += mean - by_job[rival]
+                worth = self.prices[phase] / self.prices[stream.phase]
+                added += worth * ((theirs + share * used) ** _POWER - theirs**_POWER)
+        return added

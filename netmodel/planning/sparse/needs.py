@@ -47,6 +47,8 @@ class Needs:
     phases: list[StepPhase] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     """Of each job: the pairs of hosts that it has, as in the simulator's speed."""
+    any_path: bool = False
+    """Whether streams may take any path, as the MLU assumes, or only those that `ksp` offers."""
 
 
 @dataclass
@@ -60,7 +62,7 @@ _ByPair = dict[tuple[int, int, int], _Wanted]  # By source, destination and phas
 
 
 def needs_of(problem: Problem, link_mbps: float) -> Needs:
-    needs = Needs()
+    needs = Needs(any_path=not problem.flows)
     wanted = _of_flows(problem, needs) if problem.flows else _of_matrix(problem, needs)
     limit = _PAIRS_PER_SWITCH * len(problem.demand_mbps)
     stream_mbps = max(_STREAM * link_mbps, sum(pair.mbps for pair in wanted.values()) / _ENOUGH_STREAMS)
