@@ -58,6 +58,9 @@ def descend(problem: Problem, rank: SwapRanker = least_loaded, effort: float = 1
     if any(time_up() for _ in chain(search.start(), search.serve_jobs())):
         return _first_allowed(problem, [search.matched(), search.origin])
     served = search.wiring.pairs()
+    if search.needs.any_path and all(search.wiring.links(*ends) for ends in chain(*search.direct.of_job)):
+        # The MLU then turns on long detours, which streams do not take, and swaps were seen to raise it.
+        return _first_allowed(problem, [served, search.origin])
     limit, failures = search.loads.work + effort * _WORK * math.sqrt(len(search.wiring.names)), 0
     while search.loads.work < limit and failures < effort * _PATIENCE and not time_up() and any(search.loads.hot):
         search.rebalance()
