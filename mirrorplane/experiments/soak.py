@@ -18,8 +18,8 @@ _SLACK = 3  # A thread or a connection may be caught on its way out, and a pinne
 
 
 def drive(run: LiveRun) -> None:
-    """For `steps` seconds. The last quarter is compared with the second: caches fill in the first."""
-    while run.now_s < run.steps:
+    """For `steps` seconds, and a reading in each quarter. The last is compared with the second: caches fill first."""
+    while run.now_s < run.steps or len(run.record.series.get("rules", ())) < 4:
         circuits = other_circuits(_settled(run), run.rng)
         with suppress(requests.HTTPError):  # The planner may be in a rewire of its own.
             run.lab.api("POST", "/api/rewire", {"circuits": circuits})

@@ -102,7 +102,7 @@ def test_pause_preview_apply_and_undo(rig):
 
 def test_a_preview_changes_nothing(rig):
     lab = rig(planner="static").start()
-    lab.controller.advisor.place = lambda topology, traffic, routes: Advice(routes)
+    lab.controller.advisor.place = lambda topology, traffic, routes, only: Advice(routes)
     lab.flows = [*JOB, BACKGROUND]
     until(lambda: lab.state.rerouting.contention)
     del lab.controller.advisor.place  # The flows could now be moved, but no turn sees a reason to ask again.

@@ -95,7 +95,8 @@ def test_training_on_a_cluster_gives_the_same_weights_as_here(ray_address, tmp_p
 def test_a_cluster_gives_the_same_results_for_the_same_seed(tmp_path, ray_address):
     sweep = {"simulate": True, "arms": ["ecmp", "ksp"], "repeats": 2, "seed": 7}
     here = run_experiment("routing", tmp_path / "here", **sweep)
-    assert run_experiment("routing", tmp_path / "there", ray=ray_address, **sweep).document() == here.document()
+    there = run_experiment("routing", tmp_path / "there", ray=ray_address, **sweep)
+    assert there.document() | {"started": None} == here.document() | {"started": None}
     assert here.records[0].megabits != here.records[2].megabits
     value, low, high = here.figures("ksp")["tcp_mbps"]
     assert low < value < high
