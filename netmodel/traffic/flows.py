@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from netmodel.fabric.model import Fabric
@@ -97,7 +96,9 @@ class Flow:
 
 def host_groups(keys: Iterable[FlowKey]) -> list[list[FlowKey]]:
     """The flows, grouped by the hosts that they share. With nothing else known, each group is taken for a job."""
-    keys, joined, groups = list(keys), nx.utils.UnionFind(), defaultdict(list)
+    from networkx.utils import UnionFind  # It takes as long to import as a plan for 64 racks does to make.
+
+    keys, joined, groups = list(keys), UnionFind(), defaultdict(list)
     for key in keys:
         joined.union(key.src, key.dst)
     for key in keys:
