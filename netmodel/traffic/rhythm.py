@@ -11,6 +11,7 @@ MAX_PHASES = 8
 
 _SHORTEST_STEP = 4  # Slots.
 _TURNS = 0.5  # Two flows take turns if they overlap less than this part of what unrelated ones would.
+_BY_CHANCE = 0.06  # Of all pairs of rows.
 _REPEATS = 0.45  # The least autocorrelation at which traffic repeats itself.
 _SILENT = 0.25  # Of a flow's high rates.
 
@@ -42,11 +43,15 @@ def find_rhythm(mbps: np.ndarray) -> Rhythm | None:
 
 
 def _take_turns(mbps: np.ndarray) -> np.ndarray:
-    """For each two rows, whether they seldom send at once, beyond what the noise of sampling would explain."""
+    """For each two rows, whether they seldom send at once, beyond what the noise of sampling would explain.
+
+    Among many rows, noise makes a few pairs look so all the same. A job's phases set far more pairs apart.
+    """
     slots, means = mbps.shape[1], mbps.mean(1)
     together, unrelated = mbps @ mbps.T / slots, np.outer(means, means)
     spread = np.outer(mbps.std(1), mbps.std(1))
-    return (together < _TURNS * unrelated) & (unrelated - together > 2 * spread / np.sqrt(slots))
+    turns = (together < _TURNS * unrelated) & (unrelated - together > 2 * spread / np.sqrt(slots))
+    return turns & (turns.mean() >= _BY_CHANCE)
 
 
 def _phases(turns: np.ndarray, sizes: np.ndarray) -> tuple[frozenset[int], ...]:

@@ -1,6 +1,7 @@
 """From the collector's noisy rates to a steady picture: which flows are heavy, and what they want."""
 
 import math
+from bisect import bisect
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,8 +27,10 @@ _FULL_COUNTED, _FULL_SAMPLED = 0.8, 0.92  # Of a link's rate. Counters are exact
 _YOUNG_S = 2.5  # Until then no counter covers a new flow, and it is taken to be greedy.
 _HELD_S = 3.0  # For this long after crossing a full link, a flow is greedy.
 _WATCH_S = 0.5  # Between looks at the jobs' phases.
-_LIFETIMES = 64
+_LIFETIMES = 64  # The fewest that are kept. A fabric with more hosts keeps one for each.
 _LIFETIMES_KEPT_S = 120.0
+_TELLING = 1 / 3
+"""Flows that ended tell of those that go on only if they are this many beside them. A starved flow seems to end too."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Tracker:
         self._heavy: dict[FlowKey, HeavyFlow] = {}
         """Also those that ended a short while ago, since they may be a phase that comes again."""
         self._last: tuple[float, dict[FlowKey, float]] = (-math.inf, {})
-        self._lifetimes: deque[tuple[float, float]] = deque(maxlen=_LIFETIMES)
+        self._lifetimes: deque[tuple[float, float]] = deque(maxlen=max(_LIFETIMES, len(self._fabric.hosts)))
         self._jobs: list[WatchedJob] = []
         self._watched: tuple[float, set[FlowKey]] = (-math.inf, set())
         self._estimated: object = None
@@ -204,9 +207,14 @@ class Tracker:
         # One that falls silent as others begin has ended. Otherwise it may only be starving.
         newest_s = max((flow.born_s for flow in self._heavy.values() if flow.elastic), default=-math.inf)
         lifetimes_s += (flow.alive_s - flow.born_s for flow in fading if newest_s > flow.alive_s - _SUCCEEDED_S)
-        # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
-        longer = {age_s: [life_s for life_s in lifetimes_s if life_s > age_s - 1] for age_s in set(ages_s.values())}
-        return {key: max(0.0, fmean(longer[age_s]) - age_s) for key, age_s in ages_s.items() if longer[age_s]}
+        lifetimes_s.sort()
+        living_s, remaining_s = sorted(ages_s.values()), {}
+        for age_s in set(living_s):
+            # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
+            longer_s = lifetimes_s[bisect(lifetimes_s, age_s - 1) :]
+            if longer_s and len(longer_s) >= _TELLING * (len(living_s) - bisect(living_s, age_s - 1)):
+                remaining_s[age_s] = max(0.0, fmean(longer_s) - age_s)
+        return {key: remaining_s[age_s] for key, age_s in ages_s.items() if age_s in remaining_s}
 
     def _arriving(self, sent_mbps: Mapping[FlowKey, float], data: Mapping[FlowKey, Measured]) -> dict[FlowKey, float]:
         """TCP sends about what arrives. UDP is counted at its last switch, and loses its part of any excess there."""

@@ -12,6 +12,7 @@ from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import ROCE_PORT, FlowKey
 from netmodel.traffic.heavy import SMOOTHING_S, Measured
+from netmodel.traffic.rhythm import find_rhythm
 from netmodel.traffic.tracker import Tracker, utilization
 
 MESH = Topology.initial(load_fabric("optical:4x3@10"))
@@ -108,3 +109,18 @@ def test_new_flows_are_expected_to_end_as_soon_as_the_last_ones_did():
 
     assert watch(rates, 7).remaining_s[FlowKey("h6", "h8")] < 1.5
     assert not watch(rates, 12).remaining_s
+
+
+def test_one_flow_that_falls_silent_among_many_is_no_sign_that_they_will_end():
+    lasting = {(f"h{a}", f"h{(a + 1) % 8 + 1}", "tcp", 1, 2): 3 for a in range(1, 9)}
+
+    def rates(t):
+        return lasting | {("h1", "h8", "tcp", 1, 2) if t < 3 else ("h2", "h7", "tcp", 1, 2): 3}
+
+    remaining_s = [watch(rates, seconds).remaining_s for seconds in (3.6, 4, 4.4)]
+    assert not any(FlowKey("h1", "h3") in one for one in remaining_s)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_noise_of_many_thin_flows_is_not_taken_for_phases(seed):
+    assert find_rhythm(np.random.default_rng(seed).poisson(0.5, (64, 20)).astype(float)) is None
