@@ -3,12 +3,17 @@
 A stage removes circuits that stand in the way of new ones, and makes every new circuit whose ports are then free.
 Each can take seconds, so it removes as many as leave the fabric connected, and leave room for traffic of fixed rates.
 Where that leads nowhere, stages remove one or two circuits. Any connected staging can be cut that fine.
+
+The stages are then evened out, if that takes no more of them. A fabric that is barely connected has long paths and
+little bandwidth, and its switches need many rounds to change their routes in a safe order.
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from netmodel.fabric.model import Circuit, Port
@@ -49,9 +54,21 @@ def stage(topology: Topology, target: frozenset[Circuit], load: FixedLoad | None
     after = topology.rewired(target)
     searches = [(load, True)] * bool(load) + [(None, True), (None, False)]
     for respected, bold in searches if keeps_together(topology, after) else ():
-        if stages := _Order(topology, remove, add, respected, bold).find():
+        if stages := _Order(topology, remove, add, respected, len(remove) * bold).find():
+            if bold:
+                stages = _evened(stages, partial(_Order, topology, remove, add, respected))
             return Staging(stages, keeps_together(after, topology), respected is not load)
     return Staging((Stage(tuple(remove), tuple(add)),), False)
+
+
+def _evened(stages: tuple[Stage, ...], search: Callable[[int], "_Order"]) -> tuple[Stage, ...]:
+    """No more stages, with a smaller largest one. Equal ones are tried first, and then the size halfway there."""
+    sizes = [len(one.remove) for one in stages]
+    even = math.ceil(sum(sizes) / len(sizes)) + 1
+    for most in sorted({even, (even + max(sizes)) // 2}):
+        if most < max(sizes) and (found := search(most).find()) and len(found) <= len(stages):
+            return found
+    return stages
 
 
 def keeps_together(before: Topology, after: Topology) -> bool:
@@ -60,12 +77,12 @@ def keeps_together(before: Topology, after: Topology) -> bool:
 
 
 class _Order:
-    """A depth-first search over what has been removed so far, trying the largest next stage first if `bold`."""
+    """A depth-first search over what has been removed so far. It first tries the largest next stage, up to `most`."""
 
     def __init__(
-        self, topology: Topology, remove: list[Circuit], add: list[Circuit], load: FixedLoad | None, bold: bool
+        self, topology: Topology, remove: list[Circuit], add: list[Circuit], load: FixedLoad | None, most: int
     ) -> None:
-        self.topology, self.bold = topology, bold
+        self.topology, self.most = topology, most
         self.circuits, self.loads = set(topology.circuits), [load]
         holder = {end: circuit for circuit in remove for end in circuit}
         self.blockers = {new: frozenset(holder[end] for end in new if end in holder) for new in add}
@@ -101,7 +118,7 @@ class _Order:
             gone = frozenset(gone)
             return Stage(tuple(sorted(gone)), tuple(new for new, old in blocked.items() if old <= gone))
 
-        if self.bold and (largest := removing(self._largest(blocked.values()))).add:
+        if self.most and (largest := removing(self._largest(blocked.values()))).add:
             yield largest
         for remove in sorted({tuple(sorted(old)) for old in blocked.values()}, key=self._harm):
             if self._survives(remove) and self._has_room(remove):
@@ -124,7 +141,7 @@ class _Order:
         queue = sorted((len(old), number) for number, old in left.items())
         while queue:
             more = left.pop(heapq.heappop(queue)[1], frozenset()) - gone
-            if more and self._survives(more) and has_room(chain(gone, more)):
+            if 0 < len(more) <= self.most - len(gone) and self._survives(more) and has_room(chain(gone, more)):
                 self._switch(more, -1)
                 gone |= more
                 for number in {number for circuit in more for number in sharing[circuit] if number in left}:

@@ -95,11 +95,20 @@ def test_changing_all_circuits_takes_few_stages_and_each_stays_connected(fabric,
     assert all(now.connected for now in during)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_stages_are_even_so_that_none_leaves_the_fabric_barely_connected(seed):
+    topology = Topology.initial(optical(64, 4))
+    name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(seed).permutation(64))}
+    _, staging = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
+    during, _ = replay(topology, staging)
+    assert min(len(now.circuits) for now in during) > 70  # A tree of 64 racks has 63.
+
+
 def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
     topology = Topology.initial(optical(8, 4))
     name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(1).permutation(8))}
     circuits, bold = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
-    flows = [Flow(f"h{i}", f"h{i % 8 + 1}", 16, "udp") for i in range(1, 9)]
+    flows = [Flow(f"h{i}", f"h{i + 3}", 16, "udp") for i in range(1, 13)]
     load = FixedLoad.of(topology, ksp_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
 
     def has_room(staging, load=load):
