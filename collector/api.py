@@ -94,7 +94,8 @@ class Api:
                 found = metrics.dump(metrics.rows(store, _among(agent), query, now_s), ["ALL"])
                 return 200, {f"{m['dataSource']}.{m['metricName']}": m["metricValue"] for m in found}
             case [("metric" | "dump" | "table") as form, agents, listed, "json"]:
-                rows, names = metrics.rows(store, _among(agents), query, now_s), metrics.split(listed)
+                names = metrics.split(listed)
+                rows = metrics.rows(store, _among(agents), query, now_s, names)
                 if form == "metric":
                     return 200, [metrics.statistic(rows, name) for name in names]
                 return 200, metrics.dump(rows, names) if form == "dump" else metrics.table(rows, names)

@@ -4,6 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from collector.agents import age_ms
@@ -34,12 +35,18 @@ _SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
-def rows(store: Store, wanted: Callable[[str], bool], query: Mapping[str, str], now_s: float) -> Rows:
-    """The metrics of each data source of the wanted agents. The query keeps sources such as `ifname=s1-*`."""
+def rows(
+    store: Store, wanted: Callable[[str], bool], query: Mapping[str, str], now_s: float, asked: Sequence[str] = ("ALL",)
+) -> Rows:
+    """The metrics of each data source of the wanted agents. The query keeps sources such as `ifname=s1-*`.
+
+    A metric is left out unless the query or one of the `asked` requests mentions it.
+    """
     found: dict[Source, dict[str, Metric]] = {}
+    needed = cache(lambda name: "ALL" in asked or name in query or any(name in request for request in asked))
 
     def put(source: Source, name: str, value: Any, updated_s: float, **more: Any) -> None:
-        if wanted(source[0]):
+        if needed(name) and wanted(source[0]):
             metric = _blank(source, name) | {"metricValue": value, "lastUpdate": age_ms(updated_s, now_s)}
             found.setdefault(source, {})[name] = metric | more
 
@@ -47,7 +54,7 @@ def rows(store: Store, wanted: Callable[[str], bool], query: Mapping[str, str], 
         for name, value in port.metrics.items():
             put(source, name, value, port.updated_s)
     for name, table in store.tables.items():
-        for source, rates in table.largest(now_s):
+        for source, rates in table.largest(now_s) if needed(name) else ():
             top = [{"key": r.key, "value": r.value, "lastUpdate": age_ms(r.updated_s, now_s)} for r in rates]
             put(source, name, rates[0].value, rates[0].updated_s, topKeys=top)
 

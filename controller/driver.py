@@ -39,6 +39,7 @@ from runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_REST, _LONGEST_REST_S = 2, 0.6  # After a measurement, for the time that it took.
 _IDLE_S = 1.0
 _WAIT_S = 10.0
 
@@ -234,11 +235,12 @@ class Controller:
     def _measure(self) -> float:
         begun_s, desired = clock(), self.state.forwarding.desired
         traffic = self.telemetry.measure(begun_s, desired.topology, desired.routes)
-        self.turns, self.turn_s = self.turns + 1, clock() - begun_s
+        self.turns, self.turn_s = self.turns + 1, (took_s := clock() - begun_s)
         self.tell(observations.TrafficMeasured(traffic, begun_s))
         self.status.log_changes(self.health())
         interval_s = self.settings.interval_s if self.state.started_s else min(self.settings.interval_s, 0.2)
-        return max(0.01, begun_s + interval_s - clock())
+        # Where a reading takes long, as on a busy machine, changes of rules still get most of the time.
+        return max(0.01, begun_s + interval_s - clock(), min(_REST * took_s, _LONGEST_REST_S))
 
     def _poll_ocs(self, link: OcsLink) -> float:
         link.poll()

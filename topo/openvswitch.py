@@ -17,6 +17,7 @@ from topo.errors import TestbedError
 from topo.isolation import system_call
 from topo.lag import LagMeter
 from topo.options import Options
+from topo.priority import raise_priority
 from topo.programs import run
 from topo.relay import Relay
 
@@ -24,7 +25,6 @@ FOLDER = Path("/var/log/openvswitch")
 """Any folder that is sure to exist will do: a private tmpfs covers it, for the testbed's processes only."""
 
 _START_TIMEOUT_S = 120
-_NICENESS = -10
 _TABLES = 254
 _DISCARD = Address("127.0.0.1", 9)  # In the testbed's own namespace, where nothing listens on it.
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # The same numbers on every architecture.
@@ -241,13 +241,6 @@ def _daemon(*argv: str) -> subprocess.Popen[bytes]:
     tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=128"}
     null = subprocess.DEVNULL
     return subprocess.Popen([*argv, *logging], env=tuned, stdin=null, stdout=null, stderr=null, start_new_session=True)
-
-
-def raise_priority(pid: int) -> None:
-    """As Open vSwitch's start-up script does. Where the kernel schedules by session, the session's value counts."""
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
-        Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))
 
 
 def _reconfigure() -> None:

@@ -20,7 +20,8 @@ from runtime.settings import Address, Settings
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace
-from topo.openvswitch import FOLDER, OpenVSwitch, raise_priority
+from topo.openvswitch import FOLDER, OpenVSwitch
+from topo.priority import raise_priority
 from topo.static_routes import HOST_RULES, StaticRoutes
 
 _ALL_TYPES = 3

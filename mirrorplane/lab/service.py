@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runtime.settings import Address
 from topo.errors import TestbedError
+from topo.priority import raise_priority
 
 # The kernel's parent-death signal follows the thread that started the child, so one lasting thread starts
 # them all.
@@ -67,8 +68,9 @@ class Service:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=0,  # Ctrl-C is for the program that owns the lab.
+                start_new_session=True,  # Ctrl-C is for the program that owns the lab.
             ).result()
+        raise_priority(self._process.pid)  # Or each of a large testbed's hosts would get as much time as all services.
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)

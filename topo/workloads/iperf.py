@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import threading
+from queue import SimpleQueue
 
 from topo.workloads.lifecycle import begin, emit, parser
 
@@ -55,16 +56,20 @@ def main() -> None:
     def start() -> subprocess.Popen[str]:
         return subprocess.Popen(_command(given), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
-    stopping = threading.Event()
+    statuses: SimpleQueue[int] = SimpleQueue()  # The first to come is ours: 0 if we are stopped, or else iperf's.
     server = None if given.to else start()
-    begin(given, stopping.set)
+    begin(given, lambda: statuses.put(0))
     iperf = server or start()
-    threading.Thread(target=_report, args=(iperf, server is not None), daemon=True).start()
-    while not stopping.wait(REPORT_S):
-        if iperf.poll() is not None:
-            sys.exit(iperf.returncode)
+
+    def follow() -> None:
+        _report(iperf, server is not None)
+        statuses.put(iperf.wait())
+
+    threading.Thread(target=follow, daemon=True).start()
+    status = statuses.get()
     iperf.kill()
     iperf.wait()
+    sys.exit(status)
 
 
 if __name__ == "__main__":
