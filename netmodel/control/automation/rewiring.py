@@ -195,11 +195,11 @@ class Rewiring(Part):
             text = f"the traffic has not yet lasted the {light_s:.2g} s that circuits take to light"
             self._remark(step, rewire, "hold", "young", text)
             return
-        self._policy.declined(step.now_s)
         silent = rerouting.traffic.silent if rerouting.traffic else ()
         if obstacle := network.obstacle(step.now_s) or (silent and f"{silent[0]} sends no sFlow"):
             self._remark(step, rewire, "hold", (_flows(rerouting), obstacle), obstacle)
         else:
+            self._policy.declined(step.now_s)
             self._ask(step, network, rewire, self._settings.planner)
 
     def _decide(self, step: Step, network: Network, rewire: Rewire, answer: ProposalMade) -> None:

@@ -24,6 +24,7 @@ _SEEKING_S = 0.015  # Between the first probes from an uplink that has just lit.
 _DOUBTING_S = 0.07  # Between probes, once one is overdue.
 _ROUND_S = 0.5  # Between rounds of probes over all links.
 _PORT_S = 0.002  # On a large fabric rounds are further apart, so that probes take a bounded part of a processor.
+_BUSY_S, _BUSY_ROUNDS = 0.06, 3  # While most switches take this long to answer, only one round in so many is sent.
 
 # Counts of probes lost in a row. An overloaded queue drops probes too, but not this many.
 _CALL_WITNESSES, _HEAR_WITNESSES, _CONDEMN = 8, 12, 16
@@ -44,6 +45,7 @@ class Discovery(Part):
         self._topology: Topology | None = Topology(fabric, frozenset())
         self._last_topology = self._topology
         self._stale_until: dict[Port, int] = {}
+        self._busy = False
         self._lost: dict[Port, int] = {}
         self._called_s: dict[Port, float] = {}
         self._due_s: dict[Port, float] = {}
@@ -106,6 +108,7 @@ class Discovery(Part):
         """Send the probes that are due. `claimed` is the OCS's word, and `quiet` ports send none."""
         if not step.reached(min(self._due_s.values(), default=math.inf)):
             return
+        self._busy = switches.round_trip_s > _BUSY_S
         behind = {name for name, switch in switches.connected.items() if switch.awaits(SendProbes)}
         probes: dict[str, list[int]] = defaultdict(list)
         for port in sorted(port for port, due_s in self._due_s.items() if due_s <= step.now_s):
@@ -162,7 +165,8 @@ class Discovery(Part):
 
     def _next_round_s(self, step: Step) -> float:
         """All ports keep the same beat, so that a switch gets its probes in one batch."""
-        return ((step.now_s + 1e-6) // self.round_s + 1) * self.round_s if self.round_s < math.inf else math.inf
+        beat_s = self.round_s * (_BUSY_ROUNDS if self._busy else 1)
+        return ((step.now_s + 1e-6) // beat_s + 1) * beat_s if beat_s < math.inf else math.inf
 
     def _trace(self, sender: Port, receiver: Port) -> None:
         if receiver in self.reaches.values():

@@ -1,8 +1,9 @@
 """Which rules towards one destination can be changed now, so that no packet loops or is lost.
 
-A switch gets its new rule only once every switch ahead of it on the new route has confirmed its own. So a packet
-follows old rules until it meets a new one, and new ones from there on. A change that is not confirmed may or may
-not have been made, and must be safe either way. Where a connection has no rule it follows its flow's, where a flow
+A switch gets its new rule for a destination once every way on from there, by old rules or new, reaches the host and
+does not come back. That takes a few rounds, however long the routes are. A narrower rule is written only once every
+switch ahead has confirmed its own, so a flow takes its old path or its new one. A change that is not confirmed may or
+may not have been made, and must be safe either way. Where a connection has no rule it follows its flow's, where a flow
 has none it follows its host's, and where a host has none it follows its prefix's.
 """
 
@@ -47,6 +48,7 @@ class DestinationUpdate:
         self._ahead, self._last_peer = working.ahead, last_peer
         self._narrower = [match for match in wanted if match != name]
         self._planned: dict[tuple[str, Match], Outputs | None] = {}
+        self._onward: dict[str, list[str]] = {}
         self._stuck: Collection[str] = ()
         self.differing = {m: names for m in wanted if (names := self._differing(m, wanted[m], among))}
         """For each match, the switches that are not known to hold what they should."""
@@ -97,8 +99,25 @@ class DestinationUpdate:
                 ready = self._all_ahead(ahead, harmless, lambda node: self._new_or_none(target, node))
             else:
                 ready = self._all_ahead(ahead, done, lambda node: self._new(match, target, node))
+            ready = ready or (match == self._name and self._leads_home(switch, ahead))
             if ready and not any(self._returns(key, switch, [target[switch]]) for key in self._falling(match, switch)):
                 self._planned[switch, match] = target[switch]
+                self._onward.pop(switch, None)
+
+    def _leads_home(self, switch: str, ahead: list[str]) -> bool:
+        """Whether every way from `ahead`, by any rule for the destination that a switch may hold, avoids the switch."""
+        onward, seen, queue = self._onward, {self._last, *ahead}, [node for node in ahead if node != self._last]
+        for node in queue:
+            if node == switch or node not in self._switches:
+                return False
+            if node not in onward:
+                rules = self._possible(self._name, node)
+                onward[node] = self._next(node, *rules) if all(rules) else [_NOWHERE]
+            for there in onward[node]:
+                if there not in seen:
+                    seen.add(there)
+                    queue.append(there)
+        return True
 
     def _remove(self, match: Match, table: Entries, switches: Collection[str]) -> None:
         """A rule that still delivers goes after those that lead to it, and a pin only once wider rules are right."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from statistics import median_low
 from typing import NamedTuple
 
 from netmodel.control.actions import CountPackets, HangUp, ReadTables, SendProbes, WriteRules
@@ -19,6 +20,7 @@ HANG_UP_ON_MANY_S = 30.0
 """If many are late at once, the cause is shared, such as one busy machine. Connecting them anew would add to it."""
 
 _MANY = 8
+_SILENT_ROUND_TRIPS = 20
 _FULL_S = 60.0  # After this long, a table that was full may have room again.
 _AUDIT_S = 2.0  # To read every switch's tables once, on a small fabric.
 _AUDIT_RULE_S = 0.01  # On a large one, reading is spread out, since a rule takes about 0.3 ms to parse.
@@ -85,7 +87,22 @@ class Switches(Part):
         return frozenset(absent + [name for name, switch in self.connected.items() if switch.confirmed is None])
 
     def silent(self, now_s: float) -> list[str]:
-        return sorted(name for name, switch in self.connected.items() if now_s >= switch.waiting_since_s + SILENT_S)
+        """Those that are late, even by the pace of the others."""
+        if not (late := self._late(now_s)):
+            return []
+        limit_s = HANG_UP_S if self._many(late) else min(_SILENT_ROUND_TRIPS * self.round_trip_s, HANG_UP_S)
+        return sorted(name for name in late if now_s >= self.connected[name].waiting_since_s + limit_s)
+
+    def _late(self, now_s: float) -> list[str]:
+        return [name for name, switch in self.connected.items() if now_s >= switch.waiting_since_s + SILENT_S]
+
+    def _many(self, names: list[str]) -> bool:
+        return len(names) >= max(_MANY, len(self.connected) / 4)
+
+    @property
+    def round_trip_s(self) -> float:
+        """That of most switches."""
+        return median_low([switch.round_trip_s for switch in self.connected.values()] or [0.0])
 
     def refusing(self) -> list[str]:
         return sorted(name for name, switch in self.connected.items() if switch.refused)
@@ -174,8 +191,7 @@ class Switches(Part):
     def _given_up(self, step: Step, switch: SwitchState) -> bool:
         if not step.reached(switch.waiting_since_s + HANG_UP_S):
             return False
-        many = len(self.silent(step.now_s)) >= max(_MANY, len(self.connected) / 4)
-        return not many or step.reached(switch.waiting_since_s + HANG_UP_ON_MANY_S)
+        return not self._many(self._late(step.now_s)) or step.reached(switch.waiting_since_s + HANG_UP_ON_MANY_S)
 
     def _audit(self, step: Step) -> None:
         """A switch does not say when someone overwrites a rule or adds one, so each is read in turn."""

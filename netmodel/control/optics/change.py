@@ -78,8 +78,8 @@ class CircuitChange(Part):
 
     @property
     def detouring(self) -> bool:
-        """Whether flows are leaving circuits that are still in use. Rerouting would move them back."""
-        return self._waiting_for == "detours"
+        """Whether routes are leaving circuits that are still in use. Rerouting would move them back, or delay them."""
+        return self._waiting_for in ("detours", "rules")
 
     @property
     def quiet(self) -> frozenset[Port]:

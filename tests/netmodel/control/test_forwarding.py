@@ -124,3 +124,12 @@ def test_switches_that_are_all_late_together_are_not_hung_up_on(stalled, hung_up
         world.equipment.stall(name, True)
     world.run(5.9)
     assert sum(isinstance(action, HangUp) for action in world.actions) == hung_up_on
+
+
+def test_switches_that_are_all_late_together_are_named_only_after_five_seconds():
+    world = World("optical:12x3", planner="static")
+    for name in world.switch:
+        world.equipment.stall(name, True)
+    world.run(4)
+    assert "switches" not in world.degraded()
+    world.until(lambda: "not answering" in world.degraded().get("switches", ""), 3)
