@@ -66,20 +66,32 @@ FIGURES = {
         _experiment("paper --congestion-control bbr --steps 40 --arms ideal,static,reroute,radrl"),
     ),
     "routing": _live("results.md", "Each router's throughput on a fat tree", 12, _experiment("routing")),
-    "shifting": _live("results.md", "Jobs that come and go, and the simulator's error", 30, _experiment("shifting")),
-    "llm": _live("results.md", "Two tenants' 3D-parallel jobs", 30, _experiment("llm")),
+    "shifting": _live(
+        "results.md",
+        "Jobs that come and go, and the simulator's error",
+        5,
+        _experiment("shifting --simulate --seed 500 --arms reroute,radrl,announced,reordered,placed"),
+        _experiment("shifting --seed 500 --repeats 1 --arms radrl,announced,placed"),
+    ),
+    "llm": _live(
+        "results.md",
+        "Two tenants' 3D-parallel jobs",
+        5,
+        _experiment("llm --simulate --seed 500"),
+        _experiment("llm --seed 500 --repeats 1 --arms reroute,all,placed"),
+    ),
     "jobs": _live(
         "results.md",
         "Connections between two racks, and announced jobs' first and predicted steps",
         5,
-        *(_experiment(f"examples/{name}.yaml") for name in ("connections-16", "connections-3", "announced")),
+        *(_experiment(f"examples/{name}.yaml --seed 600") for name in ("connections-16", "connections-3", "announced")),
     ),
     "harm": _live(
         "results.md",
         "The default beside fixed circuits, on traffic that rewiring cannot help",
         8,
         *(
-            _experiment(f"examples/harm/{name}.yaml")
+            _experiment(f"examples/harm/{name}.yaml --seed 600")
             for name in ("uniform", "on-and-off", "alternating", "short-lived")
         ),
     ),
@@ -122,14 +134,15 @@ FIGURES = {
         "mirrorplane bench peers --permutations 5",
     ),
     "scale": _live("results.md", "Connecting 80 switches at once", 3, "mirrorplane bench scale"),
-    "chaos": _live("reliability.md", "Recovery from seeded faults", 10, _experiment("chaos")),
+    "chaos": _live("reliability.md", "Recovery from seeded faults", 5, _experiment("chaos --steps 58 --seed 500")),
     "soak": _live("reliability.md", "Memory, threads and rules over many rewires", 21, _experiment("soak")),
     "loop": _offline("results.md", "One turn of the control loop, by size of fabric", 1, "mirrorplane bench loop"),
     "ring": _live(
         "results.md",
         "A ring through all racks, on 32 and 64",
         4,
-        *(f"mirrorplane bench ring --fabric {fabric} --seed 900" for fabric in ("optical:32x4@2", "optical:64x4@1")),
+        "mirrorplane bench ring --fabric optical:32x4@2 --seed 900",
+        "mirrorplane bench ring --fabric optical:64x4@1 --seconds 60 --seed 900",
     ),
     "hour": _offline(
         "results.md", "An hour of jobs on 256 racks, simulated", 20, _experiment("examples/hour.yaml --simulate")
@@ -138,7 +151,7 @@ FIGURES = {
         "results.md",
         "Jobs that come and go on a full mesh, simulated",
         1,
-        _experiment("shifting --simulate --fabric optical:8x7@10 --arms reroute"),
+        _experiment("shifting --simulate --seed 500 --fabric optical:8x7@10 --arms reroute"),
     ),
     "fabrics": _offline(
         "comparing.md", "The optical fabric beside others of equal cost", 30, _experiment("fabrics --simulate")
