@@ -24,7 +24,7 @@ _SEEKING_S = 0.015  # Between the first probes from an uplink that has just lit.
 _DOUBTING_S = 0.07  # Between probes, once one is overdue.
 _ROUND_S = 0.5  # Between rounds of probes over all links.
 _PORT_S = 0.002  # On a large fabric rounds are further apart, so that probes take a bounded part of a processor.
-_BUSY_S, _BUSY_ROUNDS = 0.06, 3  # While most switches take this long to answer, only one round in so many is sent.
+_BUSY_S, _BUSY_PORT_S = 0.06, 0.006  # They are further apart still while most switches take this long to answer.
 
 # Counts of probes lost in a row. An overloaded queue drops probes too, but not this many.
 _CALL_WITNESSES, _HEAR_WITNESSES, _CONDEMN = 8, 12, 16
@@ -165,7 +165,7 @@ class Discovery(Part):
 
     def _next_round_s(self, step: Step) -> float:
         """All ports keep the same beat, so that a switch gets its probes in one batch."""
-        beat_s = self.round_s * (_BUSY_ROUNDS if self._busy else 1)
+        beat_s = max(self.round_s, _BUSY_PORT_S * len(self.fabric.trunks)) if self._busy else self.round_s
         return ((step.now_s + 1e-6) // beat_s + 1) * beat_s if beat_s < math.inf else math.inf
 
     def _trace(self, sender: Port, receiver: Port) -> None:
