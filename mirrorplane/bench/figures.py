@@ -136,7 +136,13 @@ FIGURES = {
     "scale": _live("results.md", "Connecting 80 switches at once", 3, "mirrorplane bench scale"),
     "chaos": _live("reliability.md", "Recovery from seeded faults", 5, _experiment("chaos --steps 58 --seed 500")),
     "soak": _live("reliability.md", "Memory, threads and rules over many rewires", 21, _experiment("soak")),
-    "loop": _offline("results.md", "One turn of the control loop, by size of fabric", 1, "mirrorplane bench loop"),
+    "loop": _offline(
+        "results.md",
+        "One turn of the control loop, by size of fabric",
+        5,
+        "mirrorplane bench loop --tors 16 --tors 64 --tors 256 --repeats 3",
+        "mirrorplane bench loop --tors 1024 --repeats 1",
+    ),
     "ring": _live(
         "results.md",
         "A ring through all racks, on 32 and 64",
@@ -145,7 +151,10 @@ FIGURES = {
         "mirrorplane bench ring --fabric optical:64x4@1 --seconds 60 --seed 900",
     ),
     "hour": _offline(
-        "results.md", "An hour of jobs on 256 racks, simulated", 20, _experiment("examples/hour.yaml --simulate")
+        "results.md",
+        "An hour of jobs on 256 racks, simulated",
+        3,
+        _experiment("examples/hour.yaml --simulate --arms watched"),
     ),
     "full-mesh": _offline(
         "results.md",
@@ -154,7 +163,7 @@ FIGURES = {
         _experiment("shifting --simulate --seed 500 --fabric optical:8x7@10 --arms reroute"),
     ),
     "fabrics": _offline(
-        "comparing.md", "The optical fabric beside others of equal cost", 30, _experiment("fabrics --simulate")
+        "comparing.md", "The optical fabric beside others of equal cost", 10, _experiment("fabrics --simulate")
     ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(

@@ -46,4 +46,4 @@ sweep:
         kind: llm
         parallel: {dp: 4, pp: 2, tp: 2}
         model: {parameters: 24000000, hidden: 256, layers: 4, sequence: 1024, microbatches: 4}
-  fabric: [optical:8x6, optical:16x6, optical:32x6, optical:64x6]
+  fabric: [optical:8x6, optical:16x6, optical:32x6]
