@@ -11,4 +11,10 @@ def raise_priority(pid: int) -> None:
     """For a process that leads a session, since the kernel may schedule by session. Without root it does nothing."""
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
+    raise_session_priority(pid)
+
+
+def raise_session_priority(pid: int) -> None:
+    """Unlike a process's own priority, this does not pass to children in other sessions, such as hosts."""
+    with suppress(OSError):
         Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))

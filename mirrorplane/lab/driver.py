@@ -19,6 +19,7 @@ from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import tail
 from netmodel.errors import InputError
 from topo.errors import TestbedError
+from topo.priority import raise_session_priority
 from topo.wire import Wire
 
 
@@ -90,8 +91,12 @@ class Driver:
             path = f"/proc/{os.getpid()}/fd/{folder}/driver"
             listener.bind(path)
             listener.listen()
-            apart: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "process_group": 0}
+            apart: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+            own_session = not terminal and not os.geteuid()  # sudo knows its user by the session's terminal.
+            apart |= {"start_new_session": True} if own_session else {"process_group": 0}
             self._process = subprocess.Popen([*command, path], **({} if terminal else apart))
+            if own_session:
+                raise_session_priority(self._process.pid)  # It holds the emulated optical switches.
             stack.callback(self._process.wait)
             self._wire = Wire(self._accept(listener))
         stack.callback(self._wire.close)
