@@ -6,7 +6,7 @@ from mirrorplane.cli.experiment import show
 from mirrorplane.cli.options import Json, Out
 
 _STEPS = 30
-_STATIC_STEPS = 20  # Each takes seconds, and this many give their median.
+_STATIC_STEPS = 15  # Each takes seconds, and this many give their median.
 
 
 def command(out: Out = None, as_json: Json = False) -> None:
