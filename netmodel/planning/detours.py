@@ -5,9 +5,10 @@ every other flow, and then no order of the changes overloads a link. Where that 
 and one may step aside for another.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
@@ -16,6 +17,7 @@ from netmodel.traffic.flows import Flow, Key
 from netmodel.traffic.tracker import Traffic
 
 _FULL = 0.97  # Of a link's rate.
+_ALONE = 1.4  # A flow fits a link that it has to itself even if it seems this much too large, since rates are noisy.
 MAX_ROUNDS = 8
 
 _Spare = dict[Port, float]
@@ -48,7 +50,10 @@ class FixedLoad:
 
     def overloads(self, topology: Topology) -> bool:
         load, rate_mbps = self._load_mbps(topology), topology.fabric.rate_mbps
-        return any(load[port] > rate_mbps[port] for port in topology.fabric.trunks)
+        users = Counter(port for way in self.ways.values() for port in way)
+        return any(
+            load[port] > rate_mbps[port] * (_ALONE if users[port] == 1 else 1) for port in topology.fabric.trunks
+        )
 
     def collides(self, topology: Topology, routes: Routes) -> bool:
         """Whether changing to these routes all at once would bring an overload, for a moment or for good."""
@@ -71,21 +76,24 @@ class FixedLoad:
         if not (displaced := self._displaced(during)):
             return None
         spare, moves = self._spare_mbps(during), {}
+        find = partial(_path_with_room, during, replace(self, ways={})._spare_mbps(during))
         for flow in displaced:
-            if path := _path_with_room(during, flow, _plus(spare, flow, self.ways[flow])):
+            if path := find(flow, _plus(spare, flow, self.ways[flow])):
                 moves[flow] = dict.fromkeys(path, 1.0)
                 spare = _plus(spare, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in path})
-        moves = moves or self._step_aside(during, displaced, spare)
+        moves = moves or self._step_aside(find, displaced, spare)
         return replace(self, ways={**self.ways, **moves}) if moves else None
 
-    def _step_aside(self, during: Topology, displaced: list[Flow], spare: _Spare) -> dict[Flow, dict[Port, float]]:
+    def _step_aside(
+        self, find: Callable[[Flow, _Spare], Path], displaced: list[Flow], spare: _Spare
+    ) -> dict[Flow, dict[Port, float]]:
         """A move of one other flow, after which the first of the displaced ones has a path."""
         flow = displaced[0]
         for other in sorted(self.ways.keys() - displaced, key=_largest_first):
             without = _plus(spare, other, self.ways[other])
-            wanted = _path_with_room(during, flow, _plus(without, flow, self.ways[flow]))
+            wanted = find(flow, _plus(without, flow, self.ways[flow]))
             reserved = _plus(without, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in wanted})
-            if wanted and (path := _path_with_room(during, other, reserved)):
+            if wanted and (path := find(other, reserved)):
                 return {other: dict.fromkeys(path, 1.0)}
         return {}
 
@@ -117,15 +125,20 @@ def _plus(spare: _Spare, flow: Flow, parts: Mapping[Port, float]) -> _Spare:
     return spare | {port: spare[port] + part * flow.mbps for port, part in parts.items() if port in spare}
 
 
-def _path_with_room(topology: Topology, flow: Flow, spare: _Spare) -> Path:
-    """The shortest one. Empty if there is none."""
+def _path_with_room(topology: Topology, empty: _Spare, flow: Flow, spare: _Spare) -> Path:
+    """The shortest one, or () if there is none. `empty` is what links would have to spare with no heavy flow."""
+
+    def fits(port: Port) -> bool:
+        alone = spare[port] > empty[port] - 1e-6 and flow.mbps <= _ALONE * topology.fabric.rate_mbps[port]
+        return alone or flow.mbps <= spare[port]
+
     source, target = topology.fabric.host[flow.src].switch, topology.fabric.host[flow.dst]
     paths: dict[str, Path] = {source: ()}
     queue = deque([source])
     while queue and target.switch not in paths:
         here = queue.popleft()
         for port, there in topology.neighbours[here]:
-            if there not in paths and flow.mbps <= spare[port]:
+            if there not in paths and fits(port):
                 paths[there] = (*paths[here], port)
                 queue.append(there)
     return (*paths[target.switch], target.port) if target.switch in paths else ()

@@ -119,6 +119,17 @@ def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
     assert not all(has_room(bold)) and all(has_room(gentle)) and gentle.hitless and not gentle.overloads
 
 
+@pytest.mark.parametrize("measured_mbps", [16, 19.9, 23])
+def test_a_flow_that_noise_makes_as_large_as_a_link_gets_a_detour_of_its_own(measured_mbps):
+    topology = Topology.initial(optical(8, 4))
+    flows = [Flow(f"h{i}", f"h{i % 8 + 1}", measured_mbps if i == 1 else 16, "udp") for i in range(1, 9)]
+    load = FixedLoad.of(topology, ksp_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
+    first = load.pins[flows[0].key][0]
+    paths = load.around(topology.without([first, topology.peer[first]])).pins.values()
+    ports = [port for path in paths for port in path]
+    assert first not in ports and len(set(ports)) == len(ports)
+
+
 def test_with_two_uplinks_everything_moves_at_once():
     _, staging = prepare(Topology.initial(paper()), pairs("12 23 34 41"))
     assert not staging.hitless
