@@ -139,7 +139,7 @@ FIGURES = {
     "loop": _offline(
         "results.md",
         "One turn of the control loop, by size of fabric",
-        5,
+        8,
         "mirrorplane bench loop --tors 16 --tors 64 --tors 256 --repeats 3",
         "mirrorplane bench loop --tors 1024 --repeats 1",
     ),
@@ -163,7 +163,7 @@ FIGURES = {
         _experiment("shifting --simulate --seed 500 --fabric optical:8x7@10 --arms reroute"),
     ),
     "fabrics": _offline(
-        "comparing.md", "The optical fabric beside others of equal cost", 10, _experiment("fabrics --simulate")
+        "comparing.md", "The optical fabric beside others of equal cost", 20, _experiment("fabrics --simulate")
     ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(
