@@ -236,7 +236,7 @@ def _stands_by(state: State, this: Step) -> bool:
 
 
 def _rival_limit_s(state: State) -> float:
-    return _RIVAL_ROUNDS * state.forwarding.discovery.round_s
+    return _RIVAL_ROUNDS * state.forwarding.discovery.busy_round_s
 
 
 def _pause(state: State, this: Step, news: seen.PauseRequested) -> None:

@@ -34,6 +34,7 @@ class Discovery(Part):
     def __init__(self, fabric: Fabric, rounds: bool) -> None:
         self.fabric = fabric
         self.round_s = max(_ROUND_S, _PORT_S * len(fabric.trunks)) if rounds else math.inf
+        self.busy_round_s = max(self.round_s, _BUSY_PORT_S * len(fabric.trunks))
         self.dark: set[Port] = set()
         """Ports without carrier. Those of an absent switch are taken to be as their far ends are."""
         self.reaches: dict[Port, Port] = {}
@@ -165,7 +166,7 @@ class Discovery(Part):
 
     def _next_round_s(self, step: Step) -> float:
         """All ports keep the same beat, so that a switch gets its probes in one batch."""
-        beat_s = max(self.round_s, _BUSY_PORT_S * len(self.fabric.trunks)) if self._busy else self.round_s
+        beat_s = self.busy_round_s if self._busy else self.round_s
         return ((step.now_s + 1e-6) // beat_s + 1) * beat_s if beat_s < math.inf else math.inf
 
     def _trace(self, sender: Port, receiver: Port) -> None:
