@@ -48,7 +48,7 @@ class DestinationUpdate:
         self._ahead, self._last_peer = working.ahead, last_peer
         self._narrower = [match for match in wanted if match != name]
         self._planned: dict[tuple[str, Match], Outputs | None] = {}
-        self._onward: dict[str, list[str]] = {}
+        self._onward: dict[str, list[str] | None] = {}
         self._stuck: Collection[str] = ()
         self.differing = {m: names for m in wanted if (names := self._differing(m, wanted[m], among))}
         """For each match, the switches that are not known to hold what they should."""
@@ -106,18 +106,17 @@ class DestinationUpdate:
 
     def _leads_home(self, switch: str, ahead: list[str]) -> bool:
         """Whether every way from `ahead`, by any rule for the destination that a switch may hold, avoids the switch."""
-        onward, seen, queue = self._onward, {self._last, *ahead}, [node for node in ahead if node != self._last]
-        for node in queue:
-            if node == switch or node not in self._switches:
-                return False
-            if node not in onward:
+
+        def onward(node: str) -> list[str] | None:
+            if node == self._last:
+                return []
+            if node not in self._onward:
                 rules = self._possible(self._name, node)
-                onward[node] = self._next(node, *rules) if all(rules) else [_NOWHERE]
-            for there in onward[node]:
-                if there not in seen:
-                    seen.add(there)
-                    queue.append(there)
-        return True
+                self._onward[node] = self._next(node, *rules) if all(rules) else None
+            return None if node == switch else self._onward[node]
+
+        last_hop_known = self._last == self._tor or self._tor in self._switches
+        return last_hop_known and self._all_ahead(ahead, set(), onward)
 
     def _remove(self, match: Match, table: Entries, switches: Collection[str]) -> None:
         """A rule that still delivers goes after those that lead to it, and a pin only once wider rules are right."""
