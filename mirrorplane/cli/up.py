@@ -35,13 +35,11 @@ def command(
         running_beside,
     )
     from runtime.settings import load_settings
-    from topo.devices import Devices
 
     settings = load_settings(config, fabric=fabric, router=router, planner=planner, deployment=deployment)
     alone = settings.deployment != "controller"
     show = show and fits(settings)
     lab = Lab(paced(settings) if show else settings, folder=logs, interactive=True, profile=profile)
-    Devices.of(lab.fabric)  # Refuses a fabric that is too large, before any service starts.
     print(f"*** Building {len(lab.fabric.switches)} switches and {len(lab.fabric.hosts)} hosts", flush=True)
     with lab:
         awaited = "agents" if alone else "controller"

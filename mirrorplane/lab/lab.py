@@ -23,6 +23,7 @@ from netmodel.fabric.model import Port
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.deployment import Deployment
 from runtime.settings import PREFIX, Address, Settings
+from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.optics import served_at
 from topo.options import Options
@@ -82,6 +83,7 @@ class Lab:
         self._http.trust_env = False  # A proxy cannot reach our loopback.
 
     def __enter__(self) -> Self:
+        Devices.of(self.fabric)  # Refuses a fabric that is too large, before any process starts.
         with ExitStack() as stack:
             stack.enter_context(self._http)
             self.folder = (self._folder or stack.enter_context(scratch_folder())).resolve()
