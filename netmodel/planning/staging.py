@@ -54,7 +54,7 @@ def stage(topology: Topology, target: frozenset[Circuit], load: FixedLoad | None
     after = topology.rewired(target)
     searches = [(load, True)] * bool(load) + [(None, True), (None, False)]
     for respected, bold in searches if keeps_together(topology, after) else ():
-        if stages := _Order(topology, remove, add, respected, len(remove) * bold).find():
+        if stages := _Order(topology, remove, add, respected, len(remove) if bold else 0).find():
             if bold:
                 stages = _evened(stages, partial(_Order, topology, remove, add, respected))
             return Staging(stages, keeps_together(after, topology), respected is not load)
