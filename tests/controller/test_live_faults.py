@@ -20,7 +20,7 @@ from topo.workloads.iperf import REPORT_S
 pytestmark = pytest.mark.mininet
 
 SOON_S = 25 * PATIENCE
-REROUTE_S = 4 * PATIENCE  # Less than the 5 s after which the controller hangs up on a stalled switch.
+REROUTE_S = 3 * PATIENCE  # Less than the 5 s after which the controller hangs up on a stalled switch.
 LIGHT_TIMEOUT_S = 1.5 * PATIENCE
 UDP_MBPS = 18
 # `optical:6x3` with s1-s2 and s4-s5 replaced by s1-s5 and s2-s4, which takes one stage.
