@@ -1,0 +1,1 @@
+"""What each job's step takes: the evaluator, and the goal that all choices serve."""
