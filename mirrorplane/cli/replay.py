@@ -18,13 +18,14 @@ def command(
     from netmodel.control.recording import replay
     from netmodel.errors import InputError
 
-    steps, actions, differs_at = 0, Counter[str](), None
+    recorded, steps, actions, differs_at = 0, 0, Counter[str](), None
     try:
         with recording.open(encoding="utf-8", errors="replace") as lines:
             for replayed in replay(lines):
-                if not replayed.as_recorded:
-                    differs_at = replayed.line
-                    break
+                recorded += 1
+                if differs_at or not replayed.as_recorded:
+                    differs_at = differs_at or replayed.line
+                    continue
                 steps += 1
                 actions.update(type(action).__name__ for action in replayed.actions)
                 for action in () if as_json else replayed.actions:
@@ -33,9 +34,11 @@ def command(
     except (OSError, InputError) as error:
         raise InputError(f"{recording}: {getattr(error, 'strerror', error)}") from None
     if as_json:
-        print_json({"steps": steps, "actions": actions, "differs_at_line": differs_at})
+        print_json({"steps": steps, "actions": actions, "differs_at_line": differs_at, "recorded_steps": recorded})
     else:
         ending = f"; the step on line {differs_at} differs" if differs_at else ""
         print(f"{steps:,} steps with {actions.total():,} actions are as recorded{ending}.")
+        if differs_at:
+            print(f"This version decides otherwise there, so the other {recorded - steps - 1:,} steps were only read.")
     if differs_at:
         raise typer.Exit(1)

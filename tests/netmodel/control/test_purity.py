@@ -1,5 +1,7 @@
 """The core is a function of its arguments alone, so a recording of them gives the same actions again."""
 
+import json
+
 import pytest
 
 from mirrorplane.simulation import controller
@@ -7,6 +9,7 @@ from netmodel.control import recording
 from netmodel.control.core import step
 from netmodel.control.part import Part
 from netmodel.errors import InputError
+from netmodel.fabric.model import Port
 from tests.netmodel.control.test_random_faults import Storm
 from tests.netmodel.control.world import World
 
@@ -64,12 +67,31 @@ def test_a_changed_observation_shows_and_a_line_that_was_cut_short_is_left_out(l
     assert not all(step.as_recorded for step in recording.replay(changed))
 
 
+def test_a_recording_replays_after_fields_were_moved_and_added(lines, monkeypatch):
+    earlier = {kind: names[::-1] for kind, names in recording.FIELDS.items()}
+    earlier["Flow"].remove("roce")
+    earlier["settings"].remove("quarantine_s")
+    with monkeypatch.context() as patch:
+        patch.setattr(recording, "FIELDS", earlier)
+        world = World()
+        world.contend()
+        world.run(5)
+    assert json.loads(lines[0])["fields"]["Port"] == ["number", "node"] and "rewire" in world.kinds()
+    assert all(step.as_recorded for step in recording.replay(lines))
+
+
+def test_a_field_that_its_class_has_lost_is_left_out():
+    codec = recording.Codec({"Port": ["number", "colour", "node"]})
+    assert codec.rich({"Port": [1, {"Colour": ["red"]}, "s1"]}) == Port("s1", 1)
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
         ("", "no recording"),
         ("time,kind\n1,rewire", "line 1 is not part"),
-        ('{"format": 2}', "upgrade"),
+        ('{"format": 3}', "upgrade"),
+        ('{"format": 2, "setup": {"Port": ["s1", 1]}}', "line 1 is not part"),
         ('{"format": 1, "setup": {"eval": ["1"]}}', "line 1 is not part"),
         ('{"time_s": 1}', "line 1 is not part"),
         ("7", "line 1 is not part"),
