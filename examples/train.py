@@ -29,4 +29,5 @@ for _ in range(int(os.environ.get("STEPS", 10))):
         print(json.dumps({"event": "step", "loss": loss.item()}), flush=True)
 
 dist.barrier()
+del model  # If it outlives the group, torch can deadlock with gloo's threads as it frees the two.
 dist.destroy_process_group()

@@ -10,6 +10,7 @@ import socketserver
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
@@ -240,8 +241,27 @@ def test_a_job_is_announced_once_and_withdrawn_unless_it_was_refused(run):
     assert sum("warning" in line for lines in printed for line in lines) == len(WARNINGS)
 
 
+def gloo_workers():
+    """Those that have not begun to exit. An exiting thread has no memory map."""
+    found = []
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if "gloo_runloop" in (thread / "comm").read_text() and (thread / "maps").read_text():
+                found.append(thread.name)
+    return found
+
+
 def example(rank, port, variables):
+    import torch.distributed as dist
+
+    def destroy_process_group(destroy=dist.destroy_process_group):
+        """If a model or our listener outlives this with the group, freeing it later can deadlock the rank."""
+        assert gloo_workers()
+        destroy()
+        assert not gloo_workers()
+
     join(rank, 2, port, variables)
+    dist.destroy_process_group = destroy_process_group
     runpy.run_path(str(CHECKOUT / "examples" / "train.py"), run_name="__main__")
 
 

@@ -35,5 +35,5 @@ def run_ranks(folder, count, function, *arguments, meanwhile=lambda outputs: Non
         meanwhile(outputs)
         for process in ranks:
             process.join(120)
-            assert process.exitcode == 0
+            assert process.exitcode == 0, "it hangs" if process.is_alive() else f"exit code {process.exitcode}"
     return [[json.loads(line) for line in output.read_text().splitlines()] for output in outputs]
