@@ -22,6 +22,7 @@ WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate
 FLOWS_PER_PORT = 20
 MAX_FLOWS = 20_000
 _FAINTEST = {"bytes": 125.0, "frames": 0.01}  # A second. Fainter flows have ended, and are fading out.
+_FADED = 0.25  # Of a later hop's rate. The tracker takes a flow to have ended only once its rate has fallen further.
 _PORTS_S = 1.0  # Between readings of the table of ports.
 
 # Every hop samples a flow again. With the port in the key, the hops can be told apart without `dataSource`.
@@ -122,7 +123,7 @@ class SflowClient:
             flows, connections = [], self._connections({protocol for _, _, protocol in hops})
             at_agent = cache(lambda agent: self._active("bytes", agent)[0])
             for (src, dst, protocol), seen in hops.items():
-                port = entries[src] if entries.get(src) in seen else max(seen, key=seen.__getitem__)
+                port = _measuring_port(seen, entries.get(src))
                 count = frames.get((src, dst, protocol, port))
                 size = seen[port] / count if count else 0.0
                 last_hop_mbps = self._last_hop_mbps((src, dst, protocol), seen, at_agent)
@@ -294,6 +295,16 @@ class SflowClient:
             RecursionError,
         ) as error:
             raise SflowError(f"the answer from {self.address} is not sFlow-RT's: {error!r:.120}") from None
+
+
+def _measuring_port(rates: Mapping[str, float], entry: str | None) -> str:
+    """The port by which a flow enters the fabric, or else its busiest hop.
+
+    No hop carries more than enters. If one seems to, by far, the first switch has stopped sending samples. That shows
+    here well before its counters are overdue.
+    """
+    busiest = max(rates, key=rates.__getitem__)
+    return entry if entry and rates.get(entry, 0.0) > _FADED * rates[busiest] else busiest
 
 
 def _interface(cell: Mapping[str, Any]) -> Interface:

@@ -16,6 +16,7 @@ from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
 from netmodel.traffic.heavy import Measured
+from netmodel.traffic.tracker import Tracker
 from runtime.settings import Address, Settings
 
 ANY = Address("127.0.0.1", 0)
@@ -196,15 +197,39 @@ def test_a_switch_that_stops_sending_is_named_and_its_flows_are_taken_from_other
         """h1 sends 15 Mbit/s of UDP to h3, of which 4 reach s3. An ifIndex is the datapath id and the port."""
         ports = [counter_sample(10 * dpid + port, dpid, port, "") for dpid in dpids for port in (1, 2, 3, 4)]
         hops = samples(15 * (1 in dpids), 13, "10.0.0.3") + samples(4 * (3 in dpids), 31, "10.0.0.3")
-        telemetry.measure(sflow.now_s, topology, Routes())
+        telemetry.measure(sflow.now_s)
         for _ in range(10):
             sflow.now_s, sflow.sequence = sflow.now_s + 1, sflow.sequence + 1
             with sflow.collector.store.lock:
                 sflow.collector.store.receive(datagram([*hops, *ports], sflow.sequence), "", sflow.now_s)
-        traffic = telemetry.measure(sflow.now_s, topology, Routes())
+        traffic = Tracker(fabric).after(sflow.now_s, telemetry.measure(sflow.now_s), topology, Routes()).traffic
         rates = [round(mbps) for rates in (traffic.sent_mbps, traffic.carried_mbps) for mbps in rates.values()]
         return rates, traffic.silent, status.health["collector"]
 
     assert measure(1, 2, 3, 4) == ([15, 4], (), None)
     assert measure(2, 3, 4) == ([4, 4], ("s1",), "no sFlow from s1, whose traffic is not known")
     assert measure(1, 2, 4)[:2] == ([15, 15], ("s3",))
+
+
+@pytest.mark.parametrize("interval_s", [0.2, 0.6, 1.1])
+@pytest.mark.parametrize("polling_s", [1, 2, 5])
+def test_a_flow_stays_in_sight_until_its_silent_switch_is_named(sflow, interval_s, polling_s):
+    fabric = load_fabric("paper")
+    telemetry, topology = Telemetry(fabric, Settings(), Status()), Topology.initial(fabric)
+    telemetry.client = sflow.client(host_ports={h.ip: (int(h.switch[1:]), h.port.number) for h in fabric.hosts})
+    tracker, seen = Tracker(fabric), []
+    for tenth in range(1, 300):
+        sflow.now_s = tenth / 10
+        reporting = (1, 2, 3, 4) if sflow.now_s <= 15 else (2, 3, 4)
+        for dpid in reporting if tenth % 10 == 0 else ():
+            polled = (1, 2, 3, 4) if tenth % (10 * polling_s) == 0 else ()
+            ports = [counter_sample(10 * dpid + port, dpid, port, "") for port in polled]
+            hops = {1: samples(15, 13, "10.0.0.3"), 3: samples(15, 31, "10.0.0.3")}.get(dpid, [])
+            with sflow.collector.store.lock:
+                sflow.collector.store.receive(datagram([*hops, *ports], tenth // 10, sub_agent=dpid), "", sflow.now_s)
+        if tenth % round(10 * interval_s) == 0:
+            rates = telemetry.measure(sflow.now_s)
+            tracker = tracker.after(sflow.now_s, rates, topology, Routes()) if rates else tracker
+            seen.append((sflow.now_s, rates and tracker.traffic))
+    assert all(traffic.flows for time_s, traffic in seen if time_s > 10)
+    assert seen[-1][1].silent == ("s1",)
