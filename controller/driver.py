@@ -233,14 +233,17 @@ class Controller:
             self.turn_s += clock() - started_s
 
     def _measure(self) -> float:
-        begun_s, desired = clock(), self.state.forwarding.desired
-        traffic = self.telemetry.measure(begun_s, desired.topology, desired.routes)
-        self.turns, self.turn_s = self.turns + 1, clock() - begun_s
-        self.tell(observations.TrafficMeasured(traffic, begun_s))
+        begun_s = clock()
+        rates = self.telemetry.measure(begun_s)
+        read_s = clock()
+        self.turn_s = read_s - begun_s
+        self.tell(observations.TrafficMeasured(rates, begun_s))
+        self._wait_for(lambda: self.state.now_s >= read_s)  # Or readings would pile up before a busy core.
+        self.turns, self.turn_s = self.turns + 1, self.turn_s + clock() - read_s
         self.status.log_changes(self.health())
         interval_s = self.settings.interval_s if self.state.started_s else min(self.settings.interval_s, 0.2)
         # Where a reading takes long, as on a busy machine, changes of rules still get most of the time.
-        return max(0.01, begun_s + interval_s - clock(), min(_REST * self.turn_s, _LONGEST_REST_S))
+        return max(0.01, begun_s + interval_s - clock(), min(_REST * (read_s - begun_s), _LONGEST_REST_S))
 
     def _poll_ocs(self, link: OcsLink) -> float:
         link.poll()

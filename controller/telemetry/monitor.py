@@ -1,4 +1,4 @@
-"""The traffic as the collector has it, or nothing at all when what it has cannot be trusted."""
+"""The rates as the collector has them, or nothing at all when what it has cannot be trusted."""
 
 import math
 
@@ -8,9 +8,7 @@ from controller.telemetry.sflow_client import Reading, SflowClient, SflowError
 from netmodel.control.health import STARTING
 from netmodel.control.part import listed
 from netmodel.fabric.model import Fabric, Port
-from netmodel.fabric.topology import Topology
-from netmodel.routing.routes import Routes
-from netmodel.traffic.tracker import Tracker, Traffic
+from netmodel.traffic.tracker import Rates
 from runtime.settings import Address, Settings
 
 _COUNTERS_S = 0.35  # Between readings of the ports' counters.
@@ -40,12 +38,11 @@ class Telemetry:
     def __init__(self, fabric: Fabric, settings: Settings, status: Status) -> None:
         self.client = sflow_client(fabric, settings)
         self._fabric = fabric
-        self._tracker = Tracker(fabric, settings.multipath)
         self._counted: tuple[float, dict[Port, float]] = (-math.inf, {})
         self._status = status
         status.report("collector", STARTING)
 
-    def measure(self, now_s: float, topology: Topology, routes: Routes) -> Traffic | None:
+    def measure(self, now_s: float) -> Rates | None:
         try:
             reading = self.client.read()
             counted_mbps = self._port_rates(now_s) if reading.flows else {}
@@ -61,7 +58,7 @@ class Telemetry:
         faults = [f"no sFlow from {listed(unheard)}, whose traffic is not known"] * bool(unheard)
         faults += ["at its limit of flows, so small ones are missed"] * reading.truncated
         self._status.report("collector", "; ".join(faults) or None)
-        return self._tracker.update(now_s, reading.flows, topology, routes, unheard, counted_mbps, reading.slowness)
+        return Rates(tuple(reading.flows), counted_mbps, unheard, reading.slowness)
 
     def _port_rates(self, now_s: float) -> dict[Port, float]:
         if now_s >= self._counted[0] + _COUNTERS_S:

@@ -24,7 +24,7 @@ from netmodel.fabric.topology import Topology
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.heavy import Measured
 from netmodel.traffic.simulator import simulate
-from netmodel.traffic.tracker import Tracker
+from netmodel.traffic.tracker import Rates
 from runtime.settings import Settings
 
 CASES = ("steady", "flows change", "link fails", "the turn after")
@@ -49,7 +49,6 @@ class _Loop:
     def __init__(self, topology: Topology, rng: random.Random) -> None:
         self._rng, self._fabric, self._settings = rng, topology.fabric, Settings(planner="static")
         self.flows = [self._flow(host) for host in self._fabric.host]
-        self._tracker = Tracker(self._fabric)
         self._pipelines = {name: Pipeline(self._fabric, name) for name in self._fabric.index}
         setup = Setup(self._fabric, self._settings, periodic_checks=False)
         self.controller = SimulatedController(setup, topology, partial(answer, LocalAdvisor(self._settings)))
@@ -68,8 +67,7 @@ class _Loop:
         controller, measured, half_s = self.controller, self._measured(), self._settings.interval_s / 2
         timeline, started_s = controller.timeline, time.perf_counter()
         timeline.run_until(timeline.now_s + half_s)
-        desired = controller.state.forwarding.desired
-        controller.turn(self._tracker.update(timeline.now_s, measured, desired.topology, desired.routes))
+        controller.turn(Rates(tuple(measured)))
         timeline.run_until(timeline.now_s + half_s)
         timeline.run_until(math.inf, lambda: controller.state.ready)
         return (time.perf_counter() - started_s) * 1000

@@ -1,8 +1,8 @@
 """One trial in the flow-level simulator.
 
-The controller is the real decision core, and watches through the real tracker. Traffic follows the rules that it has
-put on simulated switches. While nothing begins or ends for a long time, the controller would decide nothing new. It
-then sleeps, and only the traffic is simulated.
+The controller is the real decision core, and is told a simulated collector's rates. Traffic follows the rules that it
+has put on simulated switches. While nothing begins or ends for a long time, the controller would decide nothing new.
+It then sleeps, and only the traffic is simulated.
 """
 
 import itertools
@@ -31,7 +31,7 @@ from netmodel.jobs.job import PAYLOAD, groups_of, job_on, sends_of
 from netmodel.planning.proposal import prepare
 from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
 from netmodel.traffic.heavy import WINDOW_S
-from netmodel.traffic.tracker import Tracker, Traffic
+from netmodel.traffic.tracker import Rates
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
 
 _START_UP_S = 1.0
@@ -82,7 +82,6 @@ class _Simulation:
         )
         self._timeline, self._equipment = self._controller.timeline, self._controller.equipment
         self._traffic = SimulatedTraffic(self._equipment, self._timeline, trial.seed)
-        self._tracker = Tracker(trial.fabric, trial.settings.multipath)
         self._tickets, self._ports = itertools.count(1), itertools.count(20000)
         self._waiting: dict[int, Callable[[Respond], object]] = {}
         self._schedule: Schedule[Callable[[], object]] = Schedule(self._record.jobs)
@@ -154,13 +153,11 @@ class _Simulation:
             self._traffic.watched = False
             self._controller.sleep()
 
-    def _measure(self) -> Traffic | None:
-        now_s, desired = self._controller.now_s, self._controller.state.forwarding.desired
-        measured = self._traffic.measure(now_s)
+    def _measure(self) -> Rates | None:
+        measured = self._traffic.measure(self._controller.now_s)
         if any(fault.kind == "collector" for fault in self._faults):
             return None
-        counted_mbps = self._traffic.collector.counted_mbps
-        return self._tracker.update(now_s, measured, desired.topology, desired.routes, (), counted_mbps)
+        return Rates(tuple(measured), self._traffic.collector.counted_mbps)
 
     def _request(self, news: Callable[[int], Observation], then: Callable[[Respond], object]) -> None:
         ticket = next(self._tickets)
@@ -271,7 +268,6 @@ class _Simulation:
                 self._waiting.pop(ticket)(Respond(ticket, error="the controller is down"))
         elif "controller" not in failed and not self._controller.running:
             self._controller.start()
-            self._tracker = Tracker(self._trial.fabric, self._trial.settings.multipath)
         self._controller.tell(RouterSeen("ready" if self._advisor.routing else "lost"))
 
     def _rewired(self, response: Respond) -> None:

@@ -11,7 +11,7 @@ from netmodel.control import actions, observations
 from netmodel.control.core import Setup, State, step
 from netmodel.control.observations import Observation
 from netmodel.fabric.topology import Topology
-from netmodel.traffic.tracker import Traffic
+from netmodel.traffic.tracker import Rates, Traffic
 
 Answerer = Callable[[actions.Ask], Observation]
 
@@ -93,13 +93,13 @@ class SimulatedController:
             self._news.append(news)
             self._step_at(self.timeline.now_s)
 
-    def turn(self, traffic: Traffic | None) -> None:
+    def turn(self, traffic: Rates | Traffic | None) -> None:
         """One turn of the loop, with this measurement."""
         if not self._frozen:
             self._read_optics()
             self.tell(observations.TrafficMeasured(traffic, self.now_s))
 
-    def keep_turning(self, measure: Callable[[], Traffic | None]) -> None:
+    def keep_turning(self, measure: Callable[[], Rates | Traffic | None]) -> None:
         if self._asleep_s is not None:
             self._missed_turn = partial(self.keep_turning, measure)
             return

@@ -22,6 +22,7 @@ from netmodel.control.part import Part, Step
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import unknown
 from netmodel.fabric.model import Fabric
+from netmodel.traffic.tracker import Rates, Tracker
 
 COUNTERS = {
     "rewires": "Changes of circuits made for speed or on request",
@@ -68,6 +69,7 @@ class State(Part):
         self.optics = Optics(fabric, settings, setup.intent)
         jobs = (job for job in setup.intent.jobs if fabric.host.keys() >= set(job.hosts))
         self.rerouting = Rerouting(fabric, settings, setup.intent.paused, jobs)
+        self.tracker = Tracker(fabric, settings.multipath)
         self.rewiring = Rewiring(settings)
         self.announcing = Announcing(settings)
         self.counters = dict.fromkeys(COUNTERS, 0)
@@ -128,9 +130,7 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             if state.optics.change and isinstance(news, seen.PacketsCounted | seen.Refused):
                 state.optics.change.counted(news)
         case seen.TrafficMeasured():
-            # One that was begun before start-up ended was laid on no routes, and would move flows for nothing.
-            if state.started_s is not None and news.begun_s >= state.started_s:
-                rerouting.measured(this, news.traffic)
+            _measured(state, this, news)
         case seen.OcsRead():
             state.optics.read(news)
         case seen.PortChanged() if news.port.node in forwarding.switches.connected:
@@ -161,6 +161,16 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             state.rewiring.order(news)
         case seen.JobAnnounced() | seen.JobWithdrawn():
             state.announcing.order(news)
+
+
+def _measured(state: State, this: Step, news: seen.TrafficMeasured) -> None:
+    traffic, desired = news.traffic, state.forwarding.desired
+    if isinstance(traffic, Rates):
+        state.tracker = state.tracker.after(news.begun_s, traffic, desired.topology, desired.routes)
+        traffic = state.tracker.traffic
+    # One that was begun before start-up ended was laid on no routes, and would move flows for nothing.
+    if state.started_s is not None and news.begun_s >= state.started_s:
+        state.rerouting.measured(this, traffic)
 
 
 def _decide(state: State, this: Step) -> None:

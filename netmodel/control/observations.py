@@ -12,7 +12,7 @@ from netmodel.control.optics.patch import Patch
 from netmodel.fabric.model import Pair, Port
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.rules import Match, Outputs
-from netmodel.traffic.tracker import Traffic
+from netmodel.traffic.tracker import Rates, Traffic
 
 Availability = Literal["starting", "ready", "lost"]
 
@@ -131,8 +131,8 @@ class OcsRead:
 class TrafficMeasured:
     """Drivers measure every `interval_s`, and each measurement is a turn of the loop."""
 
-    traffic: Traffic | None
-    """None if the collector cannot be trusted."""
+    traffic: Rates | Traffic | None
+    """The collector's rates, or the traffic itself where a trace gives it. None if the collector cannot be trusted."""
     begun_s: float
 
 

@@ -1,34 +1,55 @@
-"""Which links some flows cross, as arrays. They are traced again only when the flows or their routes change."""
+"""Which links some flows cross, as arrays. A flow is traced again only when its route or one of its links changes."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.routes import Routes, spread
+from netmodel.routing.routes import Path, Routes, Table, spread
 from netmodel.traffic.flows import Key
 
 
+class _Trace(NamedTuple):
+    route: Path | Table | None
+    links: np.ndarray
+    parts: np.ndarray
+
+
 class Crossings:
-    def __init__(self, topology: Topology, routes: Routes, keys: list[Key]) -> None:
+    """Links are numbered as in `Fabric.rate_mbps`, and flows as in `keys`."""
+
+    def __init__(self, topology: Topology, routes: Routes, keys: list[Key], old: "Crossings | None" = None) -> None:
         self._topology, self._routes, self._keys = topology, routes, keys
-        link: dict[Port, int] = {}
-        ways = enumerate(spread(topology, routes, key) for key in keys)
-        cells = [(link.setdefault(port, len(link)), flow, part) for flow, way in ways for port, part in way.items()]
-        links, flows, self._parts = np.array(cells).reshape(-1, 3).T
-        self._links, self._flows = links.astype(int), flows.astype(int)
-        self.ports = list(link)
-        self.rates_mbps = np.array([topology.fabric.rate_mbps[port] for port in link])
+        self._link = {port: number for number, port in enumerate(topology.fabric.rate_mbps)}
+        self.rates_mbps = np.array(list(topology.fabric.rate_mbps.values()))
+        kept = old._unharmed(topology) if old and old._topology.fabric is topology.fabric else {}
+        self._traces = traces = [self._trace(key, kept.get(key)) for key in keys]
+        self._links = np.concatenate([np.zeros(0, int), *(trace.links for trace in traces)])
+        self._parts = np.concatenate([np.zeros(0), *(trace.parts for trace in traces)])
+        self._flows = np.repeat(np.arange(len(keys)), [len(trace.links) for trace in traces])
 
     def of(self, topology: Topology, routes: Routes, keys: list[Key]) -> "Crossings":
         same = topology is self._topology and routes is self._routes and keys == self._keys
-        return self if same else Crossings(topology, routes, keys)
+        return self if same else Crossings(topology, routes, keys, self)
 
-    def load(self, amounts: Sequence[float]) -> np.ndarray:
-        """For each of `ports`, given an amount for each flow."""
-        return np.bincount(self._links, self._parts * np.array(amounts)[self._flows], len(self.ports))
+    def load(self, amounts: np.ndarray) -> np.ndarray:
+        """For each link, given an amount for each flow."""
+        return np.bincount(self._links, self._parts * amounts[self._flows], len(self._link))
 
-    def over(self, links: np.ndarray) -> list[int]:
-        """The numbers of the flows that cross any of the links that this mask selects."""
-        return np.unique(self._flows[links[self._links]]).tolist()
+    def over(self, links: np.ndarray) -> np.ndarray:
+        """A mask of the flows that cross any of the links in this mask."""
+        return np.bincount(self._flows[links[self._links]], minlength=len(self._keys)) > 0
+
+    def _unharmed(self, topology: Topology) -> dict[Key, _Trace]:
+        before, now = self._topology.peer, topology.peer
+        harmed = self.over(np.array([now is not before and now.get(p) != before.get(p) for p in self._link], bool))
+        return {key: trace for key, trace, hit in zip(self._keys, self._traces, harmed, strict=True) if not hit}
+
+    def _trace(self, key: Key, old: _Trace | None) -> _Trace:
+        routes = self._routes
+        path = routes.pins.get(key) or routes.pins.get(key.pair)
+        route = path or routes.splits.get(key.pair) or routes.tables.get(key.dst)
+        if old and len(old.links) and (route is old.route or (path and path == old.route)):
+            return old
+        way = spread(self._topology, routes, key)
+        return _Trace(route, np.array([self._link[port] for port in way], int), np.array(list(way.values())))

@@ -14,6 +14,7 @@ _TURNS = 0.5  # Two flows take turns if they overlap less than this part of what
 _BY_CHANCE = 0.06  # Of all pairs of rows.
 _REPEATS = 0.45  # The least autocorrelation at which traffic repeats itself.
 _SILENT = 0.25  # Of a flow's high rates.
+_STEADY = 3.5  # Rates that stay within this factor are never silent, and cannot take turns.
 
 
 class Rhythm(NamedTuple):
@@ -32,8 +33,11 @@ def find_rhythm(mbps: np.ndarray) -> Rhythm | None:
     if mbps.shape[1] < _SHORTEST_STEP + 2:
         return None
     smooth = (mbps[:, 1:] + mbps[:, :-1]) / 2
+    if (smooth.max(1) < _STEADY * smooth.min(1)).all():
+        return None
     active = smooth > _SILENT * np.quantile(smooth, 0.9, axis=1, keepdims=True)
-    phases = _phases(_take_turns(smooth), mbps.sum(1))
+    turns = _take_turns(smooth)
+    phases = _phases(turns, mbps.sum(1)) if turns.any() else (frozenset(range(len(mbps))),)
     step_slots = _period(smooth) if active.mean(1).min() < 0.8 else None
     if len(phases) > MAX_PHASES or (len(phases) == 1 and not step_slots):
         return None
@@ -47,10 +51,10 @@ def _take_turns(mbps: np.ndarray) -> np.ndarray:
 
     Among many rows, noise makes a few pairs look so all the same. A job's phases set far more pairs apart.
     """
-    slots, means = mbps.shape[1], mbps.mean(1)
-    together, unrelated = mbps @ mbps.T / slots, np.outer(means, means)
-    spread = np.outer(mbps.std(1), mbps.std(1))
-    turns = (together < _TURNS * unrelated) & (unrelated - together > 2 * spread / np.sqrt(slots))
+    slots, means = mbps.shape[1], mbps.mean(1, keepdims=True)
+    swings = (mbps - means) / np.maximum(means, 1e-12)
+    scores = swings / np.maximum(swings.std(1, keepdims=True), 1e-12)
+    turns = (swings @ swings.T < (_TURNS - 1) * slots) & (scores @ scores.T < -2 * np.sqrt(slots))
     return turns & (turns.mean() >= _BY_CHANCE)
 
 
@@ -74,7 +78,8 @@ def _period(mbps: np.ndarray) -> int | None:
     """The first lag at which the rows are like themselves again, after having been unlike."""
     centred = mbps - mbps.mean(1, keepdims=True)
     lags = range(1, mbps.shape[1] // 2 + 2)
-    alike = np.array([(centred[:, lag:] * centred[:, :-lag]).mean() for lag in lags]) / max(centred.var(), 1e-12)
+    products = centred.T @ centred / len(centred) / max(centred.var(), 1e-12)
+    alike = np.array([products.trace(lag) / (len(products) - lag) for lag in lags])
     if not (unlike := np.flatnonzero(alike < -0.1)).size:
         return None
     for i in range(max(unlike[0] + 1, _SHORTEST_STEP - 1), len(alike) - 1):

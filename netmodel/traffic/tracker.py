@@ -1,11 +1,11 @@
 """From the collector's noisy rates to a steady picture: which flows are heavy, and what they want."""
 
+import copy
 import math
-from bisect import bisect
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import fmean
+from itertools import compress
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from netmodel.fabric.topology import Topology, Utilization
 from netmodel.routing.routes import Routes, spread
 from netmodel.traffic.crossings import Crossings
 from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import Flow, FlowKey, Protocol, duties
-from netmodel.traffic.heavy import HOLD_S, NOISE, WINDOW_S, HeavyFlow, Measured, sends
+from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey, Key, Protocol, duties
+from netmodel.traffic.heavy import HOLD_S, NOISE, WINDOW_S, HeavyFlows, Measured, Strand, sends
 from netmodel.traffic.watched import WatchedJob, watch_jobs
 
 _PROTOCOLS: dict[int, Protocol] = {6: "tcp", 17: "udp"}
@@ -57,164 +57,163 @@ class Traffic:
     """How many times longer than usual the rates are smoothed, since samples are sparse."""
 
 
+@dataclass(frozen=True)
+class Rates:
+    """One reading of the collector."""
+
+    flows: tuple[Measured, ...]
+    counted_mbps: Mapping[Port, float] = field(default_factory=dict)
+    """What ports have sent in the last second or so, by their own counters."""
+    silent: tuple[str, ...] = ()
+    slowness: float = 1.0
+    """If the collector smooths this many times longer than `SMOOTHING_S`, every span of time here is as much longer."""
+
+
 class Tracker:
+    """All that is known of the watched traffic. It is a value: `after` makes the next one."""
+
     def __init__(self, fabric: Fabric, multipath: bool = True) -> None:
+        self.traffic = Traffic()
         self._fabric, self._multipath = fabric, multipath
         self._link_mbps = min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf)
-        self._forget()
-
-    def _forget(self) -> None:
-        self._heavy: dict[FlowKey, HeavyFlow] = {}
-        """Also those that ended a short while ago, since they may be a phase that comes again."""
-        self._last: tuple[float, dict[FlowKey, float]] = (-math.inf, {})
-        self._lifetimes: deque[tuple[float, float]] = deque(maxlen=max(_LIFETIMES, len(self._fabric.hosts)))
+        self._heavy = HeavyFlows()
+        self._read_s = self._watched_s = -math.inf
+        self._data: Mapping[FlowKey, Measured] = {}
+        self._lifetimes: list[tuple[float, float]] = []
+        """When each flow ended, and how long it had lasted."""
+        self._watched: list[FlowKey] = []
         self._jobs: list[WatchedJob] = []
-        self._watched: tuple[float, set[FlowKey]] = (-math.inf, set())
+        self._job_number: dict[FlowKey, int] = {}
         self._estimated: object = None
-        self._crossings = Crossings(Topology.initial(self._fabric), Routes(), [])
-        self._traffic = Traffic()
+        self._crossings = Crossings(Topology.initial(fabric), Routes(), [])
 
-    def update(
-        self,
-        now_s: float,
-        measured: Iterable[Measured],
-        topology: Topology,
-        routes: Routes,
-        silent: tuple[str, ...] = (),
-        counted_mbps: Mapping[Port, float] = {},
-        slowness: float = 1.0,
-    ) -> Traffic:
-        """`counted_mbps` is what ports have sent in the last second or so, by their own counters.
-
-        If the collector smooths `slowness` times longer than `SMOOTHING_S`, every span of time here is as much longer.
-        """
-        if slowness != self._traffic.slowness:
-            self._forget()
-        self._fabric, now_s = topology.fabric, now_s / slowness
-        data = self._data_flows(measured)
-        self._follow(now_s, data)
-        self._watch(now_s)
-        job_of = {key: job for job in self._jobs for key in job.flows}
-        steps_s = {key: job.step_s for key, job in job_of.items() if job.step_s}
-        current = {
-            key: flow
-            for key, flow in sorted(self._heavy.items())
-            if not flow.ended or now_s - flow.alive_s < steps_s.get(key, 0.0)
-        }
-        light = self._light({key: flow.mbps for key, flow in data.items() if key not in current}, topology, routes)
-        self._note_full_links(now_s, current, topology, routes, counted_mbps)
-        paced, unproven = self._paced(now_s)
-        flows = self._demand(current, job_of, paced)
-        sent = {key: flow.mean_mbps(steps_s[key]) if key in steps_s else flow.mbps for key, flow in current.items()}
-        peaks = {key: max(flow.mean_mbps(1.0), flow.mean_mbps(_HELD_S)) for key, flow in current.items()}
-        peaks |= {
-            f.pair: max(peaks[f.pair], sent[f.pair] / d) for f, d in zip(flows, duties(flows), strict=True) if d < 1
-        }
-        ages_s = {key: now_s - flow.born_s for key, flow in current.items() if key not in steps_s}
-        self._traffic = Traffic(
-            flows,
-            self._arriving(sent, data),
-            sent,
-            peaks,
-            light,
-            silent,
-            frozenset(unproven & current.keys()),
-            {key: seconds * slowness for key, seconds in self._remaining(now_s, ages_s).items()},
-            {key: steps_s[key] * slowness for key in current if key in steps_s},
-            slowness,
-        )
-        return self._traffic
+    def after(self, now_s: float, rates: Rates, topology: Topology, routes: Routes) -> "Tracker":
+        new = copy.copy(self) if rates.slowness == self.traffic.slowness else Tracker(self._fabric, self._multipath)
+        new._fabric = topology.fabric
+        new._follow(now_s / rates.slowness, new._data_flows(rates.flows))
+        new._watch()
+        new.traffic = new._picture(rates, topology, routes)
+        return new
 
     def _follow(self, now_s: float, data: Mapping[FlowKey, Measured]) -> None:
-        (then_s, before), heavy = self._last, self._heavy
-        self._last = now_s, {key: flow.mbps for key, flow in data.items()}
+        sending = set()
         for key, found in data.items():
             bar = _HEAVY_ELASTIC if key.protocol == "tcp" or found.roce else _HEAVY_FIXED
-            if found.mbps >= bar * self._link_mbps and sends(found.mbps, before.get(key, 0.0), now_s - then_s):
-                flow = heavy.get(key) or heavy.setdefault(key, HeavyFlow(key, now_s, found.mbps))
-                flow.born_s, flow.alive_s, flow.ended = now_s if flow.ended else flow.born_s, now_s, False
-        self._heavy = heavy = {key: flow for key, flow in heavy.items() if now_s - flow.alive_s < WINDOW_S / 2}
-        for key, flow in heavy.items():
-            flow.add(now_s, data.get(key), self._link_mbps)
-        newest_s = max((flow.born_s for flow in heavy.values() if flow.elastic and not flow.ended), default=-math.inf)
-        phased = {key for job in self._jobs if job.phases for key in job.flows}
-        for flow in (flow for flow in heavy.values() if not flow.ended):
-            succeeded = flow.key not in phased and newest_s > max(flow.alive_s, flow.born_s + HOLD_S) - _SUCCEEDED_S
-            if now_s - flow.alive_s >= (_SUCCEEDED_S if succeeded else HOLD_S):
-                flow.ended = True
-                self._lifetimes.append((now_s, flow.alive_s - flow.born_s))
+            before_mbps = self._data[key].mbps if key in self._data else 0.0
+            if found.mbps >= bar * self._link_mbps and sends(found.mbps, before_mbps, now_s - self._read_s):
+                sending.add(key)
+        self._read_s, self._data = now_s, data
+        self._heavy = heavy = self._heavy.after(now_s, data, sending, self._link_mbps)
+        newest_s = heavy.born_s.max(where=heavy.elastic & ~heavy.ended, initial=-math.inf)
+        succeeded = newest_s > np.maximum(heavy.alive_s, heavy.born_s + HOLD_S) - _SUCCEEDED_S
+        succeeded &= np.array([not job.phases for job in self._jobs] + [True])[self._job_numbers()]
+        ending = ~heavy.ended & (now_s - heavy.alive_s >= np.where(succeeded, _SUCCEEDED_S, HOLD_S))
+        heavy.ended |= ending
+        lifetimes = self._lifetimes + [(now_s, seconds) for seconds in (heavy.alive_s - heavy.born_s)[ending].tolist()]
+        self._lifetimes = lifetimes[-max(_LIFETIMES, len(self._fabric.hosts)) :]
 
-    def _watch(self, now_s: float) -> None:
+    def _watch(self) -> None:
         """A flow that has ended still belongs to its job if it has come back before."""
-        flows = {key: flow for key, flow in self._heavy.items() if not flow.ended or flow.born_s > flow.first_s}
-        if now_s >= self._watched[0] + _WATCH_S or flows.keys() != self._watched[1]:
-            self._jobs, self._watched = watch_jobs(now_s, flows, self._jobs), (now_s, set(flows))
+        heavy, now_s = self._heavy, self._read_s
+        keys = list(compress(heavy.keys, ~heavy.ended | (heavy.born_s > heavy.first_s)))
+        if now_s >= self._watched_s + _WATCH_S or keys != self._watched:
+            self._jobs, self._watched, self._watched_s = watch_jobs(now_s, heavy, keys, self._jobs), keys, now_s
+            self._job_number = {key: number for number, job in enumerate(self._jobs) for key in job.flows}
+
+    def _job_numbers(self) -> np.ndarray:
+        """Each heavy flow's place in `_jobs`, or -1."""
+        return np.array([self._job_number.get(key, -1) for key in self._heavy.keys], int)
+
+    def _picture(self, rates: Rates, topology: Topology, routes: Routes) -> Traffic:
+        heavy, now_s, jobs = self._heavy, self._read_s, self._job_numbers()
+        steps_s = np.array([job.step_s or 0.0 for job in self._jobs] + [0.0])[jobs]
+        current, stepping = ~heavy.ended | (now_s - heavy.alive_s < steps_s), steps_s > 0
+
+        def by_pair(values: np.ndarray, rows: np.ndarray = current) -> dict[FlowKey, float]:
+            return dict(zip(compress(heavy.keys, rows.tolist()), values[rows].tolist(), strict=True))
+
+        strands = list(heavy.strands(np.flatnonzero(current).tolist(), self._multipath))
+        self._note_full_links(strands, topology, routes, rates.counted_mbps)
+        paced, unproven = self._paced(jobs, (jobs >= 0) & ~stepping)
+        flows = self._demand(strands, paced)
+        sent = by_pair(np.where(stepping, heavy.mean_mbps(steps_s), heavy.mbps))
+        peaks = by_pair(np.maximum(heavy.mean_mbps(1.0), heavy.mean_mbps(_HELD_S)))
+        phased = [flow for flow in flows if flow.sending]
+        duty = {flow.pair: part for flow, part in zip(phased, duties(phased), strict=True) if part < 1}
+        peaks |= {key: max(peaks[key], sent[key] / part) for key, part in duty.items()}
+        remaining_s = self._remaining_s(current & ~stepping)
+        return Traffic(
+            flows,
+            self._arriving(sent, self._data),
+            sent,
+            peaks,
+            self._light({key: flow.mbps for key, flow in self._data.items() if key not in sent}, topology, routes),
+            rates.silent,
+            frozenset(compress(heavy.keys, unproven & current)),
+            by_pair(remaining_s * rates.slowness, current & ~stepping & ~np.isnan(remaining_s)),
+            by_pair(steps_s * rates.slowness, current & stepping),
+            rates.slowness,
+        )
 
     def _note_full_links(
-        self,
-        now_s: float,
-        current: Mapping[FlowKey, HeavyFlow],
-        topology: Topology,
-        routes: Routes,
-        counted_mbps: Mapping[Port, float],
+        self, strands: list[Strand], topology: Topology, routes: Routes, counted_mbps: Mapping[Port, float]
     ) -> None:
-        parts = [(heavy, flow.key) for heavy in current.values() for flow in heavy.flows(self._multipath)]
-        crossings = self._crossings = self._crossings.of(topology, routes, [key for _, key in parts])
-        counts, sampled_mbps = Counter(heavy.key for heavy, _ in parts), {}
-        for key, heavy in current.items():
-            # The collector's rate takes two seconds to rise to a new flow's.
-            rising = 0.55 < (age_s := now_s - heavy.born_s) < _YOUNG_S
-            sampled_mbps[key] = max(heavy.mbps, heavy.mean_mbps(min(age_s, 1.0)) if rising else 0.0) / counts[key]
-        counted = np.array([counted_mbps.get(port, math.nan) for port in crossings.ports]) / crossings.rates_mbps
-        sampled = crossings.load([sampled_mbps[heavy.key] for heavy, _ in parts]) / crossings.rates_mbps
-        uncounted = np.isnan(counted) | (crossings.load([now_s - heavy.born_s < _YOUNG_S for heavy, _ in parts]) > 0)
-        for number in crossings.over((counted >= _FULL_COUNTED) | (uncounted & (sampled >= _FULL_SAMPLED))):
-            parts[number][0].held_s = now_s
+        heavy, rows = self._heavy, np.array([strand.row for strand in strands], int)
+        crossings = self._crossings = self._crossings.of(topology, routes, [strand.key for strand in strands])
+        ages_s = self._read_s - heavy.born_s
+        rising = (ages_s > 0.55) & (ages_s < _YOUNG_S)  # The collector's rate takes two seconds to rise.
+        mbps = np.maximum(heavy.mbps, rising * heavy.mean_mbps(np.minimum(ages_s, 1.0)))
+        sampled = crossings.load(mbps[rows] / np.bincount(rows)[rows]) / crossings.rates_mbps
+        counted = np.array([counted_mbps.get(port, math.nan) for port in self._fabric.rate_mbps]) / crossings.rates_mbps
+        uncounted = np.isnan(counted) | (crossings.load(ages_s[rows] < _YOUNG_S) > 0)
+        full = (counted >= _FULL_COUNTED) | (uncounted & (sampled >= _FULL_SAMPLED))
+        heavy.held_s[rows[crossings.over(full)]] = self._read_s
 
-    def _paced(self, now_s: float) -> tuple[set[FlowKey], set[FlowKey]]:
+    def _paced(self, jobs: np.ndarray, stepless: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The flows that get all that they want, and those of which it is too early to say.
 
         A job waits for its slowest flow, so one that is held back holds back all. A job that sends in bursts is greedy.
         """
-        paced: set[FlowKey] = set()
-        unproven: set[FlowKey] = set()
-        for job in (job for job in self._jobs if not job.step_s):
-            flows = [self._heavy[key] for key in job.flows]
-            if job.phases and now_s - max(flow.first_s for flow in flows) < WINDOW_S / 2:
-                unproven |= job.flows
-            elif not job.phases and now_s - max(flow.held_s for flow in flows) >= _HELD_S:
-                (unproven if now_s - max(flow.born_s for flow in flows) < _YOUNG_S else paced).update(job.flows)
-        return paced, unproven
 
-    def _demand(
-        self, current: Mapping[FlowKey, HeavyFlow], job_of: Mapping[FlowKey, WatchedJob], paced: set[FlowKey]
-    ) -> tuple[Flow, ...]:
-        flows = []
-        for key, heavy in current.items():
-            parts, sending = heavy.flows(self._multipath), job_of[key].sendings.get(key) if key in job_of else None
-            each = sending.divided(len(parts)) if sending and parts[1:] else sending
-            for flow in parts:
-                mbps = max(flow.mbps, _HEAVY_ELASTIC * self._link_mbps / len(parts)) if key in paced else 0.0
-                flows.append(replace(flow, mbps=mbps, sending=each) if flow.elastic else flow)
-        if flows == self._estimated:
-            return self._traffic.flows
-        self._estimated = flows
-        return tuple(estimate_demand(self._fabric, flows, {flow.key for flow in flows if flow.pair in paced}))
+        def since_s(times_s: np.ndarray) -> np.ndarray:
+            latest_s = np.full(len(self._jobs) + 1, -math.inf)
+            np.maximum.at(latest_s, jobs, times_s)
+            return self._read_s - latest_s[jobs]
 
-    def _remaining(self, now_s: float, ages_s: Mapping[FlowKey, float]) -> dict[FlowKey, float]:
-        lifetimes_s = [seconds for ended_s, seconds in self._lifetimes if now_s - ended_s < _LIFETIMES_KEPT_S]
-        fading = (flow for flow in self._heavy.values() if not flow.ended and now_s - flow.alive_s > _SUCCEEDED_S)
+        heavy, phased = self._heavy, np.array([bool(job.phases) for job in self._jobs] + [False])[jobs]
+        free = stepless & ~phased & (since_s(heavy.held_s) >= _HELD_S)
+        young = since_s(heavy.born_s) < _YOUNG_S
+        return free & ~young, (free & young) | (stepless & phased & (since_s(heavy.first_s) < WINDOW_S / 2))
+
+    def _demand(self, strands: list[Strand], paced: np.ndarray) -> tuple[Flow, ...]:
+        heavy, sendings = self._heavy, {key: one for job in self._jobs for key, one in job.sendings.items()}
+        rows = np.array([strand.row for strand in strands], int)
+        counts, mbps = np.bincount(rows)[rows], np.array([strand.steady_mbps for strand in strands])
+        elastic_mbps = np.where(paced[rows], np.maximum(mbps, _HEAVY_ELASTIC * self._link_mbps / counts), 0.0)
+        known_mbps, roce = np.where(heavy.elastic[rows], elastic_mbps, mbps).tolist(), heavy.roce[rows].tolist()
+        inputs = [(strand.key, strand.connections) for strand in strands], known_mbps, roce, sendings
+        if inputs == self._estimated:
+            return self.traffic.flows
+        self._estimated, flows = inputs, []
+        for (_, key, _, connections), flow_mbps, is_roce, count in zip(strands, known_mbps, roce, counts, strict=True):
+            ports = (key.src_port, key.dst_port) if isinstance(key, ConnectionKey) else None
+            sending = sendings[key.pair].divided(int(count)) if key.pair in sendings else None
+            flows.append(Flow(key.src, key.dst, flow_mbps, key.protocol, ports, connections, is_roce, sending))
+        return tuple(estimate_demand(self._fabric, flows, {strand.key for strand in compress(strands, paced[rows])}))
+
+    def _remaining_s(self, living: np.ndarray) -> np.ndarray:
+        """For each flow, or NaN where those that have ended tell nothing."""
+        heavy, now_s = self._heavy, self._read_s
+        ended_s = [seconds for at_s, seconds in self._lifetimes if now_s - at_s < _LIFETIMES_KEPT_S]
         # One that falls silent as others begin has ended. Otherwise it may only be starving.
-        newest_s = max((flow.born_s for flow in self._heavy.values() if flow.elastic), default=-math.inf)
-        lifetimes_s += (flow.alive_s - flow.born_s for flow in fading if newest_s > flow.alive_s - _SUCCEEDED_S)
-        lifetimes_s.sort()
-        living_s, remaining_s = sorted(ages_s.values()), {}
-        for age_s in set(living_s):
-            # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
-            longer_s = lifetimes_s[bisect(lifetimes_s, age_s - 1) :]
-            if longer_s and len(longer_s) >= _TELLING * (len(living_s) - bisect(living_s, age_s - 1)):
-                remaining_s[age_s] = max(0.0, fmean(longer_s) - age_s)
-        return {key: remaining_s[age_s] for key, age_s in ages_s.items() if age_s in remaining_s}
+        newest_s = heavy.born_s.max(where=heavy.elastic, initial=-math.inf)
+        fading = ~heavy.ended & (now_s - heavy.alive_s > _SUCCEEDED_S) & (newest_s > heavy.alive_s - _SUCCEEDED_S)
+        lifetimes_s, ages_s = np.sort(np.append(ended_s, (heavy.alive_s - heavy.born_s)[fading])), now_s - heavy.born_s
+        # A flow is seen to end about a second late, so one that is just past a lifetime has not outlived it.
+        longer = len(lifetimes_s) - lifetimes_s.searchsorted(ages_s - 1, "right")
+        as_old = living.sum() - np.sort(ages_s[living]).searchsorted(ages_s - 1, "right")
+        means_s = np.append(0.0, lifetimes_s[::-1].cumsum())[longer] / np.maximum(longer, 1)
+        return np.where(longer >= np.maximum(1, _TELLING * as_old), np.maximum(0.0, means_s - ages_s), math.nan)
 
     def _arriving(self, sent_mbps: Mapping[FlowKey, float], data: Mapping[FlowKey, Measured]) -> dict[FlowKey, float]:
         """TCP sends about what arrives. UDP is counted at its last switch, and loses its part of any excess there."""
@@ -241,8 +240,8 @@ class Tracker:
                 flows[FlowKey(src.name, dst.name, protocol)] = _without_acks(flow, back) if back else flow
         return flows
 
-    def _light(self, rates: Mapping[FlowKey, float], topology: Topology, routes: Routes) -> Utilization:
-        used, old = utilization(topology, routes, rates), self._traffic.light
+    def _light(self, rates: Mapping[Key, float], topology: Topology, routes: Routes) -> Utilization:
+        used, old = utilization(topology, routes, rates), self.traffic.light
         steady = {
             port: min(1.0, u) if abs(u - old.get(port, 0.0)) > NOISE else old.get(port, 0.0) for port, u in used.items()
         }
@@ -256,7 +255,7 @@ def _without_acks(flow: Measured, back: Measured) -> Measured:
     return replace(flow, connections_mbps=data)
 
 
-def utilization(topology: Topology, routes: Routes, rates_mbps: Mapping[FlowKey, float]) -> dict[Port, float]:
+def utilization(topology: Topology, routes: Routes, rates_mbps: Mapping[Key, float]) -> dict[Port, float]:
     """The load that flows of these rates put on each link."""
     used: dict[Port, float] = defaultdict(float)
     for key, mbps in rates_mbps.items():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmodel.traffic.flows import FlowKey, Sending, host_groups
-from netmodel.traffic.heavy import WINDOW_S, HeavyFlow
+from netmodel.traffic.heavy import WINDOW_S, HeavyFlows
 from netmodel.traffic.rhythm import SLOT_S, find_rhythm
 
 _FEW_FLOWS = 64
@@ -24,21 +24,22 @@ class WatchedJob(NamedTuple):
     """When `sendings` were measured."""
 
 
-def watch_jobs(now_s: float, flows: Mapping[FlowKey, HeavyFlow], before: Sequence[WatchedJob]) -> list[WatchedJob]:
-    known = {job.flows: job for job in before}
-    groups = host_groups(key for key, flow in sorted(flows.items()) if flow.elastic)
-    return [_watch(now_s, [flows[key] for key in keys], known.get(frozenset(keys))) for keys in groups]
+def watch_jobs(now_s: float, heavy: HeavyFlows, keys: Sequence[FlowKey], old: Sequence[WatchedJob]) -> list[WatchedJob]:
+    known, row_of = {job.flows: job for job in old}, {key: row for row, key in enumerate(heavy.keys)}
+    mbps = heavy.rates_mbps(now_s - SLOT_S * np.arange(int(WINDOW_S / SLOT_S), -1, -1))
+    jobs = []
+    for group in host_groups(key for key in keys if heavy.elastic[row_of[key]]):
+        rows = [row_of[key] for key in group]
+        jobs.append(_watch(now_s, group, mbps[rows], now_s - heavy.first_s[rows].min(), known.get(frozenset(group))))
+    return jobs
 
 
-def _watch(now_s: float, flows: Sequence[HeavyFlow], before: WatchedJob | None) -> WatchedJob:
-    keys = [flow.key for flow in flows]
+def _watch(now_s: float, keys: list[FlowKey], mbps: np.ndarray, age_s: float, before: WatchedJob | None) -> WatchedJob:
     window_s = min(WINDOW_S, _WATCHED_STEPS * before.step_s) if before and before.step_s else WINDOW_S
-    slots = int(min(window_s, now_s - min(flow.first_s for flow in flows)) / SLOT_S)
-    times_s = now_s - SLOT_S * np.arange(slots, -1, -1)
-    mbps = np.array([flow.rates_mbps(times_s) for flow in flows])
-    rhythm = find_rhythm(mbps)
+    slots = int(min(window_s, age_s) / SLOT_S)
+    rhythm = find_rhythm(mbps[:, mbps.shape[1] - slots :])
     # Until it repeats, one set of flows that follows another may as well be one job that follows another.
-    young = now_s - min(flow.first_s for flow in flows) < WINDOW_S / 2 and len(flows) <= _FEW_FLOWS
+    young = age_s < WINDOW_S / 2 and len(keys) <= _FEW_FLOWS
     if not rhythm or not (rhythm.step_slots or young or rhythm.recurs):
         return WatchedJob(frozenset(keys))
     step_s = rhythm.step_slots and rhythm.step_slots * SLOT_S

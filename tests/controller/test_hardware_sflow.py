@@ -16,6 +16,7 @@ from controller.telemetry.pace import SMOOTHING_S, Sampling
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
+from netmodel.traffic.tracker import Tracker
 from runtime.settings import Settings
 
 FABRIC = """
@@ -73,6 +74,7 @@ class HardwareAgents:
         (path := folder / "fabric.yaml").write_text(FABRIC.format(mbps=mbps))
         self.sflow, self.fabric, self.status, self.rng = sflow, load_fabric(path), Status(), random.Random(0)
         self.telemetry = Telemetry(self.fabric, Settings(collector=str(sflow.collector.http)), self.status)
+        self.tracker = Tracker(self.fabric)
         self.telemetry.client._clock, self.telemetry.client.timeout_s = lambda: sflow.now_s, 20
 
     def run(self, seconds, mbps=0, agents=(1, 2)):
@@ -85,8 +87,9 @@ class HardwareAgents:
                     with sflow.collector.store.lock:
                         sent = datagram(samples, sflow.sequence, agent=f"192.0.2.{agent}")
                         sflow.collector.store.receive(sent, "", sflow.now_s)
-            traffic = self.telemetry.measure(sflow.now_s, Topology.initial(self.fabric), Routes())
-        return traffic
+            if rates := self.telemetry.measure(sflow.now_s):
+                self.tracker = self.tracker.after(sflow.now_s, rates, Topology.initial(self.fabric), Routes())
+        return rates and self.tracker.traffic
 
 
 def test_freshness_follows_each_agents_own_period(sflow, tmp_path):

@@ -13,7 +13,7 @@ from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.heavy import Measured
-from netmodel.traffic.tracker import Tracker
+from netmodel.traffic.tracker import Rates, Tracker
 
 PAPER = Topology.initial(load_fabric("paper"))
 ROUTES = Routes(Ksp().tables(PAPER, {}, list(PAPER.fabric.host)))
@@ -27,9 +27,15 @@ def udp(mbps):
     return Measured("10.0.0.5", "10.0.0.6", 17, mbps, 1500)
 
 
-def pictures(readings):
+def tracked(readings):
     tracker = Tracker(PAPER.fabric)
-    return [tracker.update(turn / 5, reading, PAPER, ROUTES).flows for turn, reading in enumerate(readings)]
+    for turn, reading in enumerate(readings):
+        tracker = tracker.after(turn / 5, Rates(tuple(reading)), PAPER, ROUTES)
+        yield tracker.traffic
+
+
+def pictures(readings):
+    return [traffic.flows for traffic in tracked(readings)]
 
 
 def test_a_starved_flow_and_a_healthy_one_make_the_same_picture():
@@ -61,7 +67,7 @@ def test_a_silent_flow_makes_way_for_the_next_job_but_not_for_what_starves_it(su
 
 @pytest.mark.parametrize(("last_hop_mbps", "arriving_mbps"), [(4.1, 4.1), (0, 0), (15.6, 15.1), (None, 15.1)])
 def test_udp_carries_what_arrives_and_wants_what_it_sends(last_hop_mbps, arriving_mbps):
-    traffic = Tracker(PAPER.fabric).update(0, [replace(udp(15.1), last_hop_mbps=last_hop_mbps)], PAPER, ROUTES)
+    [traffic] = tracked([[replace(udp(15.1), last_hop_mbps=last_hop_mbps)]])
     [flow] = traffic.flows
     assert (traffic.carried_mbps[flow.key], traffic.sent_mbps[flow.key], flow.mbps) == (arriving_mbps, 15.1, 15.1)
 
@@ -69,4 +75,5 @@ def test_udp_carries_what_arrives_and_wants_what_it_sends(last_hop_mbps, arrivin
 def test_udp_flows_lose_what_their_hosts_link_cannot_take():
     limit_mbps = PAPER.fabric.host["h6"].rate_mbps
     flows = [udp(limit_mbps), replace(udp(limit_mbps), src_ip="10.0.0.1")]
-    assert list(Tracker(PAPER.fabric).update(0, flows, PAPER, ROUTES).carried_mbps.values()) == [limit_mbps / 2] * 2
+    [traffic] = tracked([flows])
+    assert list(traffic.carried_mbps.values()) == [limit_mbps / 2] * 2

@@ -13,7 +13,7 @@ from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import ROCE_PORT, FlowKey
 from netmodel.traffic.heavy import SMOOTHING_S, Measured
 from netmodel.traffic.rhythm import find_rhythm
-from netmodel.traffic.tracker import Tracker, utilization
+from netmodel.traffic.tracker import Rates, Tracker, utilization
 
 MESH = Topology.initial(load_fabric("optical:4x3@10"))
 ROUTES = Routes(Ksp().tables(MESH, {}, list(MESH.fabric.host)))
@@ -35,8 +35,9 @@ def watch(rates_at, seconds, seed=0, multipath=True):
             for (a, b, protocol), own in pairs.items()
         ]
         used = utilization(MESH, ROUTES, sent)
-        traffic = tracker.update(turn / 5, flows, MESH, ROUTES, (), {p: 10 * used[p] for p in MESH.fabric.trunks})
-    return traffic
+        counted_mbps = {port: 10 * used[port] for port in MESH.fabric.trunks}
+        tracker = tracker.after(turn / 5, Rates(tuple(flows), counted_mbps), MESH, ROUTES)
+    return tracker.traffic
 
 
 def connections(count, mbps, protocol="tcp", port=80):

@@ -1,7 +1,11 @@
 """The core is a function of its arguments alone, so a recording of them gives the same actions again."""
 
 import json
+import os
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
 from mirrorplane.simulation import controller
@@ -10,14 +14,20 @@ from netmodel.control.core import step
 from netmodel.control.part import Part
 from netmodel.errors import InputError
 from netmodel.fabric.model import Port
+from netmodel.traffic.crossings import Crossings
+from netmodel.traffic.flows import Flow
+from netmodel.traffic.heavy import HeavyFlows
+from netmodel.traffic.tracker import Tracker
 from tests.netmodel.control.test_random_faults import Storm
-from tests.netmodel.control.world import World
+from tests.netmodel.control.world import BACKGROUND, JOB, World
 
 
 def contents(value):
     """All that a step could change, however deep it lies."""
-    if isinstance(value, Part):
+    if isinstance(value, Part | Tracker | HeavyFlows | Crossings):
         return {name: contents(part) for name, part in vars(value).items() if name != "_topology"}
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
     if isinstance(value, dict):
         return {key: contents(part) for key, part in value.items()}
     if isinstance(value, tuple | list):
@@ -41,8 +51,18 @@ def lines(monkeypatch):
     return written
 
 
-@pytest.mark.parametrize("seed", range(1000, 1003))
-def test_a_step_leaves_its_state_as_it_was_and_decides_the_same_again(seed, monkeypatch):
+def watch_a_job_in_steps():
+    world = World()
+    world.collect()
+    for _ in range(6):
+        for flows in (JOB, [Flow("h1", "h3", 20)]):
+            world.flows = [*flows, BACKGROUND]
+            world.run(1)
+    assert world.state.rerouting.traffic.steps_s
+
+
+@pytest.mark.parametrize("run", [watch_a_job_in_steps, *(lambda s=seed: Storm(s).run() for seed in range(1000, 1003))])
+def test_a_step_leaves_its_state_as_it_was_and_decides_the_same_again(run, monkeypatch):
     def twice(state, news, now_s):
         before, (after, actions) = contents(state), step(state, news, now_s)
         assert contents(state) == before
@@ -50,7 +70,7 @@ def test_a_step_leaves_its_state_as_it_was_and_decides_the_same_again(seed, monk
         return after, actions
 
     monkeypatch.setattr(controller, "step", twice)
-    Storm(seed).run()
+    run()
 
 
 @pytest.mark.parametrize("seed", range(1003, 1006))
@@ -58,6 +78,15 @@ def test_a_recording_of_faults_and_restarts_replays(seed, lines):
     Storm(seed).run()
     steps = list(recording.replay(lines))
     assert len(steps) > 100 and all(step.as_recorded for step in steps)
+
+
+def test_another_process_makes_out_the_same_traffic_from_the_recorded_rates(lines, tmp_path):
+    watch_a_job_in_steps()
+    (tmp_path / "run.jsonl").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mirrorplane", "replay", tmp_path / "run.jsonl", "--json"]
+    replayed = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    assert json.loads(replayed.stdout)["steps"] == len(lines) - 1
+    assert any('{"Rates":' in line for line in lines)
 
 
 def test_a_changed_observation_shows_and_a_line_that_was_cut_short_is_left_out(lines):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from mirrorplane.simulation.advisor import LocalAdvisor
+from mirrorplane.simulation.collector import SimulatedCollector
 from mirrorplane.simulation.controller import SimulatedController
 from mirrorplane.simulation.equipment import SWITCHING_S
 from netmodel.control.actions import MoveMirrors
@@ -19,8 +20,8 @@ from netmodel.formats.fabric_file import load_fabric
 from netmodel.jobs.announcement import Announcement
 from netmodel.jobs.job import job_on
 from netmodel.routing.rules import destination, wider
-from netmodel.traffic.flows import Flow, FlowKey
-from netmodel.traffic.tracker import Traffic
+from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey
+from netmodel.traffic.tracker import Rates, Traffic
 
 JOB = [Flow(f"h{i}", f"h{(i - 2) % 4 + 1}", 20) for i in (1, 2, 3, 4)]
 BACKGROUND = Flow("h5", "h6", 18, "udp")
@@ -53,6 +54,7 @@ class World:
         self.timeline, self.equipment = self.controller.timeline, self.controller.equipment
         self.switch = self.equipment.switch
         self.flows, self.slowdown, self.silent = [], 1.0, ()
+        self.collector = None
         self.actions = []
         self.on_action = lambda action: None
         self._tickets = itertools.count(1)
@@ -78,6 +80,10 @@ class World:
     def contend(self):
         """The traffic of the paper's experiment, which only `BEST_RING` serves in full."""
         self.flows = [*JOB, BACKGROUND]
+
+    def collect(self):
+        """From now on the core is told a collector's smoothed rates, and must make out the traffic for itself."""
+        self.collector = SimulatedCollector(self.fabric, self.timeline.now_s)
 
     def order(self, pairs):
         self.controller.tell(RewireRequested(ticket := next(self._tickets), pairs and tuple(pairs)))
@@ -120,7 +126,12 @@ class World:
     def _measure(self):
         sent = {flow.pair: flow.mbps for flow in self.flows}
         carried = {key: mbps * self.slowdown for key, mbps in sent.items()}
-        return Traffic(tuple(self.flows), carried, sent, sent, silent=self.silent)
+        if not self.collector:
+            return Traffic(tuple(self.flows), carried, sent, sent, silent=self.silent)
+        for key, mbps in carried.items():
+            megabits = mbps * self.settings.interval_s
+            self.collector.add(ConnectionKey(*key, 20000, 5001), megabits, megabits)
+        return Rates(tuple(self.collector.read(self.timeline.now_s)), silent=self.silent)
 
     def _check_action(self, action):
         self.actions.append(action)
