@@ -21,6 +21,7 @@ from netmodel.planning.planner import Problem, countdown
 from netmodel.planning.proposal import warm_up
 from netmodel.routing.placement import place
 from netmodel.routing.routes import Routes
+from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import demand_matrix
 from runtime.messages import (
     MAX_MESSAGE_BYTES,
@@ -75,10 +76,11 @@ def answer(question: Question) -> Strict:
             return RoutesMessage.of(Routes(_router(router).tables(topology, {}, hosts)))
         case AskPlacement(router=router, utilization=light, flows=flows, current=current):
             return RoutesMessage.of(*place(_router(router), topology, dict(light), flows, current.routes()))
-        case AskPlan(planner=planner, flows=flows, protected=protected, time_s=time_s):
+        case AskPlan(planner=planner, flows=flows, protected=protected, time_s=time_s, router=router, k=k):
             time_left_s = countdown(time_s, time.monotonic)
             demand_mbps = demand_matrix(topology.fabric, flows)
-            problem = Problem(topology, demand_mbps, tuple(flows), protected, time_left_s=time_left_s)
+            routing = Ksp(k) if router == "ksp" else _router(router)
+            problem = Problem(topology, demand_mbps, tuple(flows), protected, 0.0, time_left_s, routing)
             return PlanMessage(circuits=list(_planner(planner).plan(problem)))
 
 

@@ -15,7 +15,7 @@ _EXPORTS = {
     "netmodel.fabric.topology": ("Topology",),
     "netmodel.traffic.flows": ("Flow", "FlowKey", "demand_matrix"),
     "netmodel.routing.routes": ("Routes",),
-    "netmodel.traffic.simulator": ("simulate",),
+    "netmodel.steps.prediction": ("simulate",),
     "runtime.settings": ("Settings", "load_settings"),
     "netmodel.formats.tables": ("read_circuits", "read_demand", "read_links", "read_pairs"),
     "netmodel.traffic.workloads": ("draw_demand",),

@@ -126,7 +126,8 @@ def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], 
     The demand is one matrix, or a stack of them, oldest first. A pair that is cut apart gets no path. Among up to
     128 ToRs, a pair that has lately sent nothing gets a shortest path; among more, it is left out.
     """
-    from netmodel.routing.weights import HISTORY, MAX_SPLIT_HOPS, split_tables, table_paths
+    from netmodel.routing.routes import table_paths
+    from netmodel.routing.weights import HISTORY, MAX_SPLIT_HOPS, split_tables
 
     fabric, matrices = topology.fabric, np.array(demand_mbps, dtype=float, ndmin=3)[-HISTORY:]
     names, size = list(fabric.index), len(fabric.switches)

@@ -90,10 +90,12 @@ class AskPlan(Strict):
     protected: frozenset[str]
     time_s: float | None = Field(default=None, gt=0)
     """How long the planner may take."""
+    router: str = "ksp"
+    k: int = Field(default=5, ge=1)
 
 
 class PlanMessage(Strict):
-    circuits: list[Pair]
+    circuits: list[Pair | Circuit]
 
 
 class Refusal(Strict):

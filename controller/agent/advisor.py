@@ -9,14 +9,15 @@ from controller.worker import Worker
 from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.control.health import STARTING
 from netmodel.control.observations import Availability, RouterSeen
+from netmodel.fabric.circuits import Plan
 from netmodel.fabric.learning import without_learned
-from netmodel.fabric.model import Fabric, Pair
+from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.routing.placement import place
-from netmodel.routing.repair import repair, repair_table, valid_pins
+from netmodel.routing.repair import repair, repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
-from netmodel.traffic.flows import Flow, Key
+from netmodel.traffic.flows import Flow, Key, route_keys
 from netmodel.traffic.tracker import Traffic
 from runtime.messages import (
     AskPlacement,
@@ -113,19 +114,26 @@ class AgentAdvisor:
         except AgentError:
             placed, _ = place(self._ksp, topology, traffic.light, traffic.flows, routes)
             return Advice(placed, len(placed.pins.items() - routes.pins.items()))
-        keys = {flow.key for flow in traffic.flows}
+        keys = route_keys(traffic.flows)
         pins = valid_pins(topology, {key: path for key, path in answer.pins if key in keys})
         mended = {host: repair_table(topology, answer.tables.get(host, {}), host) for host in hosts}
         tables = {**routes.tables, **{host: table for host, (table, _) in mended.items()}}
         unsound = len(answer.pins) - len(pins) + sum(count for _, count in mended.values())
-        return Advice(Routes(tables, pins, routes.splits), answer.fallbacks + unsound)
+        splits = valid_splits(topology, {key: table for key, table in answer.splits if key in keys})
+        return Advice(Routes(tables, pins, {**routes.splits, **splits}), answer.fallbacks + unsound)
 
-    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Plan:
         """The planner's circuits, unchecked."""
         protected = frozenset(self._settings.protect)
         time_s = _PLANNING_SHARE * self._settings.agent_timeout_s
         question = AskPlan(
-            network=TopologyMessage.of(topology), planner=planner, flows=list(flows), protected=protected, time_s=time_s
+            network=TopologyMessage.of(topology),
+            planner=planner,
+            flows=list(flows),
+            protected=protected,
+            time_s=time_s,
+            router=self._settings.router,
+            k=self._settings.k,
         )
         if not self.available:
             raise NotNow(f"there is no plan: the agent is unavailable: {self._status.health['agent']}")

@@ -15,7 +15,8 @@ from typing import Any
 import requests
 
 from controller.telemetry.pace import LONGEST_SMOOTHING_S, PATIENT_S, STALE_S, Periods, Sampling
-from netmodel.traffic.heavy import SMOOTHING_S, Measured, Ports
+from netmodel.traffic.flows import Ports
+from netmodel.traffic.heavy import SMOOTHING_S, Measured
 from runtime.settings import Address
 
 WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.

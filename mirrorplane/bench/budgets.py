@@ -84,7 +84,7 @@ class Episode:
             if self.family.light_s is not None:
                 before = self.speed(interval, topology)
                 lost_s = cost_s(topology, staging, self.family.light_s, speed / before)
-                pays = policy.pays(before, speed, lost_s)
+                pays = policy.pays(speed / before, lost_s)
                 rewired, speed = (rewired, speed * (1 - lost_s / INTERVAL_S)) if pays else (topology, before)
             topology = rewired
             speeds.append(speed)

@@ -21,9 +21,9 @@ from netmodel.control.answers import answer
 from netmodel.control.core import Setup
 from netmodel.fabric.builtin import optical
 from netmodel.fabric.topology import Topology
+from netmodel.steps.prediction import simulate
 from netmodel.traffic.flows import Flow
 from netmodel.traffic.heavy import Measured
-from netmodel.traffic.simulator import simulate
 from netmodel.traffic.tracker import Rates
 from runtime.settings import Settings
 

@@ -17,10 +17,11 @@ from agents.planners.radrl.planner import Drl, RaDrl
 from agents.planners.radrl.problems import shuffled
 from mirrorplane.experiments.statistics import mean_interval
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.model import Fabric, Pair, Port
+from netmodel.fabric.circuits import Plan
+from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.names import names_file
-from netmodel.planning.choice import ksp_routes
+from netmodel.planning.choice import fresh_routes
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import propose, warm_up
@@ -111,7 +112,7 @@ def routed_mlu(topology: Topology, demand_mbps: np.ndarray) -> float:
     host = {fabric.index[host.switch]: host.name for host in fabric.hosts}
     flows = [Flow(host[a], host[b], demand_mbps[a, b], "udp") for a, b in np.argwhere(demand_mbps).tolist()]
     heavy_mbps = _HEAVY * min(fabric.rate_mbps[port] for port in fabric.trunks)
-    routes = ksp_routes(topology, [f for f in flows if f.mbps >= heavy_mbps], sorted(host.values()))
+    routes = fresh_routes(topology, [f for f in flows if f.mbps >= heavy_mbps], sorted(host.values()))
     load: dict[Port, float] = defaultdict(float)
     for flow in flows:
         for port, part in spread(topology, routes, flow.key).items():
@@ -126,7 +127,7 @@ class _Bounding(Milp):
         super().__init__(limit_s)
         self.solutions: list[Solution] = []
 
-    def plan(self, problem: Problem) -> list[Pair]:
+    def plan(self, problem: Problem) -> Plan:
         self.solutions.append(solve(problem, self.limit_s))
         return self.solutions[-1].pairs
 

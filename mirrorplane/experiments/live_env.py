@@ -9,8 +9,8 @@ from netmodel.errors import InputError
 from netmodel.fabric.circuits import realise
 from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
+from netmodel.steps.prediction import Outcome
 from netmodel.traffic.flows import Flow, demand_matrix
-from netmodel.traffic.simulator import Outcome
 
 
 class LiveRewiringEnv(RewiringEnv):

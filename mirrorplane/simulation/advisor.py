@@ -6,7 +6,7 @@ from functools import cache
 from agents.catalogue import load_planner, load_router
 from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.control.settings import ControlSettings
-from netmodel.fabric.model import Pair
+from netmodel.fabric.circuits import Plan
 from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import checked_pairs
@@ -55,8 +55,9 @@ class LocalAdvisor:
     ) -> Advice:
         return Advice(*place(self._router, topology, traffic.light, traffic.flows, routes, only))
 
-    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> list[Pair]:
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Plan:
         if not self.agent_up:
             raise NotNow("there is no plan: the agent is unavailable")
-        problem = Problem(topology, demand_matrix(topology.fabric, flows), tuple(flows), self._protected)
+        demand_mbps = demand_matrix(topology.fabric, flows)
+        problem = Problem(topology, demand_mbps, tuple(flows), self._protected, router=self._chosen)
         return checked_pairs(self.planner(planner).plan(problem), topology)

@@ -66,7 +66,7 @@ class FluidNetwork:
         sent = {flow.pair: flow.mbps for flow in flows}
         self._demand, self._expected = demand, expected
         self._traffic = Traffic(flows, {key: speed * mbps for key, mbps in sent.items()}, sent, sent)
-        self.troubled += RewirePolicy(controller.state.setup.settings).could_gain(speed)
+        self.troubled += RewirePolicy(controller.state.setup.settings).could_gain([1 / speed])
         timeline.run_until(now_s)
         controller.turn(self._traffic)
         timeline.run_until(timeline.now_s)
@@ -93,9 +93,7 @@ class FluidNetwork:
             return ProposalMade(ask.request, None, str(error), unsafe=True)
         before, after = (self._routing(topology, self._expected) for topology in (now, now.rewired(circuits)))
         proposal = Proposal(before, staging, after)
-        self._cost_s = cost_s(
-            proposal.before.topology, proposal.staging, SWITCHING_S, proposal.after.speed / proposal.before.speed
-        )
+        self._cost_s = cost_s(proposal.before.topology, proposal.staging, SWITCHING_S, proposal.gain)
         return ProposalMade(ask.request, proposal)
 
     def _plan(self, topology: Topology) -> tuple[frozenset[Circuit], Staging]:
@@ -109,4 +107,4 @@ class FluidNetwork:
         speed, routes = self.speed(demand, topology), self._tables(topology)
         link = min(sorted(self._fabric.trunks), key=self._fabric.rate_mbps.__getitem__)
         contended = {link: dict.fromkeys(self._traffic.sent_mbps, 1.0)} if speed < 1 else {}
-        return RoutingState(topology, self._traffic, routes, routes, speed, contended)
+        return RoutingState(topology, self._traffic, routes, routes, speed, contended, slowdowns={"all": 1 / speed})

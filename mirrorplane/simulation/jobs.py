@@ -14,6 +14,8 @@ from netmodel.fabric.topology import Topology
 from netmodel.jobs.announcement import Announcement
 from netmodel.jobs.job import job_on
 from netmodel.routing.routes import Routes
+from netmodel.steps.bound import least_steps_s
+from netmodel.steps.demand import Demand
 from netmodel.traffic.tracker import Traffic
 
 
@@ -28,6 +30,8 @@ class JobOutlook:
     circuits: frozenset[Circuit]
     unchanged_step_s: float
     """With the ranks as given, or on the first free hosts, and the circuits as they were."""
+    least_step_s: float
+    """No circuits give the job a shorter step on these hosts."""
 
 
 def try_jobs(
@@ -50,13 +54,11 @@ def try_jobs(
         question = AdmissionQuestion(
             ProposalQuestion(present, frozenset(), settings.planner), job, pool, settings, may_rewire
         )
-        as_given = replace(question, job=replace(job, hosts=pool[: job.size], reorder=False), may_rewire=False)
         admission = plan_admission(advisor, question)
-        after, unchanged = admission.proposal.after, plan_admission(advisor, as_given).proposal.after
-        step_s, unchanged_s = (routing.steps_s.get(job.label, job.compute_s) for routing in (after, unchanged))
-        rewired, circuits = bool(admission.proposal.staging.stages), after.topology.circuits
-        outlooks.append(
-            JobOutlook(job.name, admission.job.hosts, step_s, rewired, admission.remark, circuits, unchanged_s)
-        )
+        after, rewired = admission.proposal.after, bool(admission.proposal.staging.stages)
+        step_s, unchanged_s = after.steps_s.get(job.label, job.compute_s), admission.unchanged_step_s or job.compute_s
+        least_s = least_steps_s(Demand(fabric, admission.job.flows(fabric, settings.multipath))).get(job.label, step_s)
+        result = step_s, rewired, admission.remark, after.topology.circuits, unchanged_s, least_s
+        outlooks.append(JobOutlook(job.name, admission.job.hosts, *result))
         present = replace(present, topology=after.topology, traffic=after.traffic, current=after.routes, last=after)
     return outlooks

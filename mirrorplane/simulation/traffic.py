@@ -14,10 +14,10 @@ from mirrorplane.simulation.equipment import Equipment
 from mirrorplane.simulation.timeline import Timeline
 from netmodel.control.automation.policy import OUTAGE_S
 from netmodel.fabric.model import Port
+from netmodel.steps.prediction import ACKS
 from netmodel.traffic.flows import ConnectionKey, Flow, Key
 from netmodel.traffic.heavy import Measured
-from netmodel.traffic.simulator import share_cells
-from netmodel.traffic.steps import ACKS
+from netmodel.traffic.sharing import share_cells
 
 
 class _Way(NamedTuple):

@@ -1,13 +1,16 @@
 """From pairs of switches, in which planners think, to circuits between ports, and to the OCS's cross-connects."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from netmodel.errors import InputError
 from netmodel.fabric.dealing import Dealt, deal
 from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port
 from netmodel.fabric.topology import Topology
+
+Plan = Sequence[Pair | Circuit]
+"""Pairs of switches, repeated for parallel circuits. Or else circuits, where it matters which ports they take."""
 
 
 def ends(circuits: Iterable[Circuit]) -> frozenset[Port]:
@@ -38,8 +41,14 @@ def usable_uplinks(topology: Topology) -> list[Port]:
     return [port for port in topology.fabric.uplink if port not in topology.down]
 
 
-def realise(topology: Topology, pairs: Iterable[Pair]) -> frozenset[Circuit]:
+def realise(topology: Topology, pairs: Iterable[Pair | Circuit]) -> frozenset[Circuit]:
     """Circuits that join exactly these pairs, leaving in place every working circuit among them that can stay."""
+    pairs = list(pairs)
+    if len(given := [pair for pair in pairs if isinstance(pair, Circuit)]) == len(pairs):
+        cross_connects(topology.fabric, given)  # Refuses what no OCS can make.
+        if broken := sorted(c for c in given if c.a.node == c.b.node or not topology.down.isdisjoint(c)):
+            raise InputError(f"the circuit {broken[0]} cannot carry traffic")
+        return frozenset(Circuit.between(*circuit) for circuit in given)
     wanted, uplink = counted(pairs), topology.fabric.uplink
     assign_ports(usable_uplinks(topology), sorted(wanted.elements()))  # Refuses what exceeds a switch's uplinks.
     dealt = _dealt(topology, wanted, {})
@@ -107,7 +116,8 @@ def cross_connects(fabric: Fabric, circuits: Iterable[Circuit], ocs: str | None 
     return {near.ingress: far.egress for near, far in ways if ocs in (None, near.ocs)}
 
 
-def counted(pairs: Iterable[Pair]) -> Counter[Pair]:
+def counted(plan: Iterable[Pair | Circuit]) -> Counter[Pair]:
+    pairs = (pair.pair if isinstance(pair, Circuit) else pair for pair in plan)
     return Counter((min(pair), max(pair)) for pair in pairs)
 
 

@@ -252,6 +252,14 @@ class Fabric:
         return frozenset(self.uplink).union(end for link in self.links for end in (link.a, link.b))
 
     @cached_property
+    def trunk_rates_mbps(self) -> dict[str, list[float]]:
+        """For each switch, the highest first."""
+        rates: dict[str, list[float]] = {name: [] for name in self.index}
+        for port in sorted(self.trunks, key=self.rate_mbps.__getitem__, reverse=True):
+            rates[port.node].append(self.rate_mbps[port])
+        return rates
+
+    @cached_property
     def host_number(self) -> dict[str, int]:
         return {host.name: i for i, host in enumerate(self.hosts)}
 

@@ -11,13 +11,15 @@ from netmodel.fabric.model import Fabric
 from netmodel.jobs.announcement import Announcement, Group
 from netmodel.jobs.layout import layout_groups
 from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import UNSEEN_PORT, Flow, FlowKey, Sending
-from netmodel.traffic.heavy import FEW_CONNECTIONS, Ports
+from netmodel.traffic.flows import Flow, FlowKey, Ports, Sending
+from netmodel.traffic.heavy import FEW_CONNECTIONS
 
 MAX_PAIRS = 4096
 """Of hosts that send to each other, in one job. Each may need a rule on every switch of its path."""
 
 MAX_PHASES = 64
+
+LABEL = "job "
 
 PAYLOAD = 1448 / 1514
 """The part of a full frame that is the job's own data."""
@@ -46,7 +48,7 @@ class AnnouncedJob:
     @property
     def label(self) -> str:
         """Its name among the simulator's jobs, which include those that are only watched."""
-        return f"job {self.name}"
+        return LABEL + self.name
 
     def megabits(self) -> dict[FlowKey, float]:
         """What each pair sends in a step."""
@@ -58,8 +60,8 @@ class AnnouncedJob:
         for transfer in self.transfers:
             key, sending = self._key(transfer), Sending(self.label, transfer.megabits, self.compute_s)
             whole = Flow(key.src, key.dst, 0.0, key.protocol, roce=self.roce, sending=sending)
-            flows += (
-                _connections(whole, sending, transfer.connections, seen.get(key, ()), few) if multipath else [whole]
+            flows.append(
+                _in_lanes(whole, sending, transfer.connections, seen.get(key, ()), few) if multipath else whole
             )
         return estimate_demand(fabric, flows)
 
@@ -67,24 +69,18 @@ class AnnouncedJob:
         return FlowKey(self.hosts[transfer.src], self.hosts[transfer.dst], "udp" if self.roce else "tcp")
 
 
-def _connections(whole: Flow, sending: Sending, announced: Sequence[int], seen: Sequence[Flow], few: int) -> list[Flow]:
-    """A pair's traffic, connection by connection. They are taken to appear in the order of their phases.
-
-    Each of a few will get a path once its ports are seen. Until then they all take the first one's.
-    """
-    most = max(*announced, *(flow.connections for flow in seen), 1)
-    if most > few and whole.protocol == "tcp":
-        return [replace(whole, connections=most)]
-    announced = [min(count, few) for count in announced]
+def _in_lanes(whole: Flow, sending: Sending, announced: tuple[int, ...], seen: Sequence[Flow], few: int) -> Flow:
+    """A pair's traffic with its connections. They are taken to appear in the order of their phases."""
     ports = [flow.ports for flow in seen if flow.ports]
-    if most == 1 and len(ports) != sum(announced):
-        parts = [sending.divided(max(len(ports), 1))] * max(len(ports), 1)
-    elif len(ports) > sum(announced):
-        parts = [sending.divided(len(ports))] * len(ports)
-    else:
-        parts = [sending.during(phase).divided(count) for phase, count in enumerate(announced) for _ in range(count)]
-    unseen: list[Ports | None] = [None, *((UNSEEN_PORT, number) for number in range(1, len(parts)))]
-    return [replace(whole, ports=own, sending=part) for own, part in zip([*ports, *unseen], parts, strict=False)]
+    shown = max([len(ports) * (len(ports) > sum(announced)), *(flow.connections for flow in seen)])
+    counts = tuple(count and max(count, shown) for count in announced)
+    flow = replace(whole, connections=max(counts), sending=sending._replace(connections=counts))
+    if max(counts) > few and flow.protocol == "tcp":
+        return flow
+    lanes: list[tuple[Ports, ...]] = [()] * min(max(counts), few)
+    for place, own in zip((place for count in counts for place in range(count)), ports, strict=False):
+        lanes[place % len(lanes)] += (own,)
+    return replace(flow, lanes=tuple(lanes))
 
 
 def job_on(fabric: Fabric, announcement: Announcement) -> AnnouncedJob:

@@ -2,14 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from netmodel.errors import InputError
-from netmodel.fabric.model import Fabric, Pair
+from netmodel.fabric.circuits import Plan
+from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
+from netmodel.routing.router import Router
+from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import Flow
 
 MAX_RACKS, MAX_UPLINKS = 1024, 8192
@@ -50,6 +53,8 @@ class Problem:
     """The relative gain that each new circuit must bring to be worth making."""
     time_left_s: Callable[[], float] = field(default=unlimited, repr=False)
     """The seconds until the answer is due. A planner that runs out of them returns its best plan so far."""
+    router: Router = field(default_factory=Ksp, repr=False)
+    """The one that will route the flows."""
 
     def time_up(self, share: float = 1.0) -> Callable[[], bool]:
         """Tells when that share of the time that is now left has passed."""
@@ -62,7 +67,7 @@ class Planner(ABC):
     """Chooses circuits. Its answer is advice: the controller checks it, and decides whether it pays."""
 
     @abstractmethod
-    def plan(self, problem: Problem) -> Sequence[Pair]:
+    def plan(self, problem: Problem) -> Plan:
         """All the circuits that the fabric should have, with a pair repeated for parallel ones."""
 
     def warm_up(self, problem: Problem) -> None:  # noqa: B027

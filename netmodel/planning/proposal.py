@@ -3,11 +3,11 @@
 import random
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import on_ports, places, realise, usable_uplinks
-from netmodel.fabric.model import Circuit, Pair
+from netmodel.fabric.circuits import Plan, on_ports, places, realise, usable_uplinks
+from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.detours import FixedLoad
 from netmodel.planning.planner import Planner, Problem
@@ -32,7 +32,7 @@ def warm_up(planner: Planner, problem: Problem) -> None:
 
 
 def prepare(
-    topology: Topology, pairs: Iterable[Pair], load: FixedLoad | None = None
+    topology: Topology, pairs: Iterable[Pair | Circuit], load: FixedLoad | None = None
 ) -> tuple[frozenset[Circuit], Staging]:
     """Circuits for the pairs, on ports that allow a hitless change with room for the load, if any tried do."""
     circuits = realise(topology, pairs)
@@ -48,6 +48,8 @@ def prepare(
     rng = random.Random(0)
     for _ in range(_PORT_ORDERS if staging.overloads or (not staging.hitless and must_be_hitless(topology)) else 0):
         other = kept | on_ports(topology.fabric, rng.sample(free, len(free)), new)
+        if _rates(topology, other) != _rates(topology, circuits):
+            continue
         attempt = stage(topology, other, load)
         if attempt.hitless and not attempt.overloads:
             return other, attempt
@@ -56,7 +58,11 @@ def prepare(
     return circuits, staging
 
 
-def allowed(topology: Topology, pairs: Sequence[Pair]) -> bool:
+def _rates(topology: Topology, circuits: Iterable[Circuit]) -> Counter[tuple[object, ...]]:
+    return Counter((circuit.pair, *map(topology.fabric.rate_mbps.get, circuit)) for circuit in circuits)
+
+
+def allowed(topology: Topology, pairs: Plan) -> bool:
     """Whether a planner may answer with these pairs: they can be reached without a hit, where that is asked for."""
     # Circuits that did not fit the optical switches are left out, which may split the fabric.
     whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
@@ -77,12 +83,15 @@ def must_be_hitless(topology: Topology) -> bool:
     return sum(not island.isdisjoint(uplinks) for island in topology.islands) <= 1
 
 
-def checked_pairs(answer: object, topology: Topology) -> list[Pair]:
+def checked_pairs(answer: object, topology: Topology) -> Plan:
     """What a planner returned, which may be anything, as pairs of the fabric's switches."""
     if not isinstance(answer, Iterable):
         raise InputError(f"`plan` must return pairs of switch names, not {answer!r:.60}")
-    pairs = []
+    pairs: list[Pair | Circuit] = []
     for pair in answer:
+        if isinstance(pair, Circuit) and all(isinstance(end, Port) and end in topology.fabric.uplink for end in pair):
+            pairs.append(pair)
+            continue
         ends = list(pair) if isinstance(pair, Iterable) else []
         if len(ends) != 2 or not all(isinstance(end, str) and end in topology.fabric.index for end in ends):
             raise InputError(f"{pair!r:.60} is not a pair of the fabric's switch names")

@@ -1,101 +1,40 @@
-"""Moving heavy flows onto better routes, one after another, so that they neither stampede nor flap.
+"""Heavy flows onto better routes, so that they neither stampede nor flap.
 
-Each flow is weighed against the others' demand with its own left out, or it would flee from itself. The
-router proposes; the flow moves only if the proposal leaves clearly more bandwidth.
+For `ksp` the search for paths proposes, and any other router proposes for itself. The evaluator judges them all. A lane
+that has a route leaves it only for a clear gain, or for a shorter one that is as good.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cache
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
-from netmodel.routing.balance import balance
+from netmodel.fabric.wiring import Wiring
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
-from netmodel.routing.routes import Routes, spread
+from netmodel.routing.routes import Path, Routes, Table, spread, table_paths
+from netmodel.routing.rules import SLOTS, outputs_of
+from netmodel.routing.search import POWERS, Bundle, Links, PathSearch
 from netmodel.routing.shortest import Ksp
-from netmodel.traffic.flows import Flow, Key, duties
-from netmodel.traffic.simulator import STARVED, simulate
+from netmodel.steps.demand import Demand, Lane
+from netmodel.steps.goal import gain
+from netmodel.steps.loads import Loads
+from netmodel.steps.prediction import predict
+from netmodel.traffic.flows import Flow, Key, route_keys
+from netmodel.traffic.sharing import STARVED
 
 MARGIN = 0.1
-"""The gain that a move must bring. It is above the noise of sampled rates."""
+"""The overload from which a lane is moved. It is above the noise of sampled rates."""
 
+_CHEAPER = 0.7  # The most that a lane's new path may cost, as a part of the price of the one that it leaves.
+_JOB_GAIN = 1.02  # For which the lanes of jobs that move in phases are dealt anew.
+_WORK = 1_000_000  # About a second.
 _MAX_SWEEPS = 4
-_MAX_OFFERS = 256  # Of moves, in one call, though each flow gets one. It keeps a turn of the loop short.
-_FEW_FLOWS = 32
-_Parts = Mapping[Port, float]
+_MAX_OFFERS = 256  # Of another router, in one call, though each lane gets one. It keeps a turn of the loop short.
+_HASHED_PARTS = 8192  # Of all hashed flows together.
 
-
-class _Load:
-    """The demand on each link. Elastic demand is counted in connections, each for the part of the time it sends."""
-
-    def __init__(self, topology: Topology, light: Utilization, flows: Sequence[Flow]) -> None:
-        self.rate_mbps = topology.fabric.rate_mbps
-        self.fixed_mbps = defaultdict(float, {port: used * self.rate_mbps[port] for port, used in light.items()})
-        self.elastic: dict[Port, float] = defaultdict(float)
-        self._present = {flow.key: duty * flow.connections for flow, duty in zip(flows, duties(flows), strict=True)}
-        self._met: dict[Port, float] = {}
-        self._stale = set(light)
-
-    def add(self, flow: Flow, parts: _Parts, sign: int = 1) -> None:
-        totals, amount = (self.elastic, self._present[flow.key]) if flow.elastic else (self.fixed_mbps, flow.mbps)
-        for port, part in parts.items():
-            totals[port] += sign * amount * part
-        self._stale.update(parts)
-
-    def left_mbps(self, port: Port, extra_mbps: float = 0.0, extra_elastic: float = 0.0) -> float:
-        """What an elastic flow gets on the link or, with none there, its rate scaled by any overload."""
-        rate, fixed = self.rate_mbps[port], self.fixed_mbps[port] + extra_mbps
-        elastic = self.elastic[port] + extra_elastic
-        if elastic < 1e-6:
-            return rate * rate / max(fixed, rate)
-        return min(rate, max(rate - fixed, STARVED * rate * rate / max(fixed, rate)) / elastic)
-
-    def met_by(self, flow: Flow) -> Utilization:
-        """The utilization that the flow would meet on each link. It is the same for all elastic flows."""
-        if not flow.elastic:
-            return _Lazy(self.rate_mbps, lambda port: self._used(port, self.left_mbps(port, flow.mbps)))
-        for port in self._stale:
-            self._met[port] = self._used(port, self.left_mbps(port, extra_elastic=1))
-        self._stale.clear()
-        return self._met
-
-    def _used(self, port: Port, left_mbps: float) -> float:
-        rate = self.rate_mbps[port]
-        return round(min(1.0, max(self.fixed_mbps[port] / rate, 1 - left_mbps / rate)), 6)
-
-
-class _Lazy(Mapping[Port, float]):
-    """Values that are worked out when asked for, since a router may look at only a few links."""
-
-    def __init__(self, ports: Collection[Port], value: Callable[[Port], float]) -> None:
-        self._ports, self._value = ports, cache(value)
-
-    def __getitem__(self, port: Port) -> float:
-        return self._value(port)
-
-    def __iter__(self) -> Iterator[Port]:
-        return iter(self._ports)
-
-    def __len__(self) -> int:
-        return len(self._ports)
-
-
-class _Merit(NamedTuple):
-    bottleneck_mbps: float
-    crowding: float
-    """How far the links are oversubscribed, summed. It tells apart routes with the same bottleneck."""
-    hops: float
-
-    def beats(self, old: "_Merit") -> bool:
-        if self.bottleneck_mbps > old.bottleneck_mbps * (1 + MARGIN):
-            return True
-        if self.bottleneck_mbps < old.bottleneck_mbps - 1e-9 or self.crowding > old.crowding + 1e-9:
-            return False
-        return self.crowding < old.crowding * (1 - MARGIN) - 0.5 or self.hops < old.hops - 0.5
+_Way = Mapping[Port, float]
 
 
 def place(
@@ -108,107 +47,218 @@ def place(
 ) -> tuple[Routes, int]:
     """The routes once each flow has had its chance to move, and how many of the router's proposals had to fall back.
 
-    `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped, and splits
-    stay as they are. If `only` is given, the other flows keep their routes, and count as load.
+    `light` is the load of all traffic that is not among the flows. Pins of other flows are dropped. If `only` is
+    given, the other flows keep their routes, and count as load.
     """
-    keys = {flow.key for flow in flows if router.adapts and not router.splits}
+    keys = route_keys(flows) if router.adapts and not router.splits else ()
     start = Routes(dict(routes.tables), {key: path for key, path in routes.pins.items() if key in keys}, routes.splits)
-    if not router.adapts:
+    if not router.adapts or not flows:
         return start, 0
-    if only is not None:
-        return _settle(router, topology, light, flows, start, only)
-    if isinstance(router, Ksp) and any(flow.sending for flow in flows):
-        unphased = {flow.key for flow in flows if not flow.sending}
-        steady = _settle(router, topology, light, flows, start, unphased)[0] if unphased else start
-        return balance(topology, light, flows, steady, router.paths), 0
-    order = sorted(flows, key=lambda flow: (not flow.elastic, flow.key))
-    first = _settle(router, topology, light, order, start)
-    if first[0] == start or len(flows) > _FEW_FLOWS or len({flow.elastic for flow in flows}) == 1:
-        return first
-    # Among few flows it matters if one takes the detour that another needed, so the other order is tried too.
-    second = _settle(router, topology, light, sorted(order, key=lambda flow: flow.elastic), start)
-    speeds = [simulate(topology, placed, flows).speed() for placed, _ in (first, second)]
-    return second if speeds[1] > speeds[0] * (1 + MARGIN) else first
+    placing = _Placing(topology, light, Demand(topology.fabric, flows), start, only)
+    if type(router) is Ksp:
+        placing.search(placing.free, router.k)
+        return placing.routes(), 0
+    placing.search([] if router.splits else [lane for lane in placing.free if lane.flow.hashed], Ksp().k)
+    fallbacks = placing.ask(router, [lane for lane in placing.free if router.splits or not lane.flow.hashed])
+    return placing.routes(), fallbacks
 
 
-def _settle(
-    router: Router,
-    topology: Topology,
-    light: Utilization,
-    flows: Sequence[Flow],
-    start: Routes,
-    only: Collection[Key] | None = None,
-) -> tuple[Routes, int]:
-    """Offer each flow a move, or `only` some, in this order, until none takes one."""
-    tables, pins = dict(start.tables), dict(start.pins)
-    fabric, load = topology.fabric, _Load(topology, light, flows)
-    parts = {flow: spread(topology, start, flow.key) for flow in flows}
-    # A splitting router's flows to one host share a table, so they can only move together.
-    groups: dict[object, list[Flow]] = defaultdict(list)
-    for flow in flows:
-        load.add(flow, parts[flow])
-        between_racks = fabric.host[flow.src].switch != fabric.host[flow.dst].switch
-        if parts[flow] and between_racks and flow.key not in start.splits and (only is None or flow.key in only):
-            groups[flow.dst if router.splits else flow.key].append(flow)
+class _Placing:
+    def __init__(
+        self, topology: Topology, light: Utilization, demand: Demand, start: Routes, only: Collection[Key] | None
+    ) -> None:
+        self.topology, self.light, self.demand, self.start = topology, light, demand, start
+        self.wiring = wiring = Wiring(topology)
+        room = (max(1 - light.get(port, 0.0), STARVED) for port in wiring.ports)
+        self.loads = Loads(demand.jobs, demand.phases, [a * b for a, b in zip(wiring.rate_mbps, room, strict=True)])
+        self.tables, self.pins, self.splits = dict(start.tables), dict(start.pins), dict(start.splits)
+        self.ways = {key: spread(topology, start, key) for key in demand.lanes}
+        self.free = [
+            lane
+            for key, lane in demand.lanes.items()
+            if self.ways[key] and len(set(demand.racks(lane))) == 2 and (only is None or lane.flow.key in only)
+            if lane.flow.sending or key not in start.splits  # The weights of steady flows have a history.
+        ]
+        for key, lane in demand.lanes.items():
+            self._carry(lane, self.ways[key], 1)
+        self._vacated_mbps: dict[int, float] = defaultdict(float)
 
-    def merit(group: list[Flow], ways: Mapping[Flow, _Parts]) -> _Merit:
-        ports = {port for flow in group for port in ways[flow] if port in fabric.trunks}
-        left = {port: load.left_mbps(port) for port in ports}
-        crowding = sum(fabric.rate_mbps[port] / mbps - 1 for port, mbps in left.items())
-        return _Merit(min(left.values()), crowding, sum(sum(ways[flow].values()) for flow in group))
+    def routes(self) -> Routes:
+        for lane in self.demand.lanes.values():
+            if path := self.pins.get(lane.keys[0]):
+                self.pins |= dict.fromkeys(lane.keys, path)
+        return Routes(self.tables, self.pins, self.splits)
 
-    def shift(group: list[Flow], ways: Mapping[Flow, _Parts], sign: int) -> None:
-        for flow in group:
-            load.add(flow, ways[flow], sign)
+    def search(self, lanes: Sequence[Lane], k: int) -> None:
+        """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
+        hashed = sum(lane.flow.hashed for lane in lanes)
+        slots = min(SLOTS, 2 ** max(0, (_HASHED_PARTS // max(hashed, 1)).bit_length() - 1))
+        owners, bundles, held = list[Lane](), list[Bundle](), list[Links]()
+        for lane in sorted(lanes, key=lambda lane: (not lane.flow.elastic, -sum(mbps for _, mbps in lane.mbps))):
+            paths = self._present_paths(lane, slots if lane.flow.hashed and lane.flow.sending else 1)
+            owners += [lane] * len(paths)
+            held += paths
+            bundles += [Bundle(*self.demand.racks(lane), tuple((p, r / len(paths)) for p, r in lane.mbps))] * len(paths)
+            self._carry(lane, self.ways[lane.keys[0]] if paths else {}, -1)
+        search = PathSearch(self.wiring, self.loads, bundles, k)
+        for part, path in enumerate(held):
+            search.put(part, path)
 
-    def collides(group: list[Flow], ways: Mapping[Flow, _Parts]) -> bool:
-        """Moves take effect in any order. A fixed flow that has room does not move where another may still be."""
-        if not vacated_mbps or any(flow.elastic for flow in group):
-            return False
-        has_room = all(load.fixed_mbps[port] <= fabric.rate_mbps[port] for flow in group for port in parts[flow])
-        new = [(flow, port) for flow in group for port in ways[flow].keys() - parts[flow].keys()]
-        return has_room and any(
-            vacated_mbps[port] and load.fixed_mbps[port] + vacated_mbps[port] + flow.mbps > fabric.rate_mbps[port]
-            for flow, port in new
-        )
+        def accept(part: int, new: Links, price: float) -> bool:
+            old = search.paths[part]
+            clear = len(new) < len(old) or (price < _CHEAPER and self._overloaded(old))
+            return not held[part] or (clear and self._leaves(owners[part], old, new))
 
-    vacated_mbps: dict[Port, float] = defaultdict(float)
-    fell_back = set()
-    for _ in range(min(_MAX_SWEEPS, math.ceil(_MAX_OFFERS / max(len(groups), 1)))):
-        moved = False
-        for name, group in groups.items():
-            shift(group, parts, -1)
-            proposal, failed = _propose(router, topology, load.met_by(group[0]), group)
-            shift(group, parts, 1)
-            if failed:
-                fell_back.add(name)
-            ways = {flow: spread(topology, proposal, flow.key) for flow in group}
-            if all(way == parts[flow] for flow, way in ways.items()) or collides(group, ways):
-                continue
-            before = merit(group, parts)
-            shift(group, parts, -1)
-            shift(group, ways, 1)
-            if merit(group, ways).beats(before):
-                for flow in (flow for flow in group if not flow.elastic):
-                    for port in parts[flow].keys() - ways[flow].keys():
-                        vacated_mbps[port] += flow.mbps * parts[flow][port]
-                parts |= ways
-                tables |= proposal.tables
-                pins |= proposal.pins
-                moved = True
+        fresh = [part for part, path in enumerate(held) if not path]
+        self.loads.sharpen((n for n, job in enumerate(self.demand.jobs) if job.kind == "phased"), POWERS[-1])
+        new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
+        search.start(fresh)
+        search.settle(fresh, new_jobs, _WORK)
+        until = self.loads.work + _WORK
+        for _ in range(_MAX_SWEEPS):
+            if not search.sweep(range(len(held)), accept, until):
+                break
+        moved = {owners[part].keys[0] for part, path in enumerate(search.paths) if path != held[part]}
+        paths_of: dict[Key, list[Path]] = defaultdict(list)
+        for lane, path in zip(owners, search.paths, strict=True):
+            if lane.keys[0] in moved:
+                last = self.topology.fabric.host[lane.flow.dst].port
+                paths_of[lane.keys[0]].append((*map(self.wiring.ports.__getitem__, path), last))
+        self._install(paths_of, settled=not fresh)
+
+    def _present_paths(self, lane: Lane, parts: int) -> list[Links]:
+        """Empty paths for a job's lane that has no route of its own yet, and none for one that tables spread."""
+        key, number = lane.keys[0], self.wiring.number
+        if lane.flow.sending and key not in (self.splits if lane.flow.hashed else self.pins):
+            return [()] * parts
+        if parts == 1 and min(self.ways[key].values()) == 1:
+            return [tuple(number[port] for port in self.ways[key] if port in number)]
+        if key not in self.splits:
+            return []
+        paths, reached = list[Links](), 0.0
+        first = self.topology.fabric.host[key.src].switch
+        for path, share in table_paths(self.topology, self.splits[key.pair], first).items():
+            reached += share
+            paths += [tuple(map(number.__getitem__, path[:-1]))] * (round(reached * parts) - len(paths))
+        return paths
+
+    def _install(self, paths_of: Mapping[Key, Sequence[Path]], settled: bool) -> None:
+        """Jobs that had their routes already must gain by the exact prediction too."""
+        pins, splits = dict(self.pins), dict(self.splits)
+        for key, paths in paths_of.items():
+            flow = self.demand.lanes[key].flow
+            if flow.hashed and flow.sending:
+                splits[flow.pair] = _merged(self.topology, paths)
+                pins.pop(key, None)
             else:
-                shift(group, ways, -1)
-                shift(group, parts, 1)
-        if not moved:
-            break
-    return Routes(tables, pins, start.splits), len(fell_back)
+                pins[key] = paths[0]
+        ways = self.ways | {key: spread(self.topology, Routes(self.tables, pins, splits), key) for key in paths_of}
+        if settled and paths_of and all(self.demand.lanes[key].flow.sending for key in paths_of):
+            before, after = (predict(self.topology, self.demand, option).slowdowns() for option in (self.ways, ways))
+            if gain(before, after) < _JOB_GAIN:
+                return
+        self.pins, self.splits, self.ways = pins, splits, ways
+
+    def ask(self, router: Router, lanes: Sequence[Lane]) -> int:
+        """Offer each lane the router's own way for it. Returns how many offers were not sound."""
+        groups: dict[object, list[Lane]] = defaultdict(list)
+        for lane in sorted(lanes, key=lambda lane: (not lane.flow.elastic, str(lane.keys[0]))):
+            # A splitting router's flows to one host share a table, so they can only move together.
+            groups[lane.flow.dst if router.splits else lane.keys[0]].append(lane)
+        unsound = set()
+        for _ in range(min(_MAX_SWEEPS, -(-_MAX_OFFERS // max(len(groups), 1)))):
+            answers = [self._offer(router, group) for group in groups.values()]
+            unsound |= {name for name, (_, failed) in zip(groups, answers, strict=True) if failed}
+            if not any(moved for moved, _ in answers):
+                break
+        return len(unsound)
+
+    def _offer(self, router: Router, group: Sequence[Lane]) -> tuple[bool, bool]:
+        """Whether the group moved, and whether `ksp` had to stand in."""
+        old = [self.ways[lane.keys[0]] for lane in group]
+        before, overloaded = self.loads.cost(), any(self._overloaded(self._links(way)) for way in old)
+        self._carry_all(group, old, -1)
+        proposal, failed = _propose(router, self.topology, _Met(self, group[0]), group[0])
+        new = [spread(self.topology, proposal, lane.keys[0]) for lane in group]
+        self._carry_all(group, new, 1)
+        saved, hops = before - self.loads.cost(), [sum(sum(way.values()) for way in ways) for ways in (old, new)]
+        self._carry_all(group, new, -1)
+        self._carry_all(group, old, 1)
+        better = (overloaded and saved > MARGIN / len(self.ways)) or (saved > -1e-9 and hops[1] < hops[0] - 0.5)
+        if not better or not all(map(self._leaves, group, map(self._links, old), map(self._links, new))):
+            return False, failed
+        self._carry_all(group, old, -1)
+        self._carry_all(group, new, 1)
+        self.ways |= {lane.keys[0]: dict(way) for lane, way in zip(group, new, strict=True)}
+        self.tables |= proposal.tables
+        self.pins |= proposal.pins
+        return True, failed
+
+    def _overloaded(self, links: Links) -> bool:
+        return any(stretch > 1 + MARGIN for link in links for stretch in self.loads.stretches(link).values())
+
+    def _leaves(self, lane: Lane, old: Links, new: Links) -> bool:
+        """Moves take effect in any order. A fixed flow that has room does not move where another may still be."""
+        if lane.flow.elastic:
+            return True
+        mbps, vacated = lane.flow.mbps, self._vacated_mbps
+        left = {link: self.loads.capacity_mbps[link] - self.loads.means_mbps(link)[0] for link in (*old, *new)}
+        has_room = all(left[link] >= 0 for link in old)
+        if has_room and any(vacated[link] and vacated[link] + mbps > left[link] for link in {*new} - {*old}):
+            return False
+        for link in {*old} - {*new}:
+            vacated[link] += mbps
+        return True
+
+    def _links(self, way: _Way) -> Links:
+        return tuple(self.wiring.number[port] for port in way if port in self.wiring.number)
+
+    def _carry(self, lane: Lane, way: _Way, sign: int) -> None:
+        for link in self._links(way):
+            self.loads.add((link,), lane.mbps, sign * way[self.wiring.ports[link]])
+
+    def _carry_all(self, lanes: Sequence[Lane], ways: Sequence[_Way], sign: int) -> None:
+        for lane, way in zip(lanes, ways, strict=True):
+            self._carry(lane, way, sign)
 
 
-def _propose(router: Router, topology: Topology, load: Utilization, group: list[Flow]) -> tuple[Routes, bool]:
-    """The router's routes for the group, checked, and whether `ksp` had to stand in."""
-    flow = group[0]
+class _Met(Mapping[Port, float]):
+    """The part of each link that a lane would not get. It is worked out when asked for."""
+
+    def __init__(self, placing: _Placing, lane: Lane) -> None:
+        self._wiring, self._loads, self._mbps = placing.wiring, placing.loads, lane.flow.mbps
+
+    def __getitem__(self, port: Port) -> float:
+        link = self._wiring.number[port]
+        fixed, elastic = self._loads.means_mbps(link)
+        left = max(self._loads.capacity_mbps[link] - fixed, 0.0) * self._mbps / (self._mbps + elastic)
+        return round(1 - left / self._wiring.rate_mbps[link], 6)
+
+    def __iter__(self) -> Iterator[Port]:
+        return iter(self._wiring.ports)
+
+    def __len__(self) -> int:
+        return len(self._wiring.ports)
+
+
+def _propose(router: Router, topology: Topology, load: Utilization, lane: Lane) -> tuple[Routes, bool]:
+    """The router's routes for the lane, checked, and whether `ksp` had to stand in."""
+    flow = lane.flow
     if router.splits:
         table, fallbacks = repair_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
         return Routes({flow.dst: table}), fallbacks > 0
     path, failed = checked_path(router, topology, load, topology.fabric.host[flow.src].switch, flow.dst)
-    return Routes(pins={flow.key: path}), failed
+    return Routes(pins={lane.keys[0]: path}), failed
+
+
+def _merged(topology: Topology, paths: Sequence[Path]) -> Table:
+    """A table that divides a flow as these equal parts do, but for the longest if they would make a loop together."""
+    paths = sorted(paths, key=len)
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    for port in (port for path in paths for port in path):
+        counts[port.node][port.number] += 1
+    try:
+        TopologicalSorter({s: [topology.ahead[s][n] for n in own] for s, own in counts.items()}).prepare()
+    except CycleError:
+        return _merged(topology, paths[:-1])
+    return {switch: {n: slots / SLOTS for n, slots in outputs_of(own)} for switch, own in counts.items()}

@@ -58,6 +58,17 @@ def walk(topology: Topology, table: Table, switch: str, salt: str | None = None)
     return tuple(path)
 
 
+def table_paths(topology: Topology, table: Table, switch: str) -> dict[Path, float]:
+    """Each way through a table from a switch, with its part of the traffic."""
+    if switch not in table:
+        return {(): 1.0}
+    return {
+        (port, *rest): share * part
+        for port, share in ((Port(switch, number), share) for number, share in table[switch].items())
+        for rest, part in table_paths(topology, table, topology.peer[port].node).items()
+    }
+
+
 def _draw(shares: Shares, salt: str, switch: str) -> int:
     if len(shares) == 1:
         return next(iter(shares))

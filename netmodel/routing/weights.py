@@ -6,7 +6,6 @@ the least mean MLU over the recent matrices, each MLU taken relative to how hard
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import highspy
 import numpy as np
@@ -64,53 +63,29 @@ def split_tables(
     return {pair: _rounded(topology, table, pair) for pair, table in flowing.items()}
 
 
-def table_paths(topology: Topology, table: Table, switch: str) -> dict[Path, float]:
-    """Each way through a table from a switch, with its part of the traffic."""
-    if switch not in table:
-        return {(): 1.0}
-    return {
-        (port, *rest): share * part
-        for port, share in ((Port(switch, number), share) for number, share in table[switch].items())
-        for rest, part in table_paths(topology, table, topology.peer[port].node).items()
-    }
-
-
-def divisible(topology: Topology, flow: Flow) -> bool:
-    """Whether switches can hash the flow over several paths. Not all of them hash UDP's ports."""
-    hosts = topology.fabric.host
-    return flow.connections > 1 and flow.protocol == "tcp" and hosts[flow.src].switch != hosts[flow.dst].switch
-
-
 def rack_demand(topology: Topology, flows: Sequence[Flow]) -> dict[Pair, float]:
-    """What the divisible flows want while they send. Phases take turns, so only a job's largest counts."""
-    hosts = topology.fabric.host
-    by_phase: dict[tuple[Pair, str | None], dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for flow in (flow for flow in flows if divisible(topology, flow)):
-        job, sizes = flow.sending[:2] if flow.sending else (None, (1.0,))
-        for phase in np.flatnonzero(sizes).tolist():
-            by_phase[(hosts[flow.src].switch, hosts[flow.dst].switch), job][phase] += flow.mbps
+    """What the flows that have weights want."""
     demand: dict[Pair, float] = defaultdict(float)
-    for (pair, _), phases in by_phase.items():
-        demand[pair] += max(phases.values())
+    for flow, racks in _weighed(topology, flows).items():
+        demand[racks] += flow.mbps
     return dict(demand)
 
 
 def weigh(
     topology: Topology, light: Utilization, flows: Sequence[Flow], routes: Routes, history: Sequence[RackDemand] = ()
 ) -> Routes:
-    """The routes with each divisible flow split by its racks' weights. The other flows stay where they are."""
-    fabric, divided = topology.fabric, [flow for flow in flows if divisible(topology, flow)]
-    if not divided:
+    """The routes with each steady flow of many connections split by its racks' weights. The others stay as they are."""
+    fabric, weighed = topology.fabric, _weighed(topology, flows)
+    if not weighed:
         return routes
     used = defaultdict(float, light)
     for flow, duty in zip(flows, duties(flows), strict=True):
-        for port, part in () if divisible(topology, flow) else spread(topology, routes, flow.key).items():
-            used[port] += duty * part * flow.mbps / fabric.rate_mbps[port]
-    racks = {flow.pair: (fabric.host[flow.src].switch, fabric.host[flow.dst].switch) for flow in divided}
+        for keys in () if flow in weighed else flow.lane_keys:
+            for port, part in spread(topology, routes, keys[0]).items():
+                used[port] += duty * part * flow.mbps / max(len(flow.lanes), 1) / fabric.rate_mbps[port]
+    racks = {flow.pair: pair for flow, pair in weighed.items()}
     past = [{pair: demand[pair] for pair in sorted(demand.keys() & racks.values())} for demand in history]
-    phases = dict.fromkeys((f.sending.job, p) for f in divided if f.sending for p in range(len(f.sending.megabits)))
-    present = [rack_demand(topology, [f for f in divided if _sends_in(f, *phase)]) for phase in phases]
-    demands = [*past, *(present or [rack_demand(topology, divided)])]
+    demands = [*past, rack_demand(topology, flows)]
     tables = split_tables(topology, demands, used)
     splits = {
         key: {**tables[pair], pair[1]: {fabric.host[key.dst].port.number: 1.0}}
@@ -122,13 +97,16 @@ def weigh(
         parts = {racks[key]: spread(topology, Routes(splits=candidate), key) for key in splits}
         return _mean_mlu(topology, parts, demands, used)
 
-    if splits.keys() == routes.splits.keys() and mean_mlu(splits) * (1 + _MARGIN) > mean_mlu(routes.splits):
+    if splits.keys() <= routes.splits.keys() and mean_mlu(splits) * (1 + _MARGIN) > mean_mlu(routes.splits):
         return routes
-    return replace(routes, pins={key: path for key, path in routes.pins.items() if key not in splits}, splits=splits)
+    pins = {key: path for key, path in routes.pins.items() if key not in splits}
+    return Routes(routes.tables, pins, {**routes.splits, **splits})
 
 
-def _sends_in(flow: Flow, job: str, phase: int) -> bool:
-    return flow.sending is None or flow.sending.job != job or flow.sending.megabits[phase] > 0
+def _weighed(topology: Topology, flows: Sequence[Flow]) -> dict[Flow, Pair]:
+    hosts = topology.fabric.host
+    racks = {f: (hosts[f.src].switch, hosts[f.dst].switch) for f in flows if f.hashed and not f.sending}
+    return {flow: pair for flow, pair in racks.items() if pair[0] != pair[1]}
 
 
 def _mean_mlu(

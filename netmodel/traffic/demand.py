@@ -1,12 +1,14 @@
 """From carried traffic to demand. A job that is being starved looks small, but wants as much as ever."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from netmodel.fabric.model import Fabric
 from netmodel.traffic.flows import Flow, Key
-from netmodel.traffic.simulator import share
+from netmodel.traffic.sharing import share
 
 _Resource = tuple[str, str]
 """A host's link or all of a rack's uplinks, and the direction."""
@@ -17,44 +19,55 @@ def estimate_demand(fabric: Fabric, carried: Sequence[Flow], paced: Collection[K
 
     Fixed-rate and `paced` flows want what they send. The measured rates of the others play no part.
     """
-    capacity: dict[_Resource, float] = defaultdict(float)
-    widest: dict[str, float] = defaultdict(float)
-    for port in fabric.trunks:
-        widest[port.node] = max(widest[port.node], fabric.rate_mbps[port])
-        for direction in ("out", "in"):
-            capacity[port.node, direction] += fabric.rate_mbps[port]
-    ways: dict[Flow, dict[_Resource, float]] = {}
-    for flow in (flow for flow in carried if flow.elastic):
-        src, dst = fabric.host[flow.src], fabric.host[flow.dst]
-        capacity[src.name, "out"], capacity[dst.name, "in"] = src.rate_mbps, dst.rate_mbps
-        way, limit_mbps = [(src.name, "out"), (dst.name, "in")], src.rate_mbps
-        if src.switch != dst.switch and widest[src.switch] and widest[dst.switch]:
-            way += [(src.switch, "out"), (dst.switch, "in")]
-            limit_mbps = flow.connections * min(widest[src.switch], widest[dst.switch])  # Each keeps to one path.
-        limit_mbps = min(limit_mbps, flow.mbps) if flow.key in paced and not flow.sending else limit_mbps
-        ways[replace(flow, mbps=limit_mbps)] = dict.fromkeys(way, 1.0)
-    steady = [flow for flow in ways if not flow.sending]
-    wants = dict(zip((flow.key for flow in steady), share(steady, [ways[f] for f in steady], capacity), strict=True))
-    wants |= _in_phases({flow: way for flow, way in ways.items() if flow.sending}, capacity)
-    return [replace(flow, mbps=wants[flow.key]) if flow.elastic else flow for flow in carried]
+    jobs: dict[str | None, list[int]] = defaultdict(list)
+    for number, flow in enumerate(carried):
+        if flow.elastic:
+            jobs[flow.sending and flow.sending.job].append(number)
+    wanted = list(carried)
+    for job, numbers in jobs.items():
+        flows = [carried[number] for number in numbers]
+        for number, mbps in zip(
+            numbers, _in_phases(fabric, flows) if job else _steady(fabric, flows, paced), strict=True
+        ):
+            wanted[number] = replace(carried[number], mbps=mbps)
+    return wanted
 
 
-def _in_phases(ways: Mapping[Flow, Collection[_Resource]], capacity: Mapping[_Resource, float]) -> dict[Key, float]:
-    """The rates at which each job, alone, ends each phase as soon as its hosts and racks allow."""
-    parts = [
-        (f, way, (s.job, p), size)
-        for f, way in ways.items()
-        if (s := f.sending)
-        for p, size in enumerate(s.megabits)
-        if size
-    ]
-    busy_s: dict[tuple[object, _Resource], float] = defaultdict(float)
-    phase_s: dict[object, float] = defaultdict(float)
-    for flow, way, phase, megabits in parts:
-        for resource in way:
-            busy_s[phase, resource] += megabits / capacity[resource]
-            phase_s[phase] = max(phase_s[phase], busy_s[phase, resource], megabits / flow.mbps)
-    wants: dict[Key, float] = defaultdict(float)
-    for flow, _, phase, megabits in parts:
-        wants[flow.key] = max(wants[flow.key], megabits / phase_s[phase])
-    return wants
+def best_phases_s(fabric: Fabric, flows: Sequence[Flow]) -> np.ndarray:
+    """How soon one job, alone, can end each phase on its hosts and racks. Each connection keeps to one path."""
+    megabits = np.array([flow.sending.megabits for flow in flows if flow.sending])
+    path_mbps = np.array([[_path_mbps(fabric, flow)] for flow in flows])
+    connection_s = megabits / np.maximum([flow.connections_by_phase for flow in flows], 1) / path_mbps
+    busy_s: dict[_Resource, np.ndarray] = defaultdict(lambda: np.zeros(megabits.shape[1]))
+    for flow, sizes in zip(flows, megabits, strict=True):
+        for resource, mbps in _resources(fabric, flow).items():
+            busy_s[resource] += sizes / mbps
+    return np.max([connection_s.max(0), *busy_s.values()], axis=0)
+
+
+def _in_phases(fabric: Fabric, flows: Sequence[Flow]) -> list[float]:
+    megabits = np.array([flow.sending.megabits for flow in flows if flow.sending])
+    return (megabits / np.maximum(best_phases_s(fabric, flows), 1e-300)).max(1).tolist()
+
+
+def _steady(fabric: Fabric, flows: Sequence[Flow], paced: Collection[Key]) -> list[float]:
+    ways, limited = [_resources(fabric, flow) for flow in flows], []
+    for flow in flows:
+        limit_mbps = flow.connections * _path_mbps(fabric, flow)
+        limited.append(replace(flow, mbps=min(limit_mbps, flow.mbps) if flow.key in paced else limit_mbps))
+    capacity = {resource: mbps for way in ways for resource, mbps in way.items()}
+    return share(limited, [dict.fromkeys(way, 1.0) for way in ways], capacity)
+
+
+def _resources(fabric: Fabric, flow: Flow) -> dict[_Resource, float]:
+    src, dst, trunks = fabric.host[flow.src], fabric.host[flow.dst], fabric.trunk_rates_mbps
+    own = {(src.name, "out"): src.rate_mbps, (dst.name, "in"): dst.rate_mbps}
+    if src.switch == dst.switch or not trunks[src.switch] or not trunks[dst.switch]:
+        return own
+    return own | {(src.switch, "out"): sum(trunks[src.switch]), (dst.switch, "in"): sum(trunks[dst.switch])}
+
+
+def _path_mbps(fabric: Fabric, flow: Flow) -> float:
+    src, dst, trunks = fabric.host[flow.src], fabric.host[flow.dst], fabric.trunk_rates_mbps
+    widest = min(trunks[src.switch][:1], trunks[dst.switch][:1])
+    return widest[0] if widest and src.switch != dst.switch else src.rate_mbps

@@ -11,6 +11,8 @@ from netmodel.fabric.model import Fabric
 
 Protocol = Literal["tcp", "udp"]
 
+Ports = tuple[int, int]
+
 ROCE_PORT = 4791
 
 UNSEEN_PORT = 0
@@ -57,9 +59,8 @@ class Sending(NamedTuple):
     megabits: tuple[float, ...]
     """What the flow sends in each phase, headers included."""
     compute_s: float = 0.0
-
-    def during(self, phase: int) -> "Sending":
-        return self._replace(megabits=tuple(size * (i == phase) for i, size in enumerate(self.megabits)))
+    connections: tuple[int, ...] = ()
+    """In each phase. Empty if the flow's own number holds in all."""
 
     def divided(self, parts: int) -> "Sending":
         return self._replace(megabits=tuple(size / parts for size in self.megabits))
@@ -74,11 +75,16 @@ class Flow:
     mbps: float
     """What the flow wants while it sends, unless it is said to be a measurement."""
     protocol: Protocol = "tcp"
-    ports: tuple[int, int] | None = None
+    ports: Ports | None = None
     connections: int = 1
     roce: bool = False
     sending: Sending | None = None
     """None for a flow that sends all the time."""
+    lanes: tuple[tuple[Ports, ...], ...] = ()
+    """For each connection that gets a path of its own, the ports that have been seen in its place.
+
+    A phase's connections take the lanes in order. With none, switches hash the flow's connections.
+    """
 
     @property
     def key(self) -> Key:
@@ -92,6 +98,28 @@ class Flow:
     def elastic(self) -> bool:
         """TCP and RoCE take what is left. Other UDP sends at its own rate whatever happens."""
         return self.protocol == "tcp" or self.roce
+
+    @property
+    def hashed(self) -> bool:
+        """Whether switches can hash the flow over several paths. Not all of them hash UDP's ports."""
+        return self.connections > 1 and self.protocol == "tcp" and not self.lanes
+
+    @property
+    def lane_keys(self) -> list[tuple[Key, ...]]:
+        """What each lane is pinned by. A connection that has not been seen yet takes the first one's path."""
+        own = [self.key, *(ConnectionKey(*self.pair, UNSEEN_PORT, number) for number in range(1, len(self.lanes)))]
+        seen = ([ConnectionKey(*self.pair, *ports) for ports in lane] for lane in self.lanes or [()])
+        return [(key, *keys) for key, keys in zip(own, seen, strict=True)]
+
+    @property
+    def connections_by_phase(self) -> tuple[int, ...]:
+        assert self.sending
+        return self.sending.connections or (self.connections,) * len(self.sending.megabits)
+
+
+def route_keys(flows: Iterable[Flow]) -> set[Key]:
+    """All that these flows can have a pin for."""
+    return {key for flow in flows for keys in flow.lane_keys for key in keys}
 
 
 def host_groups(keys: Iterable[FlowKey]) -> list[list[FlowKey]]:
@@ -108,15 +136,15 @@ def host_groups(keys: Iterable[FlowKey]) -> list[list[FlowKey]]:
 
 def best_steps_s(flows: Iterable[Flow]) -> dict[str, float]:
     """Each job's step, if all its flows get what they want."""
-    phases_s: dict[tuple[str, int], float] = defaultdict(float)
-    steps_s = {}
+    own: dict[str, list[tuple[Sending, float]]] = defaultdict(list)
     for flow in flows:
         if flow.sending:
-            steps_s[flow.sending.job] = flow.sending.compute_s
-            for phase, megabits in enumerate(flow.sending.megabits):
-                phases_s[flow.sending.job, phase] = max(phases_s[flow.sending.job, phase], megabits / flow.mbps)
-    for (job, _), phase_s in phases_s.items():
-        steps_s[job] += phase_s
+            own[flow.sending.job].append((flow.sending, flow.mbps))
+    steps_s = {}
+    for job, parts in own.items():
+        sendings, mbps = zip(*parts, strict=True)
+        phases_s = (np.array([sending.megabits for sending in sendings]).T / mbps).max(1)
+        steps_s[job] = sendings[0].compute_s + float(phases_s.sum())
     return steps_s
 
 

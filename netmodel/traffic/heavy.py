@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from netmodel.traffic.flows import ROCE_PORT, ConnectionKey, FlowKey, Key
+from netmodel.traffic.flows import ROCE_PORT, ConnectionKey, FlowKey, Key, Ports
 
 SMOOTHING_S = 0.7
 """The time constant of the collector's rates."""
@@ -27,8 +27,6 @@ FEW_CONNECTIONS = 12
 
 _FADING_S = 2 * SMOOTHING_S  # A rate that falls faster than this time constant is only the collector forgetting.
 _LARGE = 0.1  # Of a pair's largest connection. Smaller ones get no path of their own.
-
-Ports = tuple[int, int]
 
 
 @dataclass(frozen=True)

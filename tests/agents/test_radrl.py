@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 from gymnasium.utils.env_checker import check_env
 
+from agents.planners.beam.wirings import Wirings, all_swaps
 from agents.planners.radrl.environment import FAILURE_REWARD, STOP, RewiringEnv
 from agents.planners.radrl.network import SwapNet
 from agents.planners.radrl.paper import PaperEnv, PaperRun, congested_links, run_trial
@@ -16,10 +17,7 @@ from agents.weights import Provenance, load_weights, save_weights
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import optical, paper
 from netmodel.fabric.topology import Topology
-from netmodel.jobs.mixes import job_mixes, problem_of
 from netmodel.planning.planner import Problem
-from netmodel.planning.sparse.descent import Descent
-from netmodel.planning.wirings import Wirings, all_swaps
 from netmodel.traffic.flows import demand_matrix
 from netmodel.traffic.workloads import draw_demand, paper_flows
 
@@ -71,17 +69,10 @@ def test_the_shipped_agent_likes_swaps_that_pay():
     assert np.mean(liked) > np.mean(usual) > 0
 
 
-def test_the_shipped_ranker_likes_swaps_that_pay():
-    fabric, agent, liked, usual = optical(24, 4), RaDrl(), [], []
-    jobs = next(job_mixes(fabric, "pipelines", np.random.default_rng(4)))
-    search = Descent(problem_of(Topology.initial(fabric), jobs))
-    list(search.start())
-    for _ in range(12):
-        swaps = search.swaps()
-        liked.append(search.attempt(swaps[np.argmax(agent.rank_locally(search, swaps))], keep=False))
-        usual.append(search.attempt(swaps[0], keep=False))
-    assert np.mean(liked) > np.mean(usual)
-    assert load_weights(WEIGHTS / "ranker-64.safetensors", "ranker")[1].command.startswith("mirrorplane train ranker")
+def test_the_stored_weights_of_a_ranker_still_open(tmp_path):
+    record = load_weights(WEIGHTS / "radrl-8.safetensors", "radrl")[1].model_copy(update={"kind": "ranker"})
+    save_weights(path := tmp_path / "ranker-64.safetensors", {"0.weight": torch.zeros(32, 12)}, record)
+    assert isinstance(from_file(path), RaDrl)
 
 
 def test_precedence_learns_from_order_alone_which_step_is_never_undone():

@@ -14,8 +14,8 @@ from netmodel.fabric.circuits import cross_connects
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
+from netmodel.steps.prediction import simulate
 from netmodel.traffic.heavy import Measured
-from netmodel.traffic.simulator import simulate
 from ocs_emulator.server import Server
 from ocs_emulator.switch import OpticalSwitch
 from runtime.settings import Address, Settings

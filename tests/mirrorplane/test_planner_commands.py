@@ -63,12 +63,11 @@ def test_plan_gives_rings_on_a_large_fabric_their_circuits():
     assert row["direct"] >= 0.95 and row["stages"] <= 8 and row["hitless"]
 
 
-def test_a_trained_ranker_plans_for_a_large_fabric_whose_mlus_are_bounds(tmp_path):
-    weights = run("train", "ranker", "--fabric", "optical:12x3", "--states", 3, "--out", tmp_path, "--json")["path"]
+def test_the_mlus_of_a_plan_for_a_large_fabric_are_bounds(tmp_path):
     (demand := tmp_path / "demand.csv").write_text(
         "src,dst,mbps\n" + "".join(f"s{i},s{i + 20},9\n" for i in range(1, 45))
     )
-    plan = run("plan", "--fabric", "optical:64x4", "--demand", demand, "--planner", weights, "--json")
+    plan = run("plan", "--fabric", "optical:64x4", "--demand", demand, "--json")
     assert plan["mlu_after"] < plan["mlu_before"] and plan["mlu_exact"] is False
 
 

@@ -3,13 +3,13 @@ import math
 import numpy as np
 import pytest
 
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import fattree, optical, paper
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
 from netmodel.traffic.workloads import LOAD, PATTERNS, draw_demand, shifting
 
 

@@ -11,21 +11,21 @@ from mirrorplane import Announcement, Flow, InputError, Topology, load_fabric, m
 from mirrorplane.cli import build
 from netmodel.formats.traces import read_matrices
 from netmodel.jobs.job import PAYLOAD, job_on
-from netmodel.planning.choice import ksp_routes
-from netmodel.routing.balance import balance
+from netmodel.planning.choice import fresh_routes
+from netmodel.routing.placement import place
 from netmodel.routing.repair import valid_splits
 from netmodel.routing.routes import spread
 from netmodel.routing.rules import routes_of, rules_of
 from netmodel.routing.shortest import Ksp
 from netmodel.routing.weights import split_tables, weigh
-from netmodel.traffic.steps import ACKS
+from netmodel.steps.prediction import ACKS
 
 MESH = Topology.initial(load_fabric("optical:4x3@10"))
 NAMES = list(MESH.fabric.index)
 
 
 def routed(topology, flows):
-    return ksp_routes(topology, flows, list(topology.fabric.host))
+    return fresh_routes(topology, flows, list(topology.fabric.host))
 
 
 def busiest(shares, demand):
@@ -143,8 +143,7 @@ def test_balancing_beats_shortest_paths_and_then_moves_nothing(seed):
         flows += job_flows(topology, name, own, groups)
     routes, tables = routed(topology, flows), routed(topology, [])
     assert simulate(topology, routes, flows).speed() > 1.2 * simulate(topology, tables, flows).speed()
-    settled = balance(topology, {}, flows, routes, Ksp().paths)
-    assert balance(topology, {}, flows, settled, Ksp().paths) == settled
+    assert place(Ksp(), topology, {}, flows, routes)[0] == routes
 
 
 def test_past_the_limit_of_the_programme_paths_get_equal_shares(monkeypatch):

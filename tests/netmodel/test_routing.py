@@ -15,8 +15,8 @@ from netmodel.routing.placement import place
 from netmodel.routing.repair import repair
 from netmodel.routing.routes import Routes, spread
 from netmodel.routing.shortest import Ecmp, Ksp, shortest_paths
+from netmodel.steps.prediction import simulate
 from netmodel.traffic.flows import Flow, FlowKey
-from netmodel.traffic.simulator import simulate
 
 PAPER, TREE, OPTICAL = (Topology.initial(load_fabric(name)) for name in ("paper", "fattree:4", "optical:8x3"))
 SEEDS = st.integers(0, 2**32)

@@ -8,9 +8,10 @@ from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
 from netmodel.routing.shortest import Ecmp, Ksp
+from netmodel.steps.prediction import simulate
 from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow
-from netmodel.traffic.simulator import STARVED, share, simulate
+from netmodel.traffic.sharing import STARVED, share
 
 PAPER = Topology.initial(load_fabric("paper"))
 

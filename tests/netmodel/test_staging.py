@@ -11,7 +11,7 @@ from netmodel.fabric.circuits import realise
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from netmodel.planning.choice import ksp_routes
+from netmodel.planning.choice import fresh_routes
 from netmodel.planning.detours import FixedLoad
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import prepare, propose
@@ -109,7 +109,7 @@ def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
     name = {f"s{i + 1}": f"s{k + 1}" for i, k in enumerate(np.random.default_rng(1).permutation(8))}
     circuits, bold = prepare(topology, [(name[c.a.node], name[c.b.node]) for c in sorted(topology.circuits)])
     flows = [Flow(f"h{i}", f"h{i + 3}", 16, "udp") for i in range(1, 13)]
-    load = FixedLoad.of(topology, ksp_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
+    load = FixedLoad.of(topology, fresh_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
 
     def has_room(staging, load=load):
         for now in replay(topology, staging)[0]:
@@ -123,7 +123,7 @@ def test_stages_are_smaller_where_fixed_traffic_needs_the_circuits():
 def test_a_flow_that_noise_makes_as_large_as_a_link_gets_a_detour_of_its_own(measured_mbps):
     topology = Topology.initial(optical(8, 4))
     flows = [Flow(f"h{i}", f"h{i % 8 + 1}", measured_mbps if i == 1 else 16, "udp") for i in range(1, 9)]
-    load = FixedLoad.of(topology, ksp_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
+    load = FixedLoad.of(topology, fresh_routes(topology, flows, topology.fabric.host), Traffic(tuple(flows)))
     first = load.pins[flows[0].key][0]
     paths = load.around(topology.without([first, topology.peer[first]])).pins.values()
     ports = [port for path in paths for port in path]

@@ -9,23 +9,22 @@ from collections.abc import Iterator
 import networkx as nx
 import numpy as np
 
-from netmodel.fabric.model import Pair
-from netmodel.planning.choice import first_allowed
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
+from netmodel.fabric.circuits import Plan
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.sparse.descent import matched
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
+from netmodel.planning.search import matched
 
 _MAX_SWITCHES, _LEAST_S = 32, 0.25
 
 
 class Matching(Planner):
-    def plan(self, problem: Problem) -> list[Pair]:
+    def plan(self, problem: Problem) -> Plan:
         if len(problem.demand_mbps) > _MAX_SWITCHES or problem.time_left_s() < _LEAST_S:
             return matched(problem)
         space = Wirings(problem)
         if space.settled:
             return space.pairs(space.origin)
-        return first_allowed(space, _with_neighbours(space, space.joined(_matched(space))))
+        return space.first_allowed(_with_neighbours(space, space.joined(_matched(space))))
 
 
 def _matched(space: Wirings) -> np.ndarray:

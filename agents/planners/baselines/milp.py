@@ -12,12 +12,13 @@ import highspy
 import numpy as np
 from scipy.sparse import block_array, coo_array, csc_array
 
+from agents.planners.beam.explore import shortlist
+from agents.planners.beam.wirings import Wirings
 from netmodel.errors import InputError
-from netmodel.fabric.model import Pair
-from netmodel.planning.choice import choose, final_checks, first_allowed
+from netmodel.fabric.circuits import Plan, realise
+from netmodel.planning.choice import choose
 from netmodel.planning.mlu import flow_constraints, mlu, programme
 from netmodel.planning.planner import Planner, Problem, countdown
-from netmodel.planning.wirings import Wirings
 
 MAX_VARIABLES = 300_000
 
@@ -27,7 +28,7 @@ _VARIABLES_PER_S = 100_000  # Loading and presolving cannot be cut short, so a l
 
 @dataclass(frozen=True)
 class Solution:
-    pairs: list[Pair]
+    pairs: Plan
     bound: float
     """No connected wiring has a lower MLU than this."""
     proven: bool
@@ -37,7 +38,7 @@ class Milp(Planner):
     def __init__(self, limit_s: float = 30.0) -> None:
         self.limit_s = limit_s
 
-    def plan(self, problem: Problem) -> list[Pair]:
+    def plan(self, problem: Problem) -> Plan:
         # On a live network, finish before the controller's timeout.
         return solve(problem, min(self.limit_s, 1.5) if problem.flows else self.limit_s).pairs
 
@@ -60,9 +61,10 @@ def solve(problem: Problem, limit_s: float) -> Solution:
     found = [np.rint(saved.col_value[: len(pairs)]).astype(int) for saved in solver.getSavedMipSolutions()]
     wirings = space.stack([space.origin, *(space.of(pairs.repeat(counts, 0).tolist()) for counts in found)])
     if problem.flows or problem.circuit_cost:
-        best = choose(space, wirings, space.split(wirings).mlu, final_checks(space))
+        proposed = [realise(problem.topology, pairs) for pairs in shortlist(space, wirings, space.split(wirings).mlu)]
+        best = choose(problem, space.circuits(space.origin), (), proposed)
     else:
-        best = first_allowed(space, wirings[::-1])
+        best = space.first_allowed(wirings[::-1])
     most = -solver.getInfo().mip_dual_bound
     bound = space.demand_mbps.max() / space.unit_mbps / most if 0 < most < math.inf else 0.0
     return Solution(best, bound, solver.getModelStatus() == highspy.HighsModelStatus.kOptimal)

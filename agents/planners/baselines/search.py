@@ -1,29 +1,19 @@
-"""`search`: local search with no learning.
+"""`search`: the search with no learning. On a small fabric, its proposals come from a beam that checks many swaps."""
 
-On a small fabric it checks every swap, or a large random sample of them. On a large one it starts from a matching,
-and tries the swaps that a rule of thumb suggests.
-"""
-
-from netmodel.fabric.model import Pair
-from netmodel.planning.beam import Budget, at_random, explore, suits_beam
-from netmodel.planning.choice import choose, final_checks
+from agents.planners.beam.explore import Budget, at_random, proposals
+from agents.planners.beam.wirings import Wirings
+from netmodel.fabric.circuits import Plan
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.sparse.descent import descend
-from netmodel.planning.wirings import Wirings
+from netmodel.planning.search import search
 
 
 class Search(Planner):
     def __init__(self, effort: float = 1.0) -> None:
-        """On a large fabric, `effort` multiplies the work that it may do."""
+        """`effort` multiplies the work that the search may do."""
         self.effort = effort
 
-    def plan(self, problem: Problem) -> list[Pair]:
-        if not suits_beam(problem):
-            return descend(problem, effort=self.effort)
-        space = Wirings(problem)
-        if space.settled:
-            return space.pairs(space.origin)
-        return choose(space, *explore(space, at_random(), _budget(space)), final_checks(space))
+    def plan(self, problem: Problem) -> Plan:
+        return search(problem, proposals(problem, at_random(), _budget), self.effort)
 
 
 def _budget(space: Wirings) -> Budget:

@@ -1,26 +1,20 @@
 """`radrl` with one part taken away, to show what that part adds."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from agents.planners.beam.estimate import Splitting
+from agents.planners.beam.explore import at_random
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
 from agents.planners.radrl.planner import Guided, Learned
 from netmodel.fabric.model import Pair
-from netmodel.planning.beam import at_random
-from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.sparse.descent import Descent, Swap
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
 
 
 class RandomProposals(Guided):
     """No learning: the same search and the same number of checks, on swaps drawn at random."""
 
     def __init__(self) -> None:
-        self._rank, self._rng = at_random(), np.random.default_rng(0)
-
-    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
-        return self._rng.random(len(swaps)).tolist()
+        self._rank = at_random()
 
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
         return self._rank(space, wirings, traffic, swaps)

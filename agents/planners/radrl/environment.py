@@ -9,17 +9,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from agents.planners.beam.estimate import Splitting
+from agents.planners.beam.explore import cost
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
 from agents.planners.radrl.observation import CHANNELS, LIMIT, observe
 from agents.planners.radrl.problems import draw_problem, rewired
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from netmodel.planning.beam import cost
 from netmodel.planning.choice import routed
-from netmodel.planning.estimate import Splitting
 from netmodel.planning.planner import Problem
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
 
 STOP = 0
 FAILURE_REWARD = -0.125

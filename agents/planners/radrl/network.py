@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.planners.beam.wirings import swap_ends
 from agents.planners.radrl.observation import CHANNELS, FROM_FLOWS
-from netmodel.planning.wirings import swap_ends
 
 _WIDTH, _HEAD = 24, 16
 REWARD_UNIT = 0.05

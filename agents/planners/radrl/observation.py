@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from netmodel.planning.estimate import Splitting
-from netmodel.planning.wirings import Wirings
+from agents.planners.beam.estimate import Splitting
+from agents.planners.beam.wirings import Wirings
 from netmodel.traffic.flows import demand_matrix
 
 CHANNELS = ("capacity", "circuits", "demand", "load", "price", "share", "pull", "closeness", "protected", "udp")

@@ -1,24 +1,22 @@
-"""The planners `radrl` and `drl`: the agent proposes swaps, and the simulator checks the top few."""
+"""The planners `radrl` and `drl`: the agent proposes circuits, and the search goes on from them."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from agents.planners.beam.estimate import Splitting
+from agents.planners.beam.explore import Budget, proposals, suits_beam
+from agents.planners.beam.wirings import Wirings
 from agents.planners.radrl.observation import observe
 from agents.planners.radrl.problems import draw_problem
-from agents.planners.radrl.ranker import KIND, LearnedRanker
 from netmodel.fabric.builtin import optical
-from netmodel.fabric.model import Pair
-from netmodel.planning.beam import Budget, explore, suits_beam
-from netmodel.planning.choice import choose, final_checks
-from netmodel.planning.estimate import Splitting
+from netmodel.fabric.circuits import Plan
 from netmodel.planning.planner import Planner, Problem
-from netmodel.planning.sparse.descent import Descent, Swap, descend
-from netmodel.planning.wirings import Wirings
+from netmodel.planning.search import search
 
 if TYPE_CHECKING:
     from agents.planners.radrl.network import SwapNet
@@ -38,35 +36,23 @@ def budget(space: Wirings) -> Budget:
 
 
 class Guided(Planner):
-    """A search on a small budget, which `rank` decides how to spend or, on a large fabric, `rank_locally`."""
+    """On a small fabric, a beam that `rank` guides makes proposals. The search goes on from those and from its own."""
 
     effort = 1.0
-    """On a large fabric, it multiplies the work that the search may do."""
-
-    @abstractmethod
-    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
-        """How promising each of a few swaps is."""
+    """It multiplies the work that the search may do."""
 
     @abstractmethod
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
         """How promising each swap is on each wiring."""
 
-    def plan(self, problem: Problem) -> list[Pair]:
-        if not suits_beam(problem):
-            return descend(problem, self.rank_locally, self.effort)
-        space = Wirings(problem)
-        if space.settled:
-            return space.pairs(space.origin)
-        return choose(space, *explore(space, self.rank, budget(space)), final_checks(space))
+    def plan(self, problem: Problem) -> Plan:
+        return search(problem, proposals(problem, self.rank, budget), self.effort)
 
 
 class Learned(Guided):
-    def __init__(self, files: Mapping[str, Path], ranker: Path = WEIGHTS / f"{KIND}-64.safetensors") -> None:
+    def __init__(self, files: Mapping[str, Path]) -> None:
         """`files` has the weights for `paper`, for fabrics near `8` ToRs and for those from `16`."""
-        self._files, self._ranker = files, LearnedRanker.load(ranker)
-
-    def rank_locally(self, search: Descent, swaps: Sequence[Swap]) -> Sequence[float]:
-        return self._ranker(search, swaps)
+        self._files = files
 
     def warm_up(self, problem: Problem) -> None:
         if suits_beam(problem) and "nets" not in vars(self):
@@ -104,14 +90,11 @@ class Drl(Learned):
 
 
 def from_file(path: str | Path) -> Learned:
-    """A planner with weights from `train radrl`, for small fabrics, or from `train ranker`, for large ones."""
-    from agents.planners.radrl.ranker_training import ranker_net
-    from agents.weights import load_weights, restore
+    """A planner with weights from `train radrl`. Those of a `ranker` have no part to play, and give `radrl`."""
+    from agents.weights import load_weights
 
-    tensors, record = load_weights(path, "radrl", "drl", KIND)
-    if record.kind == KIND:
-        restore(ranker_net(), tensors, path)
-        return Learned(_shipped("radrl"), Path(path))
+    if load_weights(path, "radrl", "drl", "ranker")[1].kind == "ranker":
+        return RaDrl()
     planner = Learned(dict.fromkeys(_shipped("radrl"), Path(path)))
     planner.warm_up(draw_problem(optical(5, 3), np.random.default_rng(0)))  # A bad file is refused at once.
     return planner

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
 from netmodel.fabric.builtin import builtin
 from netmodel.fabric.circuits import realise
 from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
-from netmodel.planning.wirings import Wirings, all_swaps, swapped
 from netmodel.traffic.flows import demand_matrix
 from netmodel.traffic.workloads import PATTERNS, draw_demand, paper_flows, tor_mbps
 

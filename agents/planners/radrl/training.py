@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.planners.beam.wirings import Wirings, swap_ends
 from agents.planners.radrl.environment import STOP, Observation, RewiringEnv
 from agents.planners.radrl.network import REWARD_UNIT, SwapNet
 from agents.planners.radrl.observation import SUMMARY, observe, summarise
@@ -24,7 +25,6 @@ from agents.planners.radrl.problems import draw_problem, rewired
 from agents.planners.radrl.reversibility import Precedence
 from netmodel.fabric.model import Fabric
 from netmodel.planning.planner import Problem
-from netmodel.planning.wirings import Wirings, swap_ends
 
 PREVIEWS = 24
 BATCH, REPLAY, STEPS_PER_UPDATE, UPDATES_PER_TARGET = 24, 5000, 3, 100

@@ -3,25 +3,20 @@
 `plan_admission` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
-import math
 from dataclasses import dataclass, replace
-from functools import partial
-from statistics import fmean
 from typing import NamedTuple
 
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.policy import RewirePolicy, cost_s, duration_s
-from netmodel.control.automation.proposal import Proposal, ProposalQuestion, checked_circuits
-from netmodel.control.automation.routing import RoutingState, update_routes
+from netmodel.control.automation.proposal import Proposal, ProposalQuestion, rewired
+from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError
-from netmodel.fabric.topology import Topology
-from netmodel.jobs.job import AnnouncedJob
+from netmodel.jobs.job import LABEL, AnnouncedJob
 from netmodel.jobs.ranks import RankSearch
 from netmodel.planning.staging import Staging
-from netmodel.routing.routes import Routes
-from netmodel.traffic.flows import FlowKey
-from netmodel.traffic.simulator import simulate
+from netmodel.steps.goal import gain
+from netmodel.traffic.flows import Flow
 from netmodel.traffic.tracker import Traffic
 
 KEPT_PACE = 0.8
@@ -51,68 +46,82 @@ class Admission:
     """It has no stages if the circuits stay. Its routes, before and after, are for all traffic and the job's."""
     remark: str = ""
     """Why there is no plan for other circuits, if one was wanted."""
+    unchanged_step_s: float | None = None
+    """With the ranks as given, or on the first free hosts, and the circuits as they were."""
 
 
 class _Option(NamedTuple):
     job: AnnouncedJob
     routing: RoutingState
-    step_s: float
-    paces: dict[FlowKey, float]
-    """Of the other traffic."""
 
     @property
-    def merit(self) -> float:
-        """Like the simulator's speed, but the job counts by its step, since its best step depends on its hosts."""
-        logs = [*map(math.log, self.paces.values()), *[-math.log(self.step_s)] * len(self.job.transfers)]
-        return math.exp(fmean(logs))
+    def step_s(self) -> float:
+        return self.routing.steps_s.get(self.job.label, self.job.compute_s)
+
+    @property
+    def others(self) -> dict[str, float]:
+        """The slowdowns of the other traffic."""
+        every = {**self.routing.slowdowns, **self.routing.others}
+        return {name: slowdown for name, slowdown in every.items() if name != self.job.label}
+
+    def gain_over(self, other: "_Option") -> float:
+        """The job counts by its step, since its best step depends on its hosts."""
+        before, after = (option.others | {self.job.label: option.step_s or 1.0} for option in (other, self))
+        return gain(before, after, noise=0.001)
 
 
 def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
     job, present, settings = question.job, question.network.present, question.settings
     policy = RewirePolicy(settings.model_copy(update={"min_gain": _GAIN_NEEDED * settings.min_gain}))
     orders = [job.hosts or question.pool[: job.size]]
-    rewiring = question.may_rewire and bool(job.transfers)
     if job.transfers and (job.reorder or not job.hosts):
         search = RankSearch(present.topology, job, question.pool, present.traffic.flows if present.traffic else ())
-        orders = list(dict.fromkeys([*orders, search.for_these_circuits(), search.for_new_circuits()]))
-    options = [_option(advisor, question, replace(job, hosts=order), present.topology) for order in orders]
-    staying = max(options, key=lambda option: round(math.log(option.merit), 3)) if options[1:] else options[0]
-    stay = Admission(staying.job, Proposal(staying.routing, Staging((), hitless=True), staying.routing))
-    before = options[-1]
-    if not rewiring or not any(map(policy.could_gain, _paces(before.routing).values())):
+        orders += [search.for_these_circuits(), search.for_new_circuits()]
+    options = {order: _option(advisor, present, replace(job, hosts=order), settings) for order in dict.fromkeys(orders)}
+    given, before = options[orders[0]], options[orders[-1]]
+    staying = max(options.values(), key=lambda option: option.gain_over(given))
+    stay = Admission(
+        staying.job, Proposal(staying.routing, Staging((), hitless=True), staying.routing), "", given.step_s
+    )
+    if not question.may_rewire or not job.transfers or not policy.could_gain(_felt(before, present.last)):
         return stay
     if not question.network.plannable.fabric.uplinks:
         return replace(stay, remark="the OCS cannot be reached")
     try:
-        pairs = question.network.planned(advisor, before.routing.traffic.flows, settings.planner)
-        circuits, staging = checked_circuits(question.network, pairs)
+        circuits, staging = question.network.planned(advisor, before.routing.traffic.flows, settings.planner)
     except (NotNow, InputError) as error:
         return replace(stay, remark=str(error))
-    rewired = present.topology.rewired(circuits)
-    after = _option(advisor, question, before.job, rewired)
-    proposal = Proposal(before.routing, staging, after.routing)
-    cost = cost_s(present.topology, staging, question.light_s, after.merit / staying.merit) if staying.paces else 0.0
-    pays = partial(policy.pays, cost_s=cost, age_s=_AS_OLD_AS * duration_s(staging, question.light_s))
-    for_all = pays(staying.merit, after.merit)
-    for_job = after.merit >= staying.merit and pays(1 / staying.step_s, 1 / after.step_s)
-    if not staging.stages or not (for_all or for_job):
+    if not staging.stages:
         return stay
-    if any(after.paces.get(pair, pace) < KEPT_PACE * pace for pair, pace in staying.paces.items()):
+    after = _Option(before.job, update_routes(advisor, rewired(present, before.routing, circuits)))
+    for_all, for_job = after.gain_over(staying), staying.step_s / after.step_s
+    cost = cost_s(present.topology, staging, question.light_s, for_all) if staying.others else 0.0
+    age_s = _AS_OLD_AS * duration_s(staging, question.light_s)
+    if for_all < 1 or not policy.pays(max(for_all, for_job), cost, age_s=age_s):
+        return stay
+    if any(KEPT_PACE * after.others.get(name, 0.0) > slowdown for name, slowdown in staying.others.items()):
         return replace(stay, remark="the circuits that suit it would slow running traffic")
-    return Admission(after.job, proposal)
+    return Admission(after.job, Proposal(before.routing, staging, after.routing), "", given.step_s)
 
 
-def _option(advisor: Advisor, question: AdmissionQuestion, job: AnnouncedJob, topology: Topology) -> _Option:
-    present, own = question.network.present, job.megabits()
-    traffic = present.traffic or Traffic()
-    flows = (*(f for f in traffic.flows if f.pair not in own), *job.flows(topology.fabric, question.settings.multipath))
-    asked = replace(present, traffic=replace(traffic, flows=flows))
-    if topology != present.topology:
-        asked = replace(asked, topology=topology, current=Routes(), last=None, keep_tables=False)
-    routing = update_routes(advisor, asked)
-    paces = {pair: pace for pair, pace in _paces(routing).items() if pair not in own}
-    return _Option(job, routing, routing.steps_s.get(job.label, job.compute_s), paces)
+def _option(advisor: Advisor, present: RoutesQuestion, job: AnnouncedJob, settings: ControlSettings) -> _Option:
+    """On the present circuits. Traffic that has its routes keeps them."""
+    traffic, own = present.traffic or Traffic(), job.flows(present.topology.fabric, settings.multipath)
+    pairs = frozenset(flow.pair for flow in own)
+    # What is measured between the job's hosts is taken for the job itself.
+    others = (flow for flow in traffic.flows if flow.pair not in pairs or _announced_beside(flow, job))
+    asked = replace(present, traffic=replace(traffic, flows=(*others, *own)), only=pairs if present.last else None)
+    return _Option(job, update_routes(advisor, asked))
 
 
-def _paces(routing: RoutingState) -> dict[FlowKey, float]:
-    return simulate(routing.topology, routing.routes, routing.traffic.flows).paces()
+def _announced_beside(flow: Flow, job: AnnouncedJob) -> bool:
+    return flow.sending is not None and flow.sending.job.startswith(LABEL) and flow.sending.job != job.label
+
+
+def _felt(option: _Option, last: RoutingState | None) -> list[float]:
+    """The slowdown of the job, and what it adds to those of the others."""
+    old, every = (
+        {**last.slowdowns, **last.others} if last else {},
+        {**option.routing.slowdowns, **option.routing.others},
+    )
+    return [slowdown / (1.0 if name == option.job.label else old.get(name, 1.0)) for name, slowdown in every.items()]

@@ -102,8 +102,7 @@ class Jobs(Part):
         announced: dict[FlowKey, list[Flow]] = {}
         trusted_mbps: dict[FlowKey, float] = defaultdict(float)
         for known in (known for known in self.known.values() if known.state != "contradicted"):
-            taken = set(announced)
-            for flow in (flow for flow in self._flows_of(known, seen) if flow.pair not in taken):
+            for flow in self._flows_of(known, seen):
                 announced.setdefault(flow.pair, []).append(flow)
                 trusted_mbps[flow.pair] += flow.mbps * (known.state != "idle")
         return replace(

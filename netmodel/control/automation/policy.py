@@ -5,7 +5,7 @@ and ask whether it `pays`; then report it as `rewired` or `declined`.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Literal
 
 from netmodel.control.part import Part
@@ -57,9 +57,9 @@ class RewirePolicy(Part):
         self._in_vain = False
         self._declines = 0
 
-    def could_gain(self, speed: float) -> bool:
-        """Whether traffic at this speed, 0..1, leaves room for a gain worth having."""
-        return speed * (1 + self._settings.min_gain) < 1
+    def could_gain(self, slowdowns: Iterable[float]) -> bool:
+        """Whether any job is so slow that there is room for a gain worth having."""
+        return max(slowdowns, default=1.0) > 1 + self._settings.min_gain
 
     def due(self, now_s: float, trouble: Hashable | None) -> bool:
         """Whether to ask for a plan. `trouble` is None when all is well, or else names the present flows.
@@ -82,12 +82,10 @@ class RewirePolicy(Part):
             return f"it rests for another {math.ceil(self._rested_at - now_s)} s after {after}"
         return None if now_s < self._retry_at else "it waits to see whether the contention lasts"
 
-    def pays(
-        self, speed_now: float, speed_after: float, cost_s: float, lasting_s: float = math.inf, age_s: float = 0.0
-    ) -> bool:
+    def pays(self, gain: float, cost_s: float, lasting_s: float = math.inf, age_s: float = 0.0) -> bool:
         """Whether, over the horizon and net of its cost, the change clearly beats staying as we are."""
         horizon_s = min(self._settings.horizon_s * max(1.0, age_s / _NEW_S), lasting_s)
-        return speed_after * (horizon_s - cost_s) > speed_now * horizon_s * (1 + self._settings.min_gain)
+        return gain * (horizon_s - cost_s) > horizon_s * (1 + self._settings.min_gain)
 
     def declined(self, now_s: float) -> None:
         """No plan paid. The same trouble is not looked at again for a while, and for longer each time."""

@@ -3,6 +3,7 @@
 `make_proposal` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,17 +13,19 @@ import numpy as np
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.circuits import counted, ends, frozen, named
+from netmodel.fabric.circuits import Plan, counted, ends, frozen, named
 from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.detours import FixedLoad
 from netmodel.planning.proposal import acceptable, prepare
 from netmodel.planning.staging import Staging, stage
 from netmodel.routing.routes import Routes
-from netmodel.traffic.flows import Flow, demand_matrix
+from netmodel.steps.goal import gain
+from netmodel.traffic.flows import Flow, demand_matrix, route_keys
 
 _DENSE = 0.75  # Of all pairs of racks.
 _SHORTER = 0.93
+_AT_BEST = 1.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Proposal:
     @property
     def circuits(self) -> frozenset[Circuit]:
         return self.after.topology.circuits
+
+    @property
+    def gain(self) -> float:
+        return gain(self.before.slowdowns, self.after.slowdowns)
 
     @property
     def reshuffles(self) -> bool:
@@ -101,8 +108,14 @@ class ProposalQuestion:
     def load(self) -> FixedLoad | None:
         return FixedLoad.of(self.present.topology, self.present.current, self.present.traffic)
 
-    def planned(self, advisor: Advisor, flows: Sequence[Flow], planner: str) -> list[Pair]:
-        return [*advisor.plan(self.plannable, flows, planner), *(circuit.pair for circuit in sorted(self.held))]
+    def planned(self, advisor: Advisor, flows: Sequence[Flow], planner: str) -> tuple[frozenset[Circuit], Staging]:
+        return self.prepared(advisor.plan(self.plannable, flows, planner))
+
+    def prepared(self, plan: Plan) -> tuple[frozenset[Circuit], Staging]:
+        """From a plan for the optical switches that answer."""
+        circuits, staging = prepare(self.plannable, plan, self.load)
+        _check_suspects(self, circuits := circuits | self.held)
+        return circuits, staging
 
 
 def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
@@ -113,29 +126,38 @@ def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
         before = update_routes(advisor, replace(present, move=False))
     if isinstance(source, RoutingState):
         circuits, staging = _same_ports(question, source.topology.circuits)
-        future = replace(present, current=source.routes, move=False)
+        future = replace(rewired(present, before, circuits), current=source.routes, move=False)
     else:
         if isinstance(source, str) and present.traffic is None:
             raise NotNow("the traffic is not known")
-        pairs = question.planned(advisor, before.traffic.flows, source) if isinstance(source, str) else source
-        circuits, staging = checked_circuits(question, pairs)
-        future = replace(present, current=Routes())
-    if not staging.stages:
-        return Proposal(before, staging, before)
-    future = replace(future, topology=topology.rewired(circuits), last=None, keep_tables=False)
-    return Proposal(before, staging, update_routes(advisor, future))
+        flows = before.traffic.flows
+        circuits, staging = (
+            question.planned(advisor, flows, source) if isinstance(source, str) else _requested(question, source)
+        )
+        future = rewired(present, before, circuits)
+    return Proposal(before, staging, update_routes(advisor, future) if staging.stages else before)
 
 
-def checked_circuits(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple[frozenset[Circuit], Staging]:
+def rewired(present: RoutesQuestion, before: RoutingState, circuits: frozenset[Circuit]) -> RoutesQuestion:
+    """The question for other circuits. Jobs that run at their best keep their routes, as far as their links stay."""
+    slowdowns, flows = {**before.slowdowns, **before.others}, before.traffic.flows
+    keys = route_keys(flow for flow in flows if flow.sending and slowdowns.get(flow.sending.job, math.inf) < _AT_BEST)
+    pins = {key: path for key, path in before.routes.pins.items() if key in keys}
+    splits = {key: table for key, table in before.routes.splits.items() if key in keys}
+    topology, traffic = present.topology.rewired(circuits), before.traffic if flows else present.traffic
+    return RoutesQuestion(
+        topology, traffic, Routes({}, pins, splits), present.move, present.protected, history=present.history
+    )
+
+
+def _requested(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple[frozenset[Circuit], Staging]:
     switches = question.present.topology.fabric.index
     for name in sorted({name for pair in pairs for name in pair} - switches.keys()):
         raise unknown("switch", name, switches)
     wanted, held = counted(pairs), counted(c.pair for c in question.held)
     if lost := held - wanted:
         raise NotNow(f"the plan removes the circuit {'-'.join(min(lost))}, whose OCS cannot be reached")
-    circuits, staging = prepare(question.plannable, (wanted - held).elements(), question.load)
-    _check_suspects(question, circuits := circuits | question.held)
-    return circuits, staging
+    return question.prepared(list((wanted - held).elements()))
 
 
 def _same_ports(question: ProposalQuestion, circuits: frozenset[Circuit]) -> tuple[frozenset[Circuit], Staging]:

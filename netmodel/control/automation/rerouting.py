@@ -58,10 +58,8 @@ class Rerouting(Part):
             self.since_s = {flow.pair: self.since_s.get(flow.pair, step.now_s) for flow in self.demand.flows}
         if self.routing and self.demand and step.now_s >= self._sampled_s + _SAMPLE_S:
             hosts = self.routing.topology.fabric.host
-            steady = [
-                flow for flow in self.demand.flows if not flow.sending and flow.src in hosts and flow.dst in hosts
-            ]
-            if (matrix := rack_demand(self.routing.topology, steady)) or any(self._history):
+            known = [flow for flow in self.demand.flows if flow.src in hosts and flow.dst in hosts]
+            if (matrix := rack_demand(self.routing.topology, known)) or any(self._history):
                 self._history, self._sampled_s = (*self._history, matrix)[-HISTORY:], step.now_s
 
     def announce(self, job: AnnouncedJob) -> None:

@@ -178,7 +178,7 @@ class Rewiring(Part):
     def _consider(self, step: Step, network: Network) -> None:
         rerouting = network.rerouting
         assert rerouting.routing
-        troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.speed)
+        troubled = rerouting.contention and self._policy.could_gain(rerouting.routing.slowdowns.values())
         if not self._policy.due(step.now_s, _flows(rerouting) if troubled else None):
             slight = f"traffic gets {rerouting.routing.speed:.0%} of what it wants, so no change could bring min_gain"
             self.held_because = (self._policy.waits_for(step.now_s) or self.held_because) if troubled else slight
@@ -232,9 +232,9 @@ class Rewiring(Part):
         if flows.isdisjoint(flow.pair for flow in proposal.before.traffic.flows):
             self.held_because = "the traffic that the last plan was made for has ended"
             return False
-        cost = cost_s(proposal.before.topology, proposal.staging, network.optics.light.usual_s, after / before)
+        cost = cost_s(proposal.before.topology, proposal.staging, network.optics.light.usual_s, proposal.gain)
         lasting_s = _lasting_s(proposal.before, rerouting.demand)
-        pays = self._policy.pays(before, after, cost, lasting_s, _age_s(step, rerouting))
+        pays = self._policy.pays(proposal.gain, cost, lasting_s, _age_s(step, rerouting))
         if not pays or (_greedy(rerouting) and proposal.reshuffles):
             text = f"the best circuits found (speed {before:.0%} to {after:.0%}) do not pay"
             self._remark(step, rewire, "hold", flows, text)

@@ -3,7 +3,6 @@
 `update_routes` may take long or wait for the agent, so the core only asks for it, and a driver calls it.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,9 +11,10 @@ from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.repair import repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, spread
-from netmodel.routing.weights import RackDemand, divisible, weigh
-from netmodel.traffic.flows import FlowKey, Key
-from netmodel.traffic.simulator import Outcome, simulate_ways
+from netmodel.routing.weights import RackDemand, weigh
+from netmodel.steps.demand import Demand
+from netmodel.steps.prediction import predict
+from netmodel.traffic.flows import FlowKey, Key, route_keys
 from netmodel.traffic.tracker import Traffic
 
 _BUSY = 0.75
@@ -45,6 +45,10 @@ class RoutingState:
     """For how many more turns flows may go on moving under this same traffic. A bound, so that none flaps."""
     steps_s: Mapping[str, float] = field(default_factory=dict)
     """The predicted step of each job that moves in phases."""
+    slowdowns: Mapping[str, float] = field(default_factory=dict)
+    """Of each job that counts, which is all unless some are protected."""
+    others: Mapping[str, float] = field(default_factory=dict)
+    """The slowdowns of the rest."""
 
     def fits(self, traffic: Traffic | None) -> bool:
         return traffic is None or (self.traffic.flows, self.traffic.light) == (traffic.flows, traffic.light)
@@ -73,6 +77,8 @@ class RoutesQuestion:
     """Whether to start from the current tables in place of the router's."""
     history: tuple[RackDemand, ...] = ()
     """What flows of many connections have wanted lately, oldest first."""
+    only: frozenset[Key] | None = None
+    """The flows that may move, if not all."""
 
 
 def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
@@ -95,26 +101,31 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
             tables[host] = tables[host] if replaced else kept
     start = routes = _own_routes(topology, tables, current, traffic)
     traffic, more = traffic or Traffic(), 0
-    displaced = _displaced(topology, traffic, start, last) if move else None
-    if move and advisor.pins_flows and displaced is None:
+    displaced = question.only or (_displaced(topology, traffic, start, last) if move else None)
+    if move and advisor.pins_flows and (displaced is None or question.only):
         routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
     if move:
         routes, more = advisor.place(topology, traffic, routes, displaced)
-    ways = {flow.key: spread(topology, routes, flow.key) for flow in traffic.flows}
-    outcome = simulate_ways(topology, traffic.flows, [ways[flow.key] for flow in traffic.flows])
+    demand = Demand(topology.fabric, traffic.flows)
+    ways = {key: spread(topology, routes, key) for key in demand.lanes}
+    outcome = predict(topology, demand, ways)
+    slowdowns, counted = outcome.slowdowns(), outcome.slowdowns(question.protected)
+    moved = (demand.lanes[key].flow.key for key, way in ways.items() if move and way != spread(topology, current, key))
     return RoutingState(
         topology,
         traffic,
         idle,
         routes,
         outcome.speed(question.protected),
-        _by_pair(outcome, ways),
+        outcome.contended,
         by_router,
         placed=move and displaced is None,
-        moved=tuple(key for key, way in ways.items() if move and way != spread(topology, current, key)),
+        moved=tuple(dict.fromkeys(moved)),
         fallbacks=fallbacks + more,
         rounds_left=0 if routes == start else rounds_left,
         steps_s=outcome.steps_s,
+        slowdowns=counted,
+        others={job: slowdown for job, slowdown in slowdowns.items() if job not in counted},
     )
 
 
@@ -134,16 +145,8 @@ def _own_routes(topology: Topology, tables: Mapping[str, Table], current: Routes
     """The pins and splits that still work and whose flows go on. A new connection starts where its pair was."""
     pins, splits = current.pins, current.splits
     if traffic is not None:
-        pins = {f.key: path for f in traffic.flows if (path := pins.get(f.key) or pins.get(f.pair))}
-        splits = {f.pair: splits[f.pair] for f in traffic.flows if f.pair in splits and divisible(topology, f)}
+        pins = {key: pins[key] for key in pins.keys() & route_keys(traffic.flows)}
+        pins |= {f.key: current.pins[f.pair] for f in traffic.flows if f.key not in pins and f.pair in current.pins}
+        pins = dict(sorted(pins.items()))
+        splits = {flow.pair: splits[flow.pair] for flow in traffic.flows if flow.hashed and flow.pair in splits}
     return Routes(tables, valid_pins(topology, pins), valid_splits(topology, splits))
-
-
-def _by_pair(outcome: Outcome, ways: Mapping[Key, Mapping[Port, float]]) -> dict[Port, dict[FlowKey, float]]:
-    """The part of each pair that crosses each contended link."""
-    count = Counter(flow.pair for flow in outcome.flows)
-    parts: dict[Port, dict[FlowKey, float]] = {port: {} for port in outcome.contended}
-    for port, keys in outcome.contended.items():
-        for key in keys:
-            parts[port][key.pair] = parts[port].get(key.pair, 0.0) + ways[key][port] / count[key.pair]
-    return parts

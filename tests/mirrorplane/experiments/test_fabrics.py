@@ -16,7 +16,7 @@ from mirrorplane.experiments.simulated import run_simulated
 from mirrorplane.experiments.sweep import sweep_points
 from mirrorplane.experiments.trial import draw_trial
 from netmodel.jobs.job import PAYLOAD
-from netmodel.traffic.steps import ACKS
+from netmodel.steps.prediction import ACKS
 
 RING = {"kind": "ring", "hosts": 4}
 

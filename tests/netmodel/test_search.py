@@ -12,8 +12,9 @@ from netmodel.planning.choice import routed
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import must_be_hitless, prepare
-from netmodel.planning.sparse.descent import Descent, descend, matched
-from netmodel.planning.sparse.loads import LinkLoads
+from netmodel.planning.search import CircuitSearch, matched, search
+from netmodel.planning.sketch import sketch
+from netmodel.steps.loads import Loads
 from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow, Sending, demand_matrix
 from netmodel.traffic.workloads import PATTERNS, draw_demand
@@ -34,7 +35,7 @@ def live(topology, flows):
     return Problem(topology, demand_matrix(topology.fabric, flows), tuple(flows))
 
 
-def planned(problem, method=descend):
+def planned(problem, method=search):
     circuits, staging = prepare(problem.topology, method(problem))
     return problem.topology.rewired(circuits), staging
 
@@ -44,7 +45,7 @@ def circuits_of_hops(topology, flows):
     return [have[tuple(sorted((host[flow.src].switch, host[flow.dst].switch)))] for flow in flows]
 
 
-@pytest.mark.parametrize("method", [matched, descend])
+@pytest.mark.parametrize("method", [matched, search])
 @pytest.mark.parametrize("fabric", ["optical:64x4", "optical:64x4/2", "optical:64x4/4"])
 def test_rings_of_eight_get_direct_circuits_in_few_safe_stages(fabric, method):
     topology, flows = initial(fabric), rings(64, 8)
@@ -78,7 +79,7 @@ def test_a_cost_for_each_circuit_leaves_small_gains_alone():
     assert planned(Problem(topology, demand, circuit_cost=1.0))[0] == topology
 
 
-@pytest.mark.parametrize("method", [matched, descend])
+@pytest.mark.parametrize("method", [matched, search])
 @pytest.mark.parametrize("case", AWKWARD)
 def test_every_fabric_gets_a_safe_plan(case, method):
     topology = AWKWARD[case]
@@ -90,17 +91,17 @@ def test_every_fabric_gets_a_safe_plan(case, method):
 @pytest.mark.parametrize("kind", PATTERNS)
 def test_the_cost_kept_up_through_swaps_is_that_of_the_same_paths_counted_afresh(kind):
     topology = initial("optical:12x3").without([Port("s1", 1)])
-    search = Descent(Problem(topology, draw_demand(topology.fabric, kind, np.random.default_rng(3))))
-    list(search.start())
-    for _ in range(30):
-        for swap in search.swaps()[:1]:
-            search.attempt(swap)
-    wiring, fresh = search.wiring, LinkLoads(search.wiring, search.needs)
-    for number, (stream, path) in enumerate(zip(search.needs.streams, search.loads.paths, strict=True)):
-        fresh.move(number, path)
-        leaves, enters = sorted(wiring.owner[port] for port in path), sorted(map(wiring.ahead, path))
-        assert sorted([*leaves, stream.dst]) == sorted([*enters, stream.src])
-    assert fresh.cost() == pytest.approx(search.loads.cost())
+    problem = Problem(topology, draw_demand(topology.fabric, kind, np.random.default_rng(3)))
+    state, (jobs, phases, lanes) = CircuitSearch(problem, lambda: False), sketch(problem)
+    state.try_starts([], 1)
+    state.try_swaps(0.3)
+    wiring, fresh = state.wiring, Loads(jobs, phases, state.wiring.rate_mbps)
+    for lane, path in zip(lanes, state.paths.paths, strict=True):
+        fresh.add(path, lane.mbps)
+        assert [lane.src, *map(wiring.ahead, path)] == [*(wiring.owner[port] for port in path), lane.dst]
+    for loads in (fresh, state.loads):
+        loads.sharpen([0], 8)
+    assert fresh.cost() == pytest.approx(state.loads.cost())
 
 
 @pytest.mark.parametrize("kind", PATTERNS)

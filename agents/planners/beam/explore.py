@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netmodel.planning.estimate import Splitting
+from agents.planners.beam.estimate import Splitting
+from agents.planners.beam.wirings import Wirings, all_swaps, swapped
+from netmodel.fabric.model import Pair
+from netmodel.planning.choice import penalty
 from netmodel.planning.planner import Problem
-from netmodel.planning.wirings import MAX_UPLINKS, Wirings, all_swaps, swapped
 
 MAX_SWAPS = 20_000
 """On a fabric that offers more swaps than this, each round considers a random sample."""
@@ -17,7 +19,9 @@ SPREAD_WEIGHT = 0.7
 APART = 0.6
 """For this part of the rounds the two beams do not compete, since the present wiring starts far behind."""
 
-_SEARCH_SHARE = 0.6  # Of the time. The rest is for the final check.
+_SEARCH_SHARE = 0.4  # Of the time. The rest is for the search that goes on from the proposals.
+_PROPOSALS, _FINE_ROUNDS = 12, 48
+_UPLINKS_WITH_FLOWS, _UPLINKS_WITH_A_MATRIX = 96, 256
 _WITH_FLOWS, _WITH_A_MATRIX, _WITH_A_DENSE_MATRIX = 20, 32, 64
 
 Ranker = Callable[[Wirings, np.ndarray, Splitting, np.ndarray], np.ndarray]
@@ -34,18 +38,44 @@ class Budget:
 
 
 def suits_beam(problem: Problem) -> bool:
-    """Whether the fabric has so few switches that this search is better than the one in `sparse`.
+    """Whether the fabric is so small that a beam's proposals are worth their time.
 
     It sees how a matrix can be split over many paths, but a check costs the cube of the switches. So it keeps its
     lead longest where racks have more partners than uplinks.
     """
-    size, sends = len(problem.demand_mbps), problem.demand_mbps > 0
-    if len(problem.topology.fabric.uplinks) > MAX_UPLINKS:
-        return False
+    size, sends, uplinks = len(problem.demand_mbps), problem.demand_mbps > 0, len(problem.topology.fabric.uplinks)
     if problem.flows:
-        return size <= _WITH_FLOWS
-    dense = np.count_nonzero(sends | sends.T) > 0.75 * len(problem.topology.fabric.uplinks)
-    return size <= (_WITH_A_DENSE_MATRIX if dense else _WITH_A_MATRIX)
+        return size <= _WITH_FLOWS and uplinks <= _UPLINKS_WITH_FLOWS
+    dense = np.count_nonzero(sends | sends.T) > 0.75 * uplinks
+    return size <= (_WITH_A_DENSE_MATRIX if dense else _WITH_A_MATRIX) and uplinks <= _UPLINKS_WITH_A_MATRIX
+
+
+def proposals(problem: Problem, rank: Ranker, budget: Callable[[Wirings], Budget]) -> list[list[Pair]]:
+    """The wirings that a beam finds most promising, the best first. None for a fabric that does not suit it."""
+    if not suits_beam(problem) or (space := Wirings(problem)).settled:
+        return []
+    return shortlist(space, *explore(space, rank, budget(space)))
+
+
+def shortlist(space: Wirings, wirings: np.ndarray, estimates: np.ndarray) -> list[list[Pair]]:
+    """The best of the wirings by a finer estimate, given their rough MLUs."""
+    wirings = wirings[_best_rows(space, wirings, estimates, 6 * _PROPOSALS)]
+    rows = _best_rows(space, wirings, space.split(wirings, _FINE_ROUNDS).mlu, _PROPOSALS) if len(wirings) else ()
+    return [space.pairs(wirings[row]) for row in rows]
+
+
+def _best_rows(space: Wirings, wirings: np.ndarray, mlus: np.ndarray, count: int) -> np.ndarray:
+    """The best rows, and for a part of the list those that do nearly as well with fewer changes."""
+    changes = space.changes(wirings)
+    totals = np.log(mlus) + penalty(space.problem) * changes
+    order = np.argsort(totals, kind="stable")
+    # Single paths can undo a large advantage in MLU, so with flows every size of change gets a hearing.
+    slack, modest = (np.inf, 2 * count // 3) if space.problem.flows else (0.015, count // 4)
+    close = order[totals[order] <= totals.min(initial=np.inf) + slack]
+    groups = [close[changes[close] == size] for size in np.unique(changes[close])]
+    in_turn = [group[place] for place in range(modest) for group in groups if place < len(group)]
+    chosen = list(dict.fromkeys([*in_turn[:modest], *order[:count]]))[:count]
+    return np.array(sorted(chosen, key=totals.__getitem__), dtype=int)
 
 
 def cost(splitting: Splitting) -> np.ndarray:
@@ -69,9 +99,9 @@ def explore(space: Wirings, rank: Ranker, budget: Budget) -> tuple[np.ndarray, n
     splitting, family = space.split(beam), np.arange(len(beam))
     found, mlus = [beam], [splitting.mlu]
     seen = set(space.keys(beam).tolist())
-    every_swap, penalty = all_swaps(beam.shape[1]), np.log1p(space.problem.circuit_cost)
+    every_swap, each = all_swaps(beam.shape[1]), np.log1p(space.problem.circuit_cost)
     for turn in range(budget.rounds):
-        costs = cost(splitting) + penalty * space.changes(beam) if penalty else cost(splitting)
+        costs = cost(splitting) + each * space.changes(beam) if each else cost(splitting)
         kept = _survivors(costs, family if turn < budget.rounds * APART else np.zeros_like(family), budget.width)
         if not len(kept) or time_up():
             break

@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
+from agents.planners.beam.estimate import ROUNDS, Splitting, split
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import fitting, usable_uplinks
-from netmodel.fabric.model import Pair
-from netmodel.planning.estimate import ROUNDS, Splitting, split
+from netmodel.fabric.circuits import Plan, fitting, realise, usable_uplinks
+from netmodel.fabric.model import Circuit, Pair
+from netmodel.planning.choice import first_allowed
 from netmodel.planning.mlu import capacity_matrix, reachable
 from netmodel.planning.planner import Problem
 
@@ -104,6 +105,12 @@ class Wirings:
             return pairs
         worth = {(min(pair), max(pair)): self._affinity[slot] for pair, slot in zip(pairs, slots, strict=True)}
         return fitting(topology, pairs, worth)
+
+    def circuits(self, wiring: np.ndarray) -> frozenset[Circuit]:
+        return realise(self.problem.topology, self.pairs(wiring))
+
+    def first_allowed(self, wirings: Iterable[np.ndarray]) -> Plan:
+        return first_allowed(self.problem, map(self.circuits, wirings), self.circuits(self.origin))
 
     def counts(self, wirings: np.ndarray) -> np.ndarray:
         """The number of circuits between each two switches."""

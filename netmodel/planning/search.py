@@ -1,0 +1,241 @@
+"""The search for circuits: from the best of several starts, by swaps that the evaluator finds to lower the cost."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from netmodel.fabric.circuits import Plan, realise
+from netmodel.fabric.model import Circuit, Pair
+from netmodel.fabric.wiring import FREE, Wiring
+from netmodel.planning.choice import choose, first_allowed, penalty
+from netmodel.planning.construction import SPREADS, DirectCircuits, Needs, shorten
+from netmodel.planning.planner import Problem, check_size
+from netmodel.planning.sketch import sketch
+from netmodel.routing.search import Links, PathSearch
+from netmodel.routing.shortest import Ksp
+from netmodel.steps.loads import Loads
+
+_WORK = 60_000
+"""Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
+_PATIENCE = 60  # Swaps in a row that bring nothing.
+_POWER = 12.0
+_ANY_PATH = 12  # The `k` that stands for a matrix's freedom to take any path.
+_MAX_SHORTENED, _SHORTENING_SWAPS = 128, 4000
+_SEARCH_SHARE = 0.6  # Of the time. The rest is for the final check, and for finding a hitless way.
+
+
+class _Found(NamedTuple):
+    cost: float
+    peer: list[int]
+    paths: list[Links]
+
+
+def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: float = 1.0) -> Plan:
+    """The best circuits found. Work is counted, so with time enough the answer does not depend on the machine."""
+    state = CircuitSearch(problem, problem.time_up(_SEARCH_SHARE))
+    proposed = [realise(problem.topology, pairs) for pairs in proposals]
+    if state.time_up():
+        return first_allowed(problem, [*proposed, state.matched()], state.origin)
+    state.try_starts(proposed[:2], effort)
+    state.try_swaps(effort)
+    return choose(problem, state.origin, state.finalists(), proposed)
+
+
+def matched(problem: Problem) -> Plan:
+    """A greedy matching alone."""
+    state = CircuitSearch(problem, lambda: True)
+    return first_allowed(problem, [state.matched(None)], state.origin)
+
+
+class CircuitSearch:
+    """A wiring with its traffic on it, and all that were found on the way."""
+
+    def __init__(self, problem: Problem, time_up: Callable[[], bool]) -> None:
+        check_size(problem.topology.fabric)
+        self.wiring, self.time_up = Wiring(problem.topology), time_up
+        jobs, phases, self._lanes = drawn = sketch(problem)
+        self._needs = Needs(drawn)
+        if len(self.wiring.islands()) > 1:
+            direct = DirectCircuits(self.wiring, self._needs)
+            direct.make()
+            direct.fill(port for ports in self.wiring.uplinks for port in ports)
+        self.origin, self._origin_peer = self.wiring.circuits(), list(self.wiring.peer)
+        """The present circuits, mended if they leave the fabric split."""
+        self.loads = Loads(jobs, phases, self.wiring.rate_mbps)
+        k = _ANY_PATH if not problem.flows else problem.router.k if isinstance(problem.router, Ksp) else 1
+        self.paths = PathSearch(self.wiring, self.loads, self._lanes, k)
+        self._sharpened = [number for number, job in enumerate(jobs) if job.kind == "phased" or not problem.flows]
+        self._penalty = penalty(problem) * sum(job.weight for job in jobs)
+        self._work = _WORK * math.sqrt(len(self.wiring.links))
+        self._found: list[_Found] = []
+        self._cost, self._rng = math.inf, random.Random(0)
+
+    def matched(self, spread: float | None = SPREADS[0]) -> frozenset[Circuit]:
+        self.wiring.become(self._origin_peer)
+        DirectCircuits(self.wiring, self._needs, spread).make()
+        return self.wiring.circuits()
+
+    def finalists(self) -> list[frozenset[Circuit]]:
+        """The best first."""
+        return [self.wiring.circuits(found.peer) for found in sorted(self._found, key=lambda found: found.cost)[:12]]
+
+    def try_starts(self, proposals: Iterable[frozenset[Circuit]], effort: float) -> None:
+        """Route the traffic on the present circuits and on each other start, and go on from the best."""
+        self._route_afresh()
+        if not any(self.loads.hot):
+            return
+        seen, until = {self.origin}, self.loads.work + min(effort, 4) * 2 * self._work
+        for _ in self._starts(proposals):
+            if (circuits := self.wiring.circuits()) not in seen:
+                seen.add(circuits)
+                self._route_afresh()
+            if self.time_up() or self.loads.work > until or not any(self.loads.hot):
+                break
+        self._go_to(self._found[0])
+        if len(self.loads.jobs) > 1:
+            self._serve_jobs()
+        self._go_to(min(self._found, key=lambda found: found.cost))
+
+    def _starts(self, proposals: Iterable[frozenset[Circuit]]) -> Iterator[None]:
+        wiring, number = self.wiring, self.wiring.number
+        for spread in SPREADS:
+            self.matched(spread)
+            indirect = sum(b not in wiring.links[a] for a, b in self._needs.of_pair)
+            if spread == SPREADS[0] and indirect > len(self._needs.of_pair) / 4 and len(wiring.links) <= _MAX_SHORTENED:
+                shorten(wiring, self._needs, min(_SHORTENING_SWAPS, len(wiring.ports) ** 2), self.time_up)
+                yield
+                self.matched(spread)
+            yield
+            for circuits in proposals if spread == SPREADS[0] else ():
+                peer = {number[near]: number[far] for circuit in circuits for near, far in (circuit, circuit[::-1])}
+                wiring.become([peer.get(p, FREE) if wiring.ocs[p] else far for p, far in enumerate(wiring.peer)])
+                yield
+
+    def _route_afresh(self) -> None:
+        lanes = range(len(self._lanes))
+        for lane in lanes:
+            self.paths.put(lane, ())
+        self.paths.rewired()
+        self.loads.cost()
+        self.paths.start(lanes)
+        self.paths.settle(lanes, self._sharpened, 0 if self.time_up() else self._work / 2)
+        self.loads.sharpen(self._sharpened, _POWER)
+        self._cost = math.inf
+        self._settle(note=True)
+
+    def _go_to(self, found: _Found) -> None:
+        self.wiring.become(found.peer)
+        self.paths.rewired()
+        for lane, path in enumerate(found.paths):
+            if path != self.paths.paths[lane]:
+                self.paths.put(lane, path)
+        self._cost = math.inf
+        self._settle()
+
+    def _serve_jobs(self) -> None:
+        """Offer each slowed job its direct circuits. It changes less than a whole construction does."""
+        loads, direct = self.loads, DirectCircuits(self.wiring, self._needs, None)
+        lanes_of = [list[int]() for _ in loads.jobs]
+        for number, lane in enumerate(self._lanes):
+            lanes_of[loads.phases[lane.mbps[0][0]].job].append(number)
+        until = loads.work + 2 * self._work
+        for job in 2 * sorted(
+            range(len(lanes_of)), key=lambda job: (1 - loads.slowdowns[job]) * loads.jobs[job].weight
+        ):
+            if loads.slowdowns[job] > 1 and loads.work < until and not self.time_up():
+                direct.make(self._needs.of_job[job], self._load)
+                if self.wiring.log:
+                    self._reroute(lanes_of[job])
+        self._settle(note=True)
+
+    def try_swaps(self, effort: float) -> None:
+        """Give a lane in a bottleneck a direct circuit, or one more, in place of two that carry little."""
+        wiring, until, failures = self.wiring, self.loads.work + effort * self._work, 0
+        tried: set[tuple[int, int]] = set()
+        while any(self.loads.hot) and self.loads.work < until and failures < effort * _PATIENCE and not self.time_up():
+            crowd = self._bottleneck()
+            self.paths.sweep(crowd)
+            self._settle()
+            swaps = [swap for lane in self._rng.sample(crowd, min(len(crowd), 3)) for swap in self._swaps_for(lane)]
+            loads = {port: self._load(port) for swap in swaps for port in swap}
+            swap = min((s for s in swaps if s not in tried), key=lambda s: loads[s[0]] + loads[s[1]], default=None)
+            failures += 1
+            if swap:
+                tried.add(swap)
+                wiring.swap(*swap)
+                if self._reroute(crowd, note=True):
+                    failures, tried = 0, tried if self._rng.random() < 0.8 else set()
+
+    def _bottleneck(self) -> list[int]:
+        """The lanes on one of the links that cost most, drawn at random."""
+        loads = self.loads
+        slowed = [(phase, hot) for phase, hot in zip(loads.phases, loads.hot, strict=True) if hot]
+        worth = [loads.jobs[job].weight * share * (1 - 1 / loads.slowdowns[job]) + 1e-12 for (job, share), _ in slowed]
+        hot = self._rng.choices(slowed, worth)[0][1]
+        loads.work += len(slowed)
+        return sorted(self.paths.users[max(self._rng.choices(list(hot), k=min(len(hot), 16)), key=hot.__getitem__)])
+
+    def _swaps_for(self, lane: int) -> list[tuple[int, int]]:
+        wiring, (src, dst, _) = self.wiring, self._lanes[lane]
+        slowest = min((wiring.rate_mbps[port] for port in wiring.links[src].get(dst, ())), default=0.0)
+        # Parallel circuits are alike, so one of each neighbour's stands for all.
+        near, far = (
+            {(wiring.ahead(p), wiring.ocs[p], wiring.rate_mbps[p]): p for p in wiring.uplinks[here]}.values()
+            for here in (src, dst)
+        )
+        self.loads.work += len(near) * len(far) // 4
+        return [
+            (p, q)
+            for p in near
+            for q in far
+            if wiring.can_join(p, q) and wiring.peer[p] != q
+            if (wiring.ahead(p) != dst and wiring.ahead(q) != src)
+            or min(wiring.rate_mbps[p], wiring.rate_mbps[q]) > slowest
+            if wiring.ahead(p) != wiring.ahead(q) or wiring.peer[p] == FREE
+        ]
+
+    def _load(self, port: int) -> float:
+        """Of the circuit on this port, both ways, as a part of its rate."""
+        if (far := self.wiring.peer[port]) == FREE:
+            return 0.0
+        return (sum(self.loads.means_mbps(port)) + sum(self.loads.means_mbps(far))) / self.wiring.rate_mbps[port]
+
+    def _reroute(self, lanes: Iterable[int], note: bool = False) -> bool:
+        """After a change of circuits: these lanes, and those that it displaced. Returns whether the change is kept."""
+        wiring, paths = self.wiring, self.paths
+        if not wiring.whole_since(0):
+            wiring.undo()
+            return False
+        changed = {port for p, q, _ in wiring.log for port in (p, q)}
+        # Parallel circuits take over from each other, so their lanes are dealt anew too.
+        beside = {
+            port
+            for p, q, _ in wiring.log
+            for a, b in ((p, q), (q, p))
+            for port in wiring.links[wiring.owner[a]].get(wiring.owner[b], ())
+        }
+        moving = sorted(set(lanes).union(*(paths.users[port] for port in changed | beside)))
+        for lane in moving:
+            paths.put(lane, ())
+        paths.rewired()
+        paths.start(moving)
+        paths.sweep(moving)
+        return self._settle(note)
+
+    def _settle(self, note: bool = False) -> bool:
+        """Keep the change under way if it gains, or else undo it."""
+        cost = self.loads.cost() + self._penalty * self.wiring.changes
+        if kept := cost < self._cost - 1e-9 or not (self.wiring.log or self.paths.log):
+            self._cost = cost
+            self.wiring.log.clear()
+            self.paths.log.clear()
+        else:
+            self.wiring.undo()
+            self.paths.undo()
+            self.paths.rewired()
+            self.loads.cost()
+        if kept and note:
+            self._found.append(_Found(cost, list(self.wiring.peer), list(self.paths.paths)))
+            del self._found[8:-8]
+        return kept

@@ -1,0 +1,181 @@
+"""The search for paths: each lane in turn takes the one that adds least to the cost of all jobs.
+
+A lane that sought only its own best path would take detours that cost the others more than it gains.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from netmodel.fabric.wiring import Wiring
+from netmodel.steps.demand import Rates
+from netmodel.steps.loads import Loads
+
+POWERS = (3.0, 6.0, 12.0, 24.0)
+"""Of the norm, sweep by sweep, for jobs whose bytes are known."""
+
+_HOP = 1e-3  # The price of a job's traffic crossing one more link, where nothing is slowed by it.
+
+Links = tuple[int, ...]
+"""A path, as the wiring numbers its ports. Empty if there is none."""
+
+
+class Bundle(NamedTuple):
+    """What some lanes have in common. Prices are worked out once for all of them."""
+
+    src: int
+    dst: int
+    mbps: Rates
+    """Of each lane."""
+
+
+Accept = Callable[[int, Links, float], bool]
+"""Whether a lane may move to a path whose price is that part of its present one's."""
+
+
+class _Prices(dict[int, float]):
+    """Of each link, for one lane of a bundle."""
+
+    def __init__(self, loads: Loads, rates: Rates, hop: float) -> None:
+        self.loads, self.rates, self.hop, self.peak_mbps = loads, rates, hop, sum(mbps for _, mbps in rates)
+
+    def __missing__(self, link: int) -> float:
+        used = (self.loads.total_mbps[link] + self.peak_mbps) / self.loads.capacity_mbps[link]
+        price = self.hop * (1 + min(used, 1) / 8) + (self.loads.price(link, self.rates) if used > 1 else 0.0)
+        self[link] = price
+        return price
+
+
+class PathSearch:
+    def __init__(self, wiring: Wiring, loads: Loads, lanes: Sequence[Bundle], k: int) -> None:
+        """No path is longer than the `k`th shortest between its racks."""
+        self.wiring, self.loads, self.lanes, self._k = wiring, loads, lanes, k
+        self.paths: list[Links] = [()] * len(lanes)
+        self.users: list[set[int]] = [set() for _ in wiring.ports]
+        self.log: list[tuple[int, Links]] = []
+        """Each lane that has moved, and the path that it left."""
+        self._job_mbps: dict[int, float] = defaultdict(float)
+        for phase, mbps in (cell for lane in lanes for cell in lane.mbps):
+            self._job_mbps[loads.phases[phase].job] += mbps
+        self._longest: dict[tuple[int, int], int] = {}
+
+    def put(self, lane: int, path: Links) -> None:
+        old, self.paths[lane], rates = self.paths[lane], path, self.lanes[lane].mbps
+        self.log.append((lane, old))
+        self.loads.add(old, rates, -1)
+        self.loads.add(path, rates)
+        for link in old:
+            self.users[link].remove(lane)
+        for link in path:
+            self.users[link].add(lane)
+
+    def undo(self) -> None:
+        for lane, path in dict(reversed(self.log)).items():
+            self.put(lane, path)
+        self.log.clear()
+
+    def rewired(self) -> None:
+        self._longest.clear()
+
+    def start(self, lanes: Iterable[int]) -> None:
+        """Give each of the lanes a shortest path, the nearest first."""
+        bundles = self._bundles(lanes)
+        hops = {bundle: self._fewest_hops(bundle) for bundle in bundles}
+        for bundle in sorted(bundles, key=hops.__getitem__):
+            prices = self._prices(bundle)
+            for lane in bundles[bundle] if hops[bundle] > 0 else ():
+                self.put(lane, path := self._cheapest(bundle, prices, hops[bundle], math.inf))
+                for link in path:
+                    del prices[link]
+
+    def sweep(self, lanes: Iterable[int], accept: Accept | None = None, until: float = math.inf) -> int:
+        """Offer a move to each lane that is in a bottleneck or on a detour. Returns how many took one.
+
+        It stops early if the evaluator's work reaches `until`.
+        """
+        self.loads.cost()
+        moves = 0
+        for bundle, own in self._bundles(lanes).items():
+            if self.loads.work >= until:
+                break
+            prices, staying, fewest = self._prices(bundle), {Links()}, self._fewest_hops(bundle)
+            for lane in own:
+                old = self.paths[lane]
+                if old in staying or (len(old) == fewest and not any(map(self.loads.stretches, old))):
+                    continue
+                if self._offer(lane, prices, accept):
+                    moves, staying = moves + 1, {Links()}
+                else:
+                    staying.add(old)
+        return moves
+
+    def settle(
+        self, lanes: Collection[int], sharpened: Collection[int], work: float, accept: Accept | None = None
+    ) -> None:
+        """Sweeps that share the work, with the norm of the `sharpened` jobs rising from one to the next."""
+        for done, power in enumerate(POWERS):
+            self.loads.sharpen(sharpened, power)
+            before = self.loads.work
+            until = before + work / (len(POWERS) - done)
+            moves = self.sweep(lanes, accept, before + work)
+            while moves and self.loads.work < until and (more := self.sweep(lanes, accept, until)) < moves:
+                moves = more
+            work -= self.loads.work - before
+
+    def _offer(self, lane: int, prices: _Prices, accept: Accept | None) -> bool:
+        bundle, old = self.lanes[lane], self.paths[lane]
+        self.loads.add(old, bundle.mbps, -1)
+        for link in old:
+            prices.pop(link, None)
+        held = sum(map(prices.__getitem__, old))
+        if bundle[:2] not in self._longest:
+            self._longest[bundle[:2]] = self.wiring.kth_shortest(bundle.src, bundle.dst, self._k)
+            self.loads.work += 4 * self._k
+        new = self._cheapest(bundle, prices, self._longest[bundle[:2]], 0.98 * held)
+        part = sum(map(prices.__getitem__, new)) / held
+        self.loads.add(old, bundle.mbps)
+        moving = bool(new) and (accept is None or accept(lane, new, part))
+        if moving:
+            self.put(lane, new)
+        for link in new if moving else old:
+            del prices[link]
+        return moving
+
+    def _cheapest(self, bundle: Bundle, prices: _Prices, longest: int, below: float) -> Links:
+        """A*, on which a switch is visited again only by fewer hops."""
+        links, target, price = self.wiring.links, bundle.dst, prices.__getitem__
+        if longest == 1:
+            port = min(links[bundle.src][target], key=price)
+            return (port,) if price(port) < below else ()
+        hops, hop, fewest = self.wiring.hops_to(target), prices.hop, dict[int, int]()
+        queue: list[tuple[float, int, float, Links]] = [(0.0, bundle.src, 0.0, ())]
+        while queue:
+            _, here, cost, path = heapq.heappop(queue)
+            if here == target:
+                return path
+            if fewest.get(here, longest) <= len(path):
+                continue
+            fewest[here], left = len(path), longest - len(path) - 1
+            for there in links[here] if left else (target,):
+                if hops[there] <= left and fewest.get(there, longest + 1) > len(path) + 1:
+                    port = min(links[here][there], key=price)
+                    self.loads.work += 1
+                    if (bound := (after := cost + price(port)) + hop * hops[there]) < below:
+                        heapq.heappush(queue, (bound, there, after, (*path, port)))
+        return ()
+
+    def _fewest_hops(self, bundle: Bundle) -> int:
+        return 1 if bundle.dst in self.wiring.links[bundle.src] else self.wiring.hops_to(bundle.dst)[bundle.src]
+
+    def _prices(self, bundle: Bundle) -> _Prices:
+        jobs = ((self.loads.phases[phase].job, mbps) for phase, mbps in bundle.mbps)
+        hop = _HOP * sum(self.loads.jobs[job].weight * mbps / self._job_mbps[job] for job, mbps in jobs)
+        return _Prices(self.loads, bundle.mbps, hop)
+
+    def _bundles(self, lanes: Iterable[int]) -> dict[Bundle, list[int]]:
+        bundles = defaultdict(list)
+        for lane in lanes:
+            bundles[self.lanes[lane]].append(lane)
+        return bundles

@@ -1,0 +1,112 @@
+"""Demand as all predictions and searches see it: jobs, their phases, and the lanes that carry them.
+
+A lane is traffic that one rule steers, with the rate that it needs in each phase for that phase to run at its best.
+Elastic flows that send all the time and share hosts are a job of one phase, and so is each fixed-rate flow.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from netmodel.fabric.model import Fabric
+from netmodel.traffic.demand import best_phases_s
+from netmodel.traffic.flows import Flow, FlowKey, Key, host_groups
+
+_UNPROTECTED = 0.02
+
+Rates = tuple[tuple[int, float], ...]
+"""Phases by number, each with Mbit/s."""
+
+
+class Job(NamedTuple):
+    name: str
+    kind: Literal["phased", "steady", "fixed"]
+    weight: float = 1.0
+    """1, or next to nothing if other jobs are protected and this one is not."""
+    best_step_s: float = 1.0
+
+
+class Phase(NamedTuple):
+    job: int
+    share: float
+    """Its part of the job's best step."""
+
+
+class Lane(NamedTuple):
+    flow: Flow
+    keys: tuple[Key, ...]
+    """Its own, and those of the connections that have been seen in it."""
+    mbps: Rates
+    connections: tuple[float, ...]
+    """In each of those phases."""
+
+
+class Demand:
+    def __init__(self, fabric: Fabric, flows: Iterable[Flow], protected: frozenset[str] = frozenset()) -> None:
+        self.fabric, self.flows = fabric, tuple(flows)
+        self.jobs: list[Job] = []
+        self.phases: list[Phase] = []
+        self.lanes: dict[Key, Lane] = {}
+        """Jobs that send between the same two hosts share lanes, since no rule can tell them apart."""
+        jobs = _jobs([flow for flow in self.flows if flow.mbps > 0])
+        guarded = {name for name, own in jobs.items() if any({f.src, f.dst} <= protected for f in own)}
+        for name, own in jobs.items():
+            weight = 1.0 if name in guarded or not guarded else _UNPROTECTED
+            if own[0].sending:
+                self._add_phased(Job(name, "phased", weight, own[0].sending.compute_s), own)
+            else:
+                self._add_steady(Job(name, "steady" if own[0].elastic else "fixed", weight), own)
+
+    def racks(self, lane: Lane) -> tuple[int, int]:
+        index, host = self.fabric.index, self.fabric.host
+        return index[host[lane.flow.src].switch], index[host[lane.flow.dst].switch]
+
+    def _add_steady(self, job: Job, flows: Sequence[Flow]) -> None:
+        for flow in flows:
+            self._add(Lane(flow, (flow.key,), ((len(self.phases), flow.mbps),), (flow.connections,)))
+        self.phases.append(Phase(len(self.jobs), 1.0))
+        self.jobs.append(job)
+
+    def _add_phased(self, job: Job, flows: Sequence[Flow]) -> None:
+        """Phases that load all links alike are one."""
+        megabits = np.array([flow.sending.megabits for flow in flows if flow.sending])
+        counts = np.array([flow.connections_by_phase for flow in flows])
+        best_s = best_phases_s(self.fabric, flows)
+        alike: dict[bytes, list[int]] = defaultdict(list)
+        for phase in np.flatnonzero(best_s).tolist():
+            shape = (megabits[:, phase] / megabits[:, phase].max()).astype(np.float32).round(5)
+            alike[shape.tobytes() + counts[:, phase].tobytes()].append(phase)
+        first, kept = len(self.phases), [phases[0] for phases in alike.values()]
+        step_s = job.best_step_s + float(best_s.sum())
+        self.phases += [Phase(len(self.jobs), float(best_s[phases].sum()) / step_s) for phases in alike.values()]
+        self.jobs.append(job._replace(best_step_s=step_s))
+        rates = (megabits[:, kept] / best_s[kept]).tolist()
+        for flow, mbps, connections in zip(flows, rates, counts[:, kept].tolist(), strict=True):
+            lanes = flow.lane_keys
+            used = [(first + p, min(n, len(lanes)), mbps[p], n) for p, n in enumerate(connections) if mbps[p]]
+            for number, keys in enumerate(lanes):
+                if own := [((phase, rate / ways), n / ways) for phase, ways, rate, n in used if number < ways]:
+                    self._add(Lane(flow, keys, *zip(*own, strict=True)))
+
+    def _add(self, lane: Lane) -> None:
+        if other := self.lanes.get(lane.keys[0]):
+            lane = other._replace(mbps=other.mbps + lane.mbps, connections=other.connections + lane.connections)
+        self.lanes[lane.keys[0]] = lane
+
+
+def job_names(flows: Sequence[Flow]) -> list[str]:
+    """The job of each flow."""
+    groups = host_groups(flow.pair for flow in flows if flow.elastic and not flow.sending)
+    named: dict[FlowKey, str] = {}
+    for pairs in groups:
+        named |= dict.fromkeys(pairs, f"flows of {min(pairs).src}")
+    return [flow.sending.job if flow.sending else named.get(flow.pair) or str(flow.pair) for flow in flows]
+
+
+def _jobs(flows: Sequence[Flow]) -> dict[str, list[Flow]]:
+    jobs = defaultdict(list)
+    for flow, name in zip(flows, job_names(flows), strict=True):
+        jobs[name].append(flow)
+    return jobs

@@ -1,0 +1,131 @@
+"""The incremental evaluator: what each phase puts on each link, and what that costs the jobs.
+
+A link's stretch for a phase is the phase's own load and the other jobs' mean load, over the link's room. A phase lasts
+as long as its largest stretch. Searches take a norm in place of that maximum, since a norm falls when one of several
+equal bottlenecks is eased. The cost is the sum of the logarithms of the jobs' slowdowns.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from netmodel.steps.demand import Job, Phase, Rates
+from netmodel.traffic.sharing import STARVED
+
+_FULL = 1 + 1e-6
+_MAX_STRETCH = 1e6
+
+
+class Loads:
+    def __init__(self, jobs: Sequence[Job], phases: Sequence[Phase], capacity_mbps: Sequence[float]) -> None:
+        self.jobs, self.phases, self.capacity_mbps = jobs, phases, capacity_mbps
+        self.total_mbps = [0.0] * len(capacity_mbps)
+        """On each link, as if all phases were at once."""
+        self.hot: list[dict[int, float]] = [{} for _ in phases]
+        """For each phase, the links that stretch it. Up to date after `cost`, as are `slowdowns`."""
+        self.slowdowns = [1.0] * len(jobs)
+        self.work = 0
+        """A count of steps, by which searches are bounded in the same way on every machine."""
+        self._mbps: list[dict[int, float]] = [{} for _ in capacity_mbps]
+        self._stretches: list[dict[int, float]] = [{} for _ in capacity_mbps]
+        self._stale_links: set[int] = set()
+        self._stale_jobs = set(range(len(jobs)))
+        self._fixed = {number for number, phase in enumerate(phases) if jobs[phase.job].kind == "fixed"}
+        self._phases_of: list[list[int]] = [[] for _ in jobs]
+        for number, phase in enumerate(phases):
+            self._phases_of[phase.job].append(number)
+        self._power, self._costs = [4.0] * len(jobs), [0.0] * len(jobs)
+        self._scales = [(1.0, 1.0, 1.0)] * len(phases)
+
+    def sharpen(self, jobs: Iterable[int], power: float) -> None:
+        """Under a low power of the norm, short paths win. A high one sees little but the bottleneck."""
+        for job in jobs:
+            self._power[job] = power
+            self._stale_jobs.add(job)
+
+    def add(self, links: Iterable[int], rates: Rates, times: float = 1.0) -> None:
+        for link in links:
+            load = self._mbps[link]
+            for phase, mbps in rates:
+                load[phase] = after = load.get(phase, 0.0) + times * mbps
+                if after < 1e-9 * mbps:
+                    del load[phase]
+            self.total_mbps[link] = sum(load.values())
+            self._stale_links.add(link)
+            self.work += 1 + len(rates) // 2
+
+    def price(self, link: int, rates: Rates) -> float:
+        """What these rates would add to the cost there, on the scales of the last `cost`."""
+        load = self._mbps[link].copy()
+        for phase, mbps in rates:
+            load[phase] = load.get(phase, 0.0) + mbps
+        before, price = self.stretches(link), 0.0
+        for phase, stretch in self._stretches_under(link, load).items():
+            worth, power, norm = self._scales[phase]
+            price += worth * math.log1p(max(stretch**power - before.get(phase, 1.0) ** power, 0.0) / norm)
+        return price
+
+    def stretches(self, link: int) -> dict[int, float]:
+        """Of the phases that the link slows."""
+        if link in self._stale_links:
+            self._stale_links.remove(link)
+            old, new = self._stretches[link], self._stretches_under(link, self._mbps[link])
+            self._stretches[link] = new
+            for phase in old:
+                del self.hot[phase][link]
+                self._stale_jobs.add(self.phases[phase].job)
+            for phase, stretch in new.items():
+                self.hot[phase][link] = stretch
+                self._stale_jobs.add(self.phases[phase].job)
+        return self._stretches[link]
+
+    def means_mbps(self, link: int) -> tuple[float, float]:
+        """Of the link's fixed-rate traffic, and of its elastic traffic."""
+        means = [0.0, 0.0]
+        for phase, mbps in self._mbps[link].items():
+            means[phase not in self._fixed] += mbps * self.phases[phase].share
+        return means[0], means[1]
+
+    def cost(self) -> float:
+        """It looks only at the links and jobs that have changed."""
+        for link in list(self._stale_links):
+            self.stretches(link)
+        while self._stale_jobs:
+            self._rescale(self._stale_jobs.pop())
+        return math.fsum(self._costs)
+
+    def _rescale(self, job: int) -> None:
+        power, weight, phases = self._power[job], self.jobs[job].weight, self._phases_of[job]
+        norms = [1 + sum([stretch**power - 1 for stretch in self.hot[phase].values()]) for phase in phases]
+        shares = [self.phases[phase].share for phase in phases]
+        times = [share * norm ** (1 / power) for share, norm in zip(shares, norms, strict=True)]
+        step = 1 + sum(times) - sum(shares)
+        for phase, time, norm in zip(phases, times, norms, strict=True):
+            self._scales[phase] = weight * time / step / power, power, norm
+            self.work += 1 + len(self.hot[phase]) // 16
+        self._costs[job] = weight * math.log(step)
+        self.slowdowns[job] = 1 + sum(self.phases[p].share * (max(self.hot[p].values(), default=1) - 1) for p in phases)
+
+    def _stretches_under(self, link: int, load: dict[int, float]) -> dict[int, float]:
+        """Fixed-rate traffic takes its room first, and is slowed only by its like."""
+        capacity = self.capacity_mbps[link]
+        self.work += 1 + len(load)
+        if sum(load.values()) <= capacity * _FULL:
+            return {}
+        if len(load) == 1:
+            return {phase: min(mbps / capacity, _MAX_STRETCH) for phase, mbps in load.items()}
+        means: dict[int, float] = defaultdict(float)
+        fixed = 0.0
+        for phase, mbps in load.items():
+            if phase in self._fixed:
+                fixed += mbps
+            else:
+                job, share = self.phases[phase]
+                means[job] += mbps * share
+        mean, room = sum(means.values()), max(capacity - fixed, STARVED * capacity)
+        found = {}
+        for phase, mbps in load.items():
+            stretch = fixed / capacity if phase in self._fixed else (mbps + mean - means[self.phases[phase].job]) / room
+            if stretch > _FULL:
+                found[phase] = min(stretch, _MAX_STRETCH)
+        return found
