@@ -4,6 +4,8 @@ For `ksp` the search for paths proposes, and any other router proposes for itsel
 that has a route leaves it only for a clear gain, or for a shorter one that is as good.
 """
 
+import math
+import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -15,7 +17,7 @@ from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Routes, Table, spread, table_paths
 from netmodel.routing.rules import SLOTS, outputs_of
-from netmodel.routing.search import POWERS, Bundle, Links, PathSearch
+from netmodel.routing.search import POWERS, Accept, Bundle, Links, PathSearch
 from netmodel.routing.shortest import Ksp
 from netmodel.steps.demand import Demand, Lane
 from netmodel.steps.goal import gain
@@ -30,7 +32,7 @@ MARGIN = 0.1
 _CHEAPER = 0.7  # The most that a lane's new path may cost, as a part of the price of the one that it leaves.
 _JOB_GAIN = 1.02  # For which the lanes of jobs that move in phases are dealt anew.
 _WORK = 1_000_000  # About a second.
-_MAX_SWEEPS = 4
+_MAX_SWEEPS, _MAX_ORDERS, _FEW_LANES = 4, 4, 128
 _MAX_OFFERS = 256  # Of another router, in one call, though each lane gets one. It keeps a turn of the loop short.
 _HASHED_PARTS = 8192  # Of all hashed flows together.
 
@@ -94,7 +96,9 @@ class _Placing:
         hashed = sum(lane.flow.hashed for lane in lanes)
         slots = min(SLOTS, 2 ** max(0, (_HASHED_PARTS // max(hashed, 1)).bit_length() - 1))
         owners, bundles, held = list[Lane](), list[Bundle](), list[Links]()
-        for lane in sorted(lanes, key=lambda lane: (not lane.flow.elastic, -sum(mbps for _, mbps in lane.mbps))):
+        for lane in sorted(
+            lanes, key=lambda lane: (not lane.flow.elastic, -sum(mbps for _, mbps in lane.mbps), lane.keys)
+        ):
             paths = self._present_paths(lane, slots if lane.flow.hashed and lane.flow.sending else 1)
             owners += [lane] * len(paths)
             held += paths
@@ -114,10 +118,7 @@ class _Placing:
         new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
         search.start(fresh)
         search.settle(fresh, new_jobs, _WORK)
-        until = self.loads.work + _WORK
-        for _ in range(_MAX_SWEEPS):
-            if not search.sweep(range(len(held)), accept, until):
-                break
+        self._improve(search, accept)
         moved = {owners[part].keys[0] for part, path in enumerate(search.paths) if path != held[part]}
         paths_of: dict[Key, list[Path]] = defaultdict(list)
         for lane, path in zip(owners, search.paths, strict=True):
@@ -125,6 +126,26 @@ class _Placing:
                 last = self.topology.fabric.host[lane.flow.dst].port
                 paths_of[lane.keys[0]].append((*map(self.wiring.ports.__getitem__, path), last))
         self._install(paths_of, settled=not fresh)
+
+    def _improve(self, search: PathSearch, accept: Accept) -> None:
+        """It matters if one lane takes the detour that another needed. So a few are offered moves in several orders."""
+        until, rng, order = self.loads.work + _WORK, random.Random(0), list(range(len(search.paths)))
+        least, best, vacated = math.inf, search.paths, self._vacated_mbps
+        search.log.clear()
+        for _ in range(max(1, min(_MAX_ORDERS, _FEW_LANES // max(len(order), 1)))):
+            search.undo()
+            self._vacated_mbps = vacated.copy()
+            for _ in range(_MAX_SWEEPS):
+                if not search.sweep(order, accept, until):
+                    break
+            if (cost := self.loads.cost()) < least - MARGIN / 4:
+                least, best = cost, list(search.paths)
+            if not search.log or not any(self.loads.hot):
+                break
+            order = order[::-1] if order == sorted(order) else rng.sample(order, len(order))
+        for part, path in enumerate(best):
+            if path != search.paths[part]:
+                search.put(part, path)
 
     def _present_paths(self, lane: Lane, parts: int) -> list[Links]:
         """Empty paths for a job's lane that has no route of its own yet, and none for one that tables spread."""

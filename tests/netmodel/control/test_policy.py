@@ -26,9 +26,9 @@ def test_flows_that_never_hold_still_are_planned_for_in_the_end(policy):
 
 
 def test_a_gain_must_outlast_its_cost_by_a_margin(policy):
-    assert policy.pays(0.5, 0.6, cost_s=0)
-    assert not policy.pays(0.5, 0.6, cost_s=1)
-    assert not policy.pays(0.5, 0.54, cost_s=0)
+    assert policy.pays(1.2, cost_s=0)
+    assert not policy.pays(1.2, cost_s=1)
+    assert not policy.pays(1.08, cost_s=0)
 
 
 def test_rewires_are_rate_limited_and_bad_ones_double_the_wait(policy):
@@ -51,7 +51,7 @@ def test_only_a_second_rewire_in_vain_doubles_the_wait(policy):
 
 
 def test_traffic_that_will_soon_end_shortens_the_horizon(policy):
-    assert policy.pays(0.5, 0.7, cost_s=1) and not policy.pays(0.5, 0.7, cost_s=1, lasting_s=3)
+    assert policy.pays(1.4, cost_s=1) and not policy.pays(1.4, cost_s=1, lasting_s=3)
 
 
 def test_declined_trouble_rests_but_new_trouble_does_not(policy):

@@ -15,7 +15,7 @@ from netmodel.jobs.layout import members
 from netmodel.jobs.ranks import RankSearch
 from netmodel.routing.routes import Routes
 from netmodel.routing.rules import rules_of
-from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.flows import Flow, FlowKey, route_keys
 
 FABRIC = load_fabric("optical:8x2")
 HOSTS = ["h1", "h2", "h3", "h4"]
@@ -89,10 +89,10 @@ def test_a_job_that_cannot_run_is_refused_by_its_cause(keys, message):
 
 def test_expected_connections_have_room_but_no_rule_until_they_are_seen():
     made, pair = job(groups=[RING | {"connections": 2}]), FlowKey("h2", "h1")
-    keys = [flow.key for flow in made.flows(FABRIC) if flow.pair == pair]
+    keys = route_keys(flow for flow in made.flows(FABRIC) if flow.pair == pair)
     assert len(keys) == 2 and list(rules_of(Routes(pins=dict.fromkeys(keys, ())))) == [pair]
     seen = {pair: [Flow("h2", "h1", 1, ports=(port, 80)) for port in (7, 8)]}
-    assert [flow.ports for flow in made.flows(FABRIC, seen=seen) if flow.pair == pair] == [(7, 80), (8, 80)]
+    assert [flow.lanes for flow in made.flows(FABRIC, seen=seen) if flow.pair == pair] == [(((7, 80),), ((8, 80),))]
 
 
 @pytest.mark.parametrize("seed", range(5))
