@@ -27,7 +27,7 @@ from controller.worker import JobQueue, Worker
 from netmodel.control import actions, observations
 from netmodel.control.answers import answer
 from netmodel.control.automation.advisor import NotNow
-from netmodel.control.automation.proposal import Proposal, make_proposal
+from netmodel.control.automation.proposal import Proposal, make_proposal, while_paused
 from netmodel.control.core import NOT_STARTED, STANDING_BY, Setup, State, step
 from netmodel.control.health import health
 from netmodel.control.observations import Observation, Seniority
@@ -130,7 +130,9 @@ class Controller:
         if pairs is None and state.rerouting.traffic is None:
             raise NotNow(f"the traffic is not known: {self.status.health['collector'] or 'starting'}")
         source = (planner or self.settings.planner) if pairs is None else tuple(pairs)
-        return make_proposal(self.advisor, state.network.question(source))
+        proposal = make_proposal(self.advisor, question := state.network.question(source))
+        held = state.rerouting.paused and self.settings.reroute
+        return while_paused(self.advisor, question, proposal) if held else proposal
 
     def apply(self, pairs: Iterable[Pair] | None) -> Proposal:
         """Change to these circuits, and return when that is done."""

@@ -50,6 +50,8 @@ class Plan:
     decision_ms: float
     mlu_exact: bool = True
     """If not, the MLUs are upper bounds: those of good splittings, which may not be the best."""
+    least_mlu: float = 0.0
+    """No circuits give the demand a lower MLU."""
 
 
 def route(
@@ -98,6 +100,7 @@ def plan(
     """
     from netmodel.planning.bound import is_quick, mlu_bound
     from netmodel.planning.mlu import mlu
+    from netmodel.steps.bound import least_mlu
 
     check_size(topology.fabric)
     demand_mbps, size = np.asarray(demand_mbps, dtype=float), len(topology.fabric.switches)
@@ -116,8 +119,8 @@ def plan(
     decision_ms = 1000 * (time.perf_counter() - started_s)
     after = before if circuits == topology.circuits else score(topology.rewired(circuits), demand_mbps)
     if min_gain and after > before * (1 - min_gain):
-        return Plan(topology.circuits, Staging((), hitless=True), before, before, decision_ms, exact)
-    return Plan(circuits, staging, before, after, decision_ms, exact)
+        circuits, staging, after = topology.circuits, Staging((), hitless=True), before
+    return Plan(circuits, staging, before, after, decision_ms, exact, least_mlu(topology.fabric, demand_mbps))
 
 
 def split(topology: Topology, demand_mbps: np.ndarray) -> dict[tuple[str, ...], float]:
@@ -198,6 +201,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "mlu_before": plan.mlu_before if math.isfinite(plan.mlu_before) else None,
         "mlu_after": plan.mlu_after if math.isfinite(plan.mlu_after) else None,
         "mlu_exact": plan.mlu_exact,
+        "least_mlu": plan.least_mlu,
         "decision_ms": plan.decision_ms,
         "hitless": plan.staging.hitless,
     }

@@ -9,7 +9,7 @@ from controller.worker import Worker
 from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.control.health import STARTING
 from netmodel.control.observations import Availability, RouterSeen
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.learning import without_learned
 from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
@@ -122,7 +122,7 @@ class AgentAdvisor:
         splits = valid_splits(topology, {key: table for key, table in answer.splits if key in keys})
         return Advice(Routes(tables, pins, {**routes.splits, **splits}), answer.fallbacks + unsound)
 
-    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Plan:
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Planned:
         """The planner's circuits, unchecked."""
         protected = frozenset(self._settings.protect)
         time_s = _PLANNING_SHARE * self._settings.agent_timeout_s

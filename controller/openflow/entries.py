@@ -25,23 +25,33 @@ def encode(message: Any) -> bytes:
 BARRIER = encode(parser.OFPBarrierRequest(ANY_SWITCH))
 
 
-@lru_cache(16384)  # Most switches get the same few messages, and encoding is the slowest step.
 def flow_mod(slot: Slot, action: Effect | None, copy: bool = False) -> bytes:
+    """Encoding is slow, so the message is put together from its head and its instructions, which are kept."""
+    message = _head(slot, action is None) + (_instruction(action, copy) if action and action != DROP else b"")
+    return message[:2] + len(message).to_bytes(2) + message[4:]
+
+
+@lru_cache(16384)
+def _head(slot: Slot, deleting: bool) -> bytes:
     table, priority, fields = slot
     place = {"cookie": COOKIE, "table_id": table, "priority": priority, "match": parser.OFPMatch(**dict(fields))}
-    if action is None:
+    if deleting:
         anywhere = {"cookie_mask": 2**64 - 1, "out_port": ofp.OFPP_ANY, "out_group": ofp.OFPG_ANY}
         return encode(parser.OFPFlowMod(ANY_SWITCH, command=ofp.OFPFC_DELETE_STRICT, **anywhere, **place))
-    kind, number = action
+    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, **place))
+
+
+@lru_cache(4096)
+def _instruction(action: Effect, copy: bool) -> bytes:
+    (kind, number), encoded = action, bytearray()
     if kind == "table":
-        steps = [parser.OFPInstructionGotoTable(number)]
-    elif action == DROP:
-        steps = []
+        instruction = parser.OFPInstructionGotoTable(number)
     else:
         act = parser.OFPActionGroup(number) if kind == "group" else parser.OFPActionOutput(number, ofp.OFPCML_NO_BUFFER)
         acts = [act, *[parser.OFPActionOutput(ofp.OFPP_CONTROLLER, ofp.OFPCML_NO_BUFFER)] * copy]
-        steps = [parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, acts)]
-    return encode(parser.OFPFlowMod(ANY_SWITCH, flags=ofp.OFPFF_SEND_FLOW_REM, instructions=steps, **place))
+        instruction = parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, acts)
+    instruction.serialize(encoded, 0)
+    return bytes(encoded)
 
 
 def slot_of(flow: Any) -> Slot:

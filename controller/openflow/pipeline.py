@@ -84,7 +84,7 @@ class Pipeline:
         )
         entry, self.table = abilities.tables[0], abilities.tables[-1]
         self._fixed: dict[Slot, Effect] = {(entry, 0, ()): DROP if entry == self.table else ("table", self.table)}
-        for port in sorted(port for port in self.fabric.trunks if port.node == self._switch):
+        for port in self.fabric.trunks_of[self._switch]:
             self._fixed[entry, _PROBE_PRIORITY, (("eth_type", PROBE_ETHERTYPE), ("in_port", port.number))] = (
                 TO_CONTROLLER
             )
@@ -141,7 +141,11 @@ class Pipeline:
         A host that cannot be reached keeps its rules, which drop. Deleted, their places in a full table might be lost.
         """
         groups, flows = [], self._preparation * prepare
+        hosts, kind = self.fabric.host, (self.table, self.abilities.arp_match, self._learning)
         for match, outputs in rules.items():
+            if outputs and not outputs[1:] and isinstance(match, str):
+                flows += _plain_rules(hosts[match].ip if match in hosts else match, outputs[0][0], kind)
+                continue
             action = DROP if self._permanent(match) else None
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
@@ -221,12 +225,7 @@ class Pipeline:
                 return [(self.table, _PIN_PRIORITY, fields)]
             ports = (f"{match.protocol}_dst", match.dst_port), (f"{match.protocol}_src", match.src_port)
             return [(self.table, _CONNECTION_PRIORITY, (*fields, *ports))]
-        priority, address = (_HOST_PRIORITY, hosts[match].ip) if match in hosts else (_PREFIX_PRIORITY, _masked(match))
-        both: list[Slot] = [
-            (self.table, priority, (("eth_type", _IP), ("ipv4_dst", address))),
-            (self.table, priority, (("arp_tpa", address), ("eth_type", _ARP))),
-        ]
-        return both[: 1 + self.abilities.arp_match]
+        return _address_slots(self.table, hosts[match].ip if match in hosts else match)[: 1 + self.abilities.arp_match]
 
     def _match_at(self, slot: Slot) -> Match | None:
         fields, at_ip = dict(slot[2]), self.fabric.host_at
@@ -244,6 +243,21 @@ class Pipeline:
             ports = fields.get(f"{protocol}_src", 0), fields.get(f"{protocol}_dst", 0)
             candidates += [FlowKey(src.name, dst.name, protocol), ConnectionKey(src.name, dst.name, protocol, *ports)]
         return next((match for match in candidates if slot in self._slots(match)), None)
+
+
+def _address_slots(table: int, address: str) -> list[Slot]:
+    """For a host's address or a prefix."""
+    priority, value = (_PREFIX_PRIORITY, _masked(address)) if "/" in address else (_HOST_PRIORITY, address)
+    ip, arp = (("eth_type", _IP), ("ipv4_dst", value)), (("arp_tpa", value), ("eth_type", _ARP))
+    return [(table, priority, ip), (table, priority, arp)]
+
+
+@lru_cache(65536)
+def _plain_rules(address: str, port: int, kind: tuple[int, bool, bool]) -> list[bytes]:
+    """Nearly all rules of a large fabric send an address to one port, and most switches get the same few."""
+    (table, arp_match, learning), action = kind, ("port", port % SUBPORT)
+    ip, arp = _address_slots(table, address)
+    return [flow_mod(ip, action), flow_mod(arp, action, learning)][: 1 + arp_match]
 
 
 @lru_cache(16384)

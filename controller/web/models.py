@@ -278,6 +278,8 @@ class PlanView(Documented):
     speed_before: float
     """How near the traffic comes to what it wants, 0..1, in the simulator."""
     speed_after: float
+    remark: str
+    """Of a preview: that the pause holds its speed back, if it does."""
 
 
 class EntryView(Documented):

@@ -272,4 +272,6 @@ def rules(controller: Controller) -> list[models.RuleView]:
 def plan(proposal: Proposal) -> models.PlanView:
     stages = [models.StageView(remove=named(stage.remove), add=named(stage.add)) for stage in proposal.staging.stages]
     pairs = [circuit.pair for circuit in sorted(proposal.circuits)]
-    return models.PlanView.model_validate(proposal.details() | {"circuits": pairs, "stages": stages})
+    return models.PlanView.model_validate(
+        proposal.details() | {"circuits": pairs, "stages": stages, "remark": proposal.remark}
+    )

@@ -95,7 +95,7 @@ class _Loop:
 def measure(tors: int, uplinks: int, repeats: int, seed: int) -> LoopLoad:
     """Every host sends one heavy flow. In "flows change", a tenth of them go somewhere new in one turn.
 
-    The turn in which a link fails routes round it, and moves the flows that were on it. "The turn after" looks at all.
+    The turn in which a link fails routes round it. Among many flows, only "the turn after" moves any for balance.
     """
     loop = _Loop(Topology.initial(optical(tors, uplinks)), random.Random(seed))
     start_ms, times_ms = loop.turn_ms(), defaultdict(list)

@@ -17,11 +17,12 @@ from agents.planners.radrl.planner import Drl, RaDrl
 from agents.planners.radrl.problems import shuffled
 from mirrorplane.experiments.statistics import mean_interval
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.names import names_file
-from netmodel.planning.choice import fresh_routes
+from netmodel.jobs.mixes import job_mixes, problem_of
+from netmodel.planning.choice import fresh_routes, routed
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.proposal import propose, warm_up
@@ -70,8 +71,17 @@ def draw_problems(fabric: Fabric, kinds: Sequence[str], count: int, seed: int) -
     return problems
 
 
+def draw_jobs(topology: Topology, seed: int, number: int) -> Problem:
+    kind = "mixed" if len(topology.fabric.hosts) > 8 else "small"
+    return problem_of(topology, next(job_mixes(topology.fabric, kind, np.random.default_rng([2, seed, number]))))
+
+
 def compare(
-    problems: Sequence[Problem], names: Sequence[str], milp_s: float, progress: Callable[[int, int], object]
+    problems: Sequence[Problem],
+    names: Sequence[str],
+    milp_s: float,
+    progress: Callable[[int, int], object],
+    seed: int = 0,
 ) -> dict[str, Any]:
     """Each planner's cases and their summary. Ratios are to `milp`'s lower bound if it ran, or else to the best."""
     known = [*planners(), *ABLATIONS]
@@ -93,6 +103,8 @@ def compare(
     bounds = np.array([solution.bound for solution in milp.solutions])
     bounded = len(bounds) == len(problems) and bool(bounds.all())
     reference = np.minimum(bounds, best) if bounded else best
+    jobs = [draw_jobs(problem.topology, seed, number) for number, problem in enumerate(problems)]
+    steps = {name: _step(load_compared(name), jobs) for name in compared}
     return {
         "format": FORMAT,
         "reference": "lower bound" if bounded else "best found",
@@ -101,6 +113,7 @@ def compare(
         "planners": {
             name: _summary(found, reference)
             | {"process_peak_mb": peak_mb[name], "failures": getattr(compared[name], "failures", 0)}
+            | {"step": steps[name], "step_rank": 1 + sum(step < 0.999 * steps[name] for step in steps.values())}
             for name, found in cases.items()
         },
     }
@@ -127,7 +140,7 @@ class _Bounding(Milp):
         super().__init__(limit_s)
         self.solutions: list[Solution] = []
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         self.solutions.append(solve(problem, self.limit_s))
         return self.solutions[-1].pairs
 
@@ -145,6 +158,12 @@ def _ask(planner: Planner, problem: Problem) -> _Answer:
     except InputError:
         after, hitless = None, True
     return after, hitless, 1000 * (time.perf_counter() - started)
+
+
+def _step(planner: Planner, jobs: Sequence[Problem]) -> float:
+    """The jobs' steps over their best, on the planner's circuits."""
+    speeds = [routed(_ask(planner, problem)[0] or problem.topology, problem).speed() for problem in jobs]
+    return 1 / statistics.geometric_mean(speeds)
 
 
 def _score(problem: Problem, answer: _Answer) -> Case:

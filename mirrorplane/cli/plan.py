@@ -49,6 +49,7 @@ def command(
         return
     bounds = "" if found.mlu_exact else " (upper bounds; --exact solves for them)"
     print(f"MLU {_mlu(found.mlu_before)} before, {_mlu(found.mlu_after)} after{bounds}")
+    print(f"No circuits can give less than {found.least_mlu:.3f}")
     print(f"{settings.planner} decided in {found.decision_ms:.1f} ms")
     print(f"Circuits: {_listed(sorted(found.circuits))}")
     for number, stage in enumerate(found.staging.stages, start=1):

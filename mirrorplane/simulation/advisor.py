@@ -6,7 +6,7 @@ from functools import cache
 from agents.catalogue import load_planner, load_router
 from netmodel.control.automation.advisor import Advice, NotNow
 from netmodel.control.settings import ControlSettings
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.topology import Topology
 from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import checked_pairs
@@ -55,7 +55,7 @@ class LocalAdvisor:
     ) -> Advice:
         return Advice(*place(self._router, topology, traffic.light, traffic.flows, routes, only))
 
-    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Plan:
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Planned:
         if not self.agent_up:
             raise NotNow("there is no plan: the agent is unavailable")
         demand_mbps = demand_matrix(topology.fabric, flows)

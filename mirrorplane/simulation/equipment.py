@@ -13,7 +13,7 @@ from netmodel.fabric.circuits import beams
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Path, Shares, delivers, walk
-from netmodel.routing.rules import Match, Outputs, destination, wider
+from netmodel.routing.rules import Match, Outputs, destinations, wider
 from netmodel.traffic.flows import Key
 
 SWITCHING_S = 0.025
@@ -171,6 +171,8 @@ class Equipment:
     def _write(self, switch: SimulatedSwitch, write: actions.WriteRules) -> Observation:
         answer: Observation = observations.Confirmed(write.switch, write.request)
         switch.prepared |= write.prepare
+        self.changes += bool(write.rules)
+        self.changed |= dict.fromkeys(destinations(self.fabric, write.rules), self.changes)
         for match, outputs in write.rules.items():
             if outputs and outputs[1:] and not switch.groups:
                 answer = observations.Refused(write.switch, write.request, "OFPBRC_BAD_TYPE", group=True)
@@ -181,7 +183,6 @@ class Equipment:
                     switch.rules.pop(match, None)
                 else:
                     switch.rules[match] = outputs
-                self.changes = self.changed[destination(self.fabric, match)] = self.changes + 1
                 self.watch([match])
         return answer
 

@@ -9,7 +9,7 @@ from netmodel.fabric.dealing import Dealt, deal
 from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port
 from netmodel.fabric.topology import Topology
 
-Plan = Sequence[Pair | Circuit]
+Planned = Sequence[Pair | Circuit]
 """Pairs of switches, repeated for parallel circuits. Or else circuits, where it matters which ports they take."""
 
 

@@ -252,12 +252,16 @@ class Fabric:
         return frozenset(self.uplink).union(end for link in self.links for end in (link.a, link.b))
 
     @cached_property
+    def trunks_of(self) -> dict[str, list[Port]]:
+        ports: dict[str, list[Port]] = {name: [] for name in self.index}
+        for port in sorted(self.trunks):
+            ports[port.node].append(port)
+        return ports
+
+    @cached_property
     def trunk_rates_mbps(self) -> dict[str, list[float]]:
         """For each switch, the highest first."""
-        rates: dict[str, list[float]] = {name: [] for name in self.index}
-        for port in sorted(self.trunks, key=self.rate_mbps.__getitem__, reverse=True):
-            rates[port.node].append(self.rate_mbps[port])
-        return rates
+        return {name: sorted(map(self.rate_mbps.__getitem__, own))[::-1] for name, own in self.trunks_of.items()}
 
     @cached_property
     def host_number(self) -> dict[str, int]:

@@ -23,6 +23,7 @@ LAYOUTS = {
     "experts": [Parallelism(dp=dp, ep=ep) for dp, ep in ((8, 4), (16, 4), (16, 8), (32, 4))],
 }
 LAYOUTS["mixed"] = [layout for layouts in LAYOUTS.values() for layout in layouts]
+LAYOUTS["small"] = [Parallelism(dp=2), Parallelism(dp=4)]
 
 _AXES: dict[Axis, Pattern] = {"ep": "all-to-all", "pp": "pipeline", "dp": "ring"}
 _BUSY = 0.9  # Of the hosts, at most.

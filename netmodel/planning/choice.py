@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
 
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.model import Circuit
 from netmodel.fabric.topology import Topology
 from netmodel.planning.bound import mlu_bound
@@ -54,7 +54,7 @@ def penalty(problem: Problem) -> float:
     return math.log1p(problem.circuit_cost) + least
 
 
-def choose(problem: Problem, origin: _Circuits, found: Sequence[_Circuits], proposed: Sequence[_Circuits]) -> Plan:
+def choose(problem: Problem, origin: _Circuits, found: Sequence[_Circuits], proposed: Sequence[_Circuits]) -> Planned:
     """The best of those that there is work and time to check. Each list has its most promising first."""
     in_turn = (circuits for circuits in chain(*zip_longest(found, proposed)) if circuits is not None)
     ranked = list(dict.fromkeys([*in_turn, origin]))
@@ -70,7 +70,7 @@ def choose(problem: Problem, origin: _Circuits, found: Sequence[_Circuits], prop
     return first_allowed(problem, dict.fromkeys([*sorted(totals, key=totals.__getitem__), *ranked]), origin)
 
 
-def first_allowed(problem: Problem, wirings: Iterable[_Circuits], origin: _Circuits) -> Plan:
+def first_allowed(problem: Problem, wirings: Iterable[_Circuits], origin: _Circuits) -> Planned:
     """The first of the wirings that can be reached without a hit, where that is asked for."""
     for circuits in wirings:
         if circuits == origin or allowed(problem.topology, _as_plan(problem.topology, circuits)):
@@ -80,7 +80,7 @@ def first_allowed(problem: Problem, wirings: Iterable[_Circuits], origin: _Circu
     return _as_plan(problem.topology, origin)
 
 
-def _as_plan(topology: Topology, circuits: _Circuits) -> Plan:
+def _as_plan(topology: Topology, circuits: _Circuits) -> Planned:
     """Pairs leave the ports to be chosen for a hitless change. But where uplinks differ in rate, the ports matter."""
     uplinks = topology.fabric.uplinks
     alike = len({(uplink.port.node, uplink.rate_mbps) for uplink in uplinks}) == len({u.port.node for u in uplinks})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.routing.router import Router
@@ -67,7 +67,7 @@ class Planner(ABC):
     """Chooses circuits. Its answer is advice: the controller checks it, and decides whether it pays."""
 
     @abstractmethod
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         """All the circuits that the fabric should have, with a pair repeated for parallel ones."""
 
     def warm_up(self, problem: Problem) -> None:  # noqa: B027

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import Plan, on_ports, places, realise, usable_uplinks
+from netmodel.fabric.circuits import Planned, on_ports, places, realise, usable_uplinks
 from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.detours import FixedLoad
@@ -62,7 +62,7 @@ def _rates(topology: Topology, circuits: Iterable[Circuit]) -> Counter[tuple[obj
     return Counter((circuit.pair, *map(topology.fabric.rate_mbps.get, circuit)) for circuit in circuits)
 
 
-def allowed(topology: Topology, pairs: Plan) -> bool:
+def allowed(topology: Topology, pairs: Planned) -> bool:
     """Whether a planner may answer with these pairs: they can be reached without a hit, where that is asked for."""
     # Circuits that did not fit the optical switches are left out, which may split the fabric.
     whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
@@ -83,7 +83,7 @@ def must_be_hitless(topology: Topology) -> bool:
     return sum(not island.isdisjoint(uplinks) for island in topology.islands) <= 1
 
 
-def checked_pairs(answer: object, topology: Topology) -> Plan:
+def checked_pairs(answer: object, topology: Topology) -> Planned:
     """What a planner returned, which may be anything, as pairs of the fabric's switches."""
     if not isinstance(answer, Iterable):
         raise InputError(f"`plan` must return pairs of switch names, not {answer!r:.60}")

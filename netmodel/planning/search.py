@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from netmodel.fabric.circuits import Plan, realise
+from netmodel.fabric.circuits import Planned, realise
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.fabric.wiring import FREE, Wiring
 from netmodel.planning.choice import choose, first_allowed, penalty
@@ -31,7 +31,7 @@ class _Found(NamedTuple):
     paths: list[Links]
 
 
-def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: float = 1.0) -> Plan:
+def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: float = 1.0) -> Planned:
     """The best circuits found. Work is counted, so with time enough the answer does not depend on the machine."""
     state = CircuitSearch(problem, problem.time_up(_SEARCH_SHARE))
     proposed = [realise(problem.topology, pairs) for pairs in proposals]
@@ -42,7 +42,7 @@ def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: f
     return choose(problem, state.origin, state.finalists(), proposed)
 
 
-def matched(problem: Problem) -> Plan:
+def matched(problem: Problem) -> Planned:
     """A greedy matching alone."""
     state = CircuitSearch(problem, lambda: True)
     return first_allowed(problem, [state.matched(None)], state.origin)

@@ -29,7 +29,6 @@ from netmodel.traffic.sharing import STARVED
 MARGIN = 0.1
 """The overload from which a lane is moved. It is above the noise of sampled rates."""
 
-_CHEAPER = 0.7  # The most that a lane's new path may cost, as a part of the price of the one that it leaves.
 _JOB_GAIN = 1.02  # For which the lanes of jobs that move in phases are dealt anew.
 _WORK = 1_000_000  # About a second.
 _MAX_SWEEPS, _MAX_ORDERS, _FEW_LANES = 4, 4, 128
@@ -108,10 +107,9 @@ class _Placing:
         for part, path in enumerate(held):
             search.put(part, path)
 
-        def accept(part: int, new: Links, price: float) -> bool:
+        def accept(part: int, new: Links) -> bool:
             old = search.paths[part]
-            clear = len(new) < len(old) or (price < _CHEAPER and self._overloaded(old))
-            return not held[part] or (clear and self._leaves(owners[part], old, new))
+            return (len(new) < len(old) or self._overloaded(old)) and self._leaves(owners[part], old, new)
 
         fresh = [part for part, path in enumerate(held) if not path]
         self.loads.sharpen((n for n, job in enumerate(self.demand.jobs) if job.kind == "phased"), POWERS[-1])
@@ -129,7 +127,10 @@ class _Placing:
 
     def _improve(self, search: PathSearch, accept: Accept) -> None:
         """It matters if one lane takes the detour that another needed. So a few are offered moves in several orders."""
-        until, rng, order = self.loads.work + _WORK, random.Random(0), list(range(len(search.paths)))
+        order, rng = list(range(len(search.paths))), random.Random(len(self.pins))
+        if len(order) > _FEW_LANES:  # The work may not last for all. The next turn begins with others.
+            rng.shuffle(order)
+        until = self.loads.work + _WORK / 2
         least, best, vacated = math.inf, search.paths, self._vacated_mbps
         search.log.clear()
         for _ in range(max(1, min(_MAX_ORDERS, _FEW_LANES // max(len(order), 1)))):

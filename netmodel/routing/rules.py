@@ -1,5 +1,6 @@
 """From routes to the rules that switches hold, and back."""
 
+from collections.abc import Collection
 from functools import lru_cache
 
 from netmodel.fabric.model import Fabric
@@ -26,6 +27,11 @@ def destination(fabric: Fabric, match: Match) -> str:
     return fabric.destination.get(host, host)
 
 
+def destinations(fabric: Fabric, matches: Collection[Match]) -> set[str]:
+    found = fabric.destinations.keys() & matches
+    return found if len(found) == len(matches) else {destination(fabric, m) for m in set(matches) - found} | found
+
+
 def wider(fabric: Fabric, match: Match) -> tuple[Match, ...]:
     """The matches whose rules its packets follow at a switch with no rule for it, the first choice first."""
     if isinstance(match, str):
@@ -49,9 +55,16 @@ def outputs_of(shares: Shares) -> Outputs:
     return _slots(tuple(shares.items()))
 
 
+def entries_of(table: Table) -> dict[str, Outputs]:
+    """A large table has the same few objects for its shares, and each is looked at once."""
+    ids = list(map(id, shares := list(table.values())))
+    known = {key: outputs_of(own) for key, own in dict(zip(ids, shares, strict=True)).items()}
+    return dict(zip(table, map(known.__getitem__, ids), strict=True))
+
+
 def rules_of(routes: Routes) -> Rules:
     tables: list[tuple[Match, Table]] = [*routes.tables.items(), *routes.splits.items()]
-    rules: Rules = {match: {s: outputs_of(shares) for s, shares in table.items()} for match, table in tables}
+    rules: Rules = {match: entries_of(table) for match, table in tables}
     for key, path in routes.pins.items():
         if isinstance(key, FlowKey) or key.src_port != UNSEEN_PORT:
             rules[key] = {port.node: ((port.number, SLOTS),) for port in path}

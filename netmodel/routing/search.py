@@ -17,6 +17,7 @@ POWERS = (3.0, 6.0, 12.0, 24.0)
 """Of the norm, sweep by sweep, for jobs whose bytes are known."""
 
 _HOP = 1e-3  # The price of a job's traffic crossing one more link, where nothing is slowed by it.
+_CHEAPER, _WORTH_A_MOVE = 0.7, 0.05  # A clear gain: beside the old price, and beside the lane's part of its job.
 
 Links = tuple[int, ...]
 """A path, as the wiring numbers its ports. Empty if there is none."""
@@ -31,8 +32,8 @@ class Bundle(NamedTuple):
     """Of each lane."""
 
 
-Accept = Callable[[int, Links, float], bool]
-"""Whether a lane may move to a path whose price is that part of its present one's."""
+Accept = Callable[[int, Links], bool]
+"""Whether a lane may move to a path. Where there is such a check, only a clear gain or a shorter path is offered."""
 
 
 class _Prices(dict[int, float]):
@@ -129,14 +130,14 @@ class PathSearch:
         self.loads.add(old, bundle.mbps, -1)
         for link in old:
             prices.pop(link, None)
-        held = sum(map(prices.__getitem__, old))
-        if bundle[:2] not in self._longest:
-            self._longest[bundle[:2]] = self.wiring.kth_shortest(bundle.src, bundle.dst, self._k)
-            self.loads.work += 4 * self._k
-        new = self._cheapest(bundle, prices, self._longest[bundle[:2]], 0.98 * held)
-        part = sum(map(prices.__getitem__, new)) / held
+        held, new = sum(map(prices.__getitem__, old)), Links()
+        below = min(_CHEAPER * held, held - _WORTH_A_MOVE * prices.hop / _HOP) if accept else 0.98 * held
+        if below > 0:
+            new = self._cheapest(bundle, prices, self._most_hops(bundle), below)
+        if accept and not new and len(old) > self._fewest_hops(bundle):
+            new = self._cheapest(bundle, prices, len(old) - 1, held)
         self.loads.add(old, bundle.mbps)
-        moving = bool(new) and (accept is None or accept(lane, new, part))
+        moving = bool(new) and (accept is None or accept(lane, new))
         if moving:
             self.put(lane, new)
         for link in new if moving else old:
@@ -168,6 +169,12 @@ class PathSearch:
 
     def _fewest_hops(self, bundle: Bundle) -> int:
         return 1 if bundle.dst in self.wiring.links[bundle.src] else self.wiring.hops_to(bundle.dst)[bundle.src]
+
+    def _most_hops(self, bundle: Bundle) -> int:
+        if bundle[:2] not in self._longest:
+            self._longest[bundle[:2]] = self.wiring.kth_shortest(bundle.src, bundle.dst, self._k)
+            self.loads.work += 8 * self._k
+        return self._longest[bundle[:2]]
 
     def _prices(self, bundle: Bundle) -> _Prices:
         jobs = ((self.loads.phases[phase].job, mbps) for phase, mbps in bundle.mbps)

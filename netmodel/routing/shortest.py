@@ -1,7 +1,6 @@
 """The routers that need no model: `ksp` and `ecmp`."""
 
 import heapq
-import math
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -38,37 +37,6 @@ def shortest_paths(topology: Topology, source: str, target: str, k: int) -> list
             if there not in visited:
                 heapq.heappush(queue, (len(visited) + hops[there], hops[there], (*path, port), (*visited, there)))
     return found
-
-
-def _widest_shortest(topology: Topology, source: str, target: str, used: Utilization, fewest: int) -> Path | None:
-    """Of all shortest paths, that with the most bandwidth left on its worst link, and then on all together.
-
-    It goes through their links and not through the paths, of which there may be very many. None if there are fewer
-    than `fewest`.
-    """
-    index, rate_mbps = topology.fabric.index, topology.fabric.rate_mbps
-    start, end = index[source], index[target]
-    hops, links = topology.hops.to(end), topology.hops.links
-    count, width, order, edges = {start: 1}, {start: math.inf}, [start], []
-    for here in order:
-        for port, there in links[here]:
-            if hops[there] < hops[here]:
-                left = rate_mbps[port] * (1 - used.get(port, 0.0))
-                edges.append((here, port, there, left))
-                narrowest = left if left < width[here] else width[here]
-                if there not in count:
-                    order.append(there)
-                    count[there], width[there] = 0, narrowest
-                elif narrowest > width[there]:
-                    width[there] = narrowest
-                count[there] += count[here]
-    if count.get(end, 0) < fewest:
-        return None
-    best: dict[int, tuple[float, Path]] = {end: (0.0, ())}
-    for here, port, there, left in reversed(edges):
-        if left >= width[end] and there in best and (here not in best or left + best[there][0] >= best[here][0]):
-            best[here] = left + best[there][0], (port, *best[there][1])
-    return best[start][1]
 
 
 @lru_cache(8)
@@ -126,11 +94,13 @@ class Ecmp(_ShortestTables):
 
 
 class Ksp(_ShortestTables):
-    """Among the k shortest paths, the one with the most bandwidth left. Light traffic takes a shortest path."""
+    """Light traffic takes a shortest path. Heavy flows are placed on paths no longer than the kth shortest.
+
+    Asked for one path, it gives that of the k shortest with the most bandwidth left.
+    """
 
     def __init__(self, k: int = 5) -> None:
         self.k = k
-        self._cache: tuple[Topology | None, dict[tuple[str, str], list[Path]]] = None, {}
 
     def _entries(self, topology: Topology, closer: np.ndarray, hosts: Sequence[Host]) -> np.ndarray:
         fabric, numbers = topology.fabric, topology.hops.numbers
@@ -142,23 +112,12 @@ class Ksp(_ShortestTables):
         whole = np.array([{number: 1.0} for number in used.tolist()])
         return whole[kinds.reshape(numbers.shape)[np.arange(len(numbers)), slots]]
 
-    def paths(self, topology: Topology, switch: str, host: str) -> list[Path]:
-        """Those that it chooses among, shortest first."""
-        cached_for, known = self._cache  # Read once, since another thread may be asking about another topology.
-        if topology is not cached_for:
-            _, known = self._cache = topology, {}
-        last = topology.fabric.host[host].port
-        if (switch, last.node) not in known:
-            known[switch, last.node] = shortest_paths(topology, switch, last.node, self.k)
-        return [(*path, last) for path in known[switch, last.node]] if last in topology.peer else []
-
     def path(self, topology: Topology, utilization: Utilization, switch: str, host: str) -> Path:
-        rate_mbps, used, last = topology.fabric.rate_mbps, utilization.get, topology.fabric.host[host].port
-        if last in topology.peer and (widest := _widest_shortest(topology, switch, last.node, utilization, self.k)):
-            return (*widest, last)
+        rate_mbps, last = topology.fabric.rate_mbps, topology.fabric.host[host].port
 
         def merit(path: Path) -> tuple[float, int, float]:
-            left = [rate_mbps[port] * (1 - used(port, 0.0)) for port in path[:-1]]
+            left = [rate_mbps[port] * (1 - utilization.get(port, 0.0)) for port in path]
             return min(left, default=0.0), -len(path), sum(left)
 
-        return max(self.paths(topology, switch, host), key=merit, default=())
+        paths = shortest_paths(topology, switch, last.node, self.k) if last in topology.peer else []
+        return (*max(paths, key=merit), last) if paths else ()

@@ -24,7 +24,10 @@ class Job(NamedTuple):
     name: str
     kind: Literal["phased", "steady", "fixed"]
     weight: float = 1.0
-    """1, or next to nothing if other jobs are protected and this one is not."""
+    """In a search. Steady flows are only guessed to be one job, so each pair of them weighs as much as a job does.
+
+    It is next to nothing if other jobs are protected and this one is not.
+    """
     best_step_s: float = 1.0
 
 
@@ -50,14 +53,17 @@ class Demand:
         self.phases: list[Phase] = []
         self.lanes: dict[Key, Lane] = {}
         """Jobs that send between the same two hosts share lanes, since no rule can tell them apart."""
-        jobs = _jobs([flow for flow in self.flows if flow.mbps > 0])
+        jobs: dict[str, list[Flow]] = defaultdict(list)
+        for name, flow in counted_flows(flow for flow in self.flows if flow.mbps > 0):
+            jobs[name].append(flow)
         guarded = {name for name, own in jobs.items() if any({f.src, f.dst} <= protected for f in own)}
         for name, own in jobs.items():
             weight = 1.0 if name in guarded or not guarded else _UNPROTECTED
             if own[0].sending:
                 self._add_phased(Job(name, "phased", weight, own[0].sending.compute_s), own)
             else:
-                self._add_steady(Job(name, "steady" if own[0].elastic else "fixed", weight), own)
+                pairs = len({flow.pair for flow in own})
+                self._add_steady(Job(name, "steady" if own[0].elastic else "fixed", weight * pairs), own)
 
     def racks(self, lane: Lane) -> tuple[int, int]:
         index, host = self.fabric.index, self.fabric.host
@@ -96,17 +102,10 @@ class Demand:
         self.lanes[lane.keys[0]] = lane
 
 
-def job_names(flows: Sequence[Flow]) -> list[str]:
-    """The job of each flow."""
-    groups = host_groups(flow.pair for flow in flows if flow.elastic and not flow.sending)
-    named: dict[FlowKey, str] = {}
-    for pairs in groups:
-        named |= dict.fromkeys(pairs, f"flows of {min(pairs).src}")
-    return [flow.sending.job if flow.sending else named.get(flow.pair) or str(flow.pair) for flow in flows]
-
-
-def _jobs(flows: Sequence[Flow]) -> dict[str, list[Flow]]:
-    jobs = defaultdict(list)
-    for flow, name in zip(flows, job_names(flows), strict=True):
-        jobs[name].append(flow)
-    return jobs
+def counted_flows(flows: Iterable[Flow], protected: frozenset[str] = frozenset()) -> list[tuple[str, Flow]]:
+    """Each flow with the name of its job. If any runs between `protected` hosts, only such flows count."""
+    flows, group = list(flows), dict[FlowKey, str]()
+    for pairs in host_groups(flow.pair for flow in flows if flow.elastic and not flow.sending):
+        group |= dict.fromkeys(pairs, f"flows of {min(pairs).src}")
+    named = [(flow.sending.job if flow.sending else group.get(flow.pair) or str(flow.pair), flow) for flow in flows]
+    return [(name, flow) for name, flow in named if flow.src in protected and flow.dst in protected] or named

@@ -14,6 +14,7 @@ from netmodel.traffic.sharing import STARVED
 
 _FULL = 1 + 1e-6
 _MAX_STRETCH = 1e6
+_STEADY_POWER = 3.0  # Low, since the demand of steady flows is an estimate.
 
 
 class Loads:
@@ -34,7 +35,7 @@ class Loads:
         self._phases_of: list[list[int]] = [[] for _ in jobs]
         for number, phase in enumerate(phases):
             self._phases_of[phase.job].append(number)
-        self._power, self._costs = [4.0] * len(jobs), [0.0] * len(jobs)
+        self._power, self._costs = [_STEADY_POWER] * len(jobs), [0.0] * len(jobs)
         self._scales = [(1.0, 1.0, 1.0)] * len(phases)
 
     def sharpen(self, jobs: Iterable[int], power: float) -> None:

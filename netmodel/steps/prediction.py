@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes, spread
-from netmodel.steps.demand import Demand, job_names
+from netmodel.steps.demand import Demand, counted_flows
 from netmodel.traffic.flows import Flow, FlowKey, Key
 from netmodel.traffic.sharing import STARVED, share_cells
 
@@ -49,12 +49,10 @@ class Outcome:
 
         If any flow runs between `protected` hosts, only such flows count.
         """
-        flows = [flow for flow in self.flows if flow.mbps > 0]
-        named = list(zip(job_names(flows), flows, strict=True))
         found: dict[str, float] = {}
         wanted_mbps: dict[tuple[str, FlowKey], float] = defaultdict(float)
         got_mbps = wanted_mbps.copy()
-        for job, flow in [(job, f) for job, f in named if f.src in protected and f.dst in protected] or named:
+        for job, flow in counted_flows((flow for flow in self.flows if flow.mbps > 0), protected):
             if flow.sending:
                 found[job] = self.steps_s[job] / self.best_steps_s[job]
             else:

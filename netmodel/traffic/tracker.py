@@ -55,6 +55,8 @@ class Traffic:
     """The step of each flow's job, where it can be seen."""
     slowness: float = 1.0
     """How many times longer than usual the rates are smoothed, since samples are sparse."""
+    recent_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
+    """What has arrived of each in the last second or step. Smoothed rates take two seconds to follow a change."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class Tracker:
             by_pair(remaining_s * rates.slowness, current & ~stepping & ~np.isnan(remaining_s)),
             by_pair(steps_s * rates.slowness, current & stepping),
             rates.slowness,
+            self._arriving(by_pair(heavy.mean_mbps(np.where(stepping, steps_s, 1.0))), self._data),
         )
 
     def _note_full_links(

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from agents.planners.beam.wirings import Wirings, all_swaps, swapped
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.search import matched
 
@@ -18,7 +18,7 @@ _MAX_SWITCHES, _LEAST_S = 32, 0.25
 
 
 class Matching(Planner):
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         if len(problem.demand_mbps) > _MAX_SWITCHES or problem.time_left_s() < _LEAST_S:
             return matched(problem)
         space = Wirings(problem)

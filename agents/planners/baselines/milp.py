@@ -15,7 +15,7 @@ from scipy.sparse import block_array, coo_array, csc_array
 from agents.planners.beam.explore import shortlist
 from agents.planners.beam.wirings import Wirings
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import Plan, realise
+from netmodel.fabric.circuits import Planned, realise
 from netmodel.planning.choice import choose
 from netmodel.planning.mlu import flow_constraints, mlu, programme
 from netmodel.planning.planner import Planner, Problem, countdown
@@ -28,7 +28,7 @@ _VARIABLES_PER_S = 100_000  # Loading and presolving cannot be cut short, so a l
 
 @dataclass(frozen=True)
 class Solution:
-    pairs: Plan
+    pairs: Planned
     bound: float
     """No connected wiring has a lower MLU than this."""
     proven: bool
@@ -38,7 +38,7 @@ class Milp(Planner):
     def __init__(self, limit_s: float = 30.0) -> None:
         self.limit_s = limit_s
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         # On a live network, finish before the controller's timeout.
         return solve(problem, min(self.limit_s, 1.5) if problem.flows else self.limit_s).pairs
 

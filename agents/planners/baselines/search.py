@@ -2,7 +2,7 @@
 
 from agents.planners.beam.explore import Budget, at_random, proposals
 from agents.planners.beam.wirings import Wirings
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.search import search
 
@@ -12,7 +12,7 @@ class Search(Planner):
         """`effort` multiplies the work that the search may do."""
         self.effort = effort
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         return search(problem, proposals(problem, at_random(), _budget), self.effort)
 
 

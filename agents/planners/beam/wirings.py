@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from agents.planners.beam.estimate import ROUNDS, Splitting, split
 from netmodel.errors import InputError
-from netmodel.fabric.circuits import Plan, fitting, realise, usable_uplinks
+from netmodel.fabric.circuits import Planned, fitting, realise, usable_uplinks
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.planning.choice import first_allowed
 from netmodel.planning.mlu import capacity_matrix, reachable
@@ -109,7 +109,7 @@ class Wirings:
     def circuits(self, wiring: np.ndarray) -> frozenset[Circuit]:
         return realise(self.problem.topology, self.pairs(wiring))
 
-    def first_allowed(self, wirings: Iterable[np.ndarray]) -> Plan:
+    def first_allowed(self, wirings: Iterable[np.ndarray]) -> Planned:
         return first_allowed(self.problem, map(self.circuits, wirings), self.circuits(self.origin))
 
     def counts(self, wirings: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from agents.planners.beam.wirings import Wirings
 from agents.planners.radrl.observation import observe
 from agents.planners.radrl.problems import draw_problem
 from netmodel.fabric.builtin import optical
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.planning.planner import Planner, Problem
 from netmodel.planning.search import search
 
@@ -45,7 +45,7 @@ class Guided(Planner):
     def rank(self, space: Wirings, wirings: np.ndarray, traffic: Splitting, swaps: np.ndarray) -> np.ndarray:
         """How promising each swap is on each wiring."""
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> Planned:
         return search(problem, proposals(problem, self.rank, budget), self.effort)
 
 

@@ -6,6 +6,8 @@ import { capital, changeText, count } from "./words.js";
 
 const DID = { rewire: "Rewired", undo: "Undid the last rewire", redo: "Redid the rewire" };
 
+const sentence = (text) => text && `${capital(text)}.`;
+
 export class Planning {
   #plan;
   #status;
@@ -59,7 +61,7 @@ export class Planning {
   async #preview(planner) {
     this.#show(null);
     const plan = await post("preview", { planner });
-    if (!plan.stages.length) return `${planner} would keep the circuits as they are.`;
+    if (!plan.stages.length) return `${planner} would keep the circuits as they are. ${sentence(plan.remark)}`.trim();
     this.#show(plan);
     return "";
   }
@@ -89,6 +91,6 @@ export class Planning {
     byId("plan").hidden = !plan;
     if (!plan) return;
     const how = plan.hitless ? `No traffic stops. It takes ${count(plan.stages.length, "stage")}.` : "The fabric is split while the mirrors move.";
-    patch(byId("plan-details"), describeChange(plan), element("p", "reason", how));
+    patch(byId("plan-details"), describeChange(plan), element("p", "reason", `${how} ${sentence(plan.remark)}`.trim()));
   }
 }

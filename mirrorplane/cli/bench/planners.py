@@ -5,6 +5,9 @@ import typer
 from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
 from mirrorplane.cli.progress import progress_bar
 
+_COLUMNS = ["planner", "rank", "step", "MLU", "ratio (95% CI)", "worst", "MLU, ksp", "ms", "slowest ms"]
+_COLUMNS += ["changed", "hitless", "refused"]
+
 
 def command(
     fabric: FabricName = "optical:8x3",
@@ -30,15 +33,17 @@ def command(
     loaded = load_fabric(fabric or "optical:8x3")
     names = [name.strip() for name in planners.split(",") if name.strip()]
     with progress_bar("planning") as progress:
-        results = compare(draw_problems(loaded, chosen, demands, seed), names, milp_s, progress)
+        results = compare(draw_problems(loaded, chosen, demands, seed), names, milp_s, progress, seed)
     if as_json:
         print_json(results | {"fabric": loaded.name, "kinds": chosen, "seed": seed, "milp_s": milp_s})
         return
     print_table(
-        ["planner", "MLU", "ratio (95% CI)", "worst", "MLU, ksp", "ms", "slowest ms", "changed", "hitless", "refused"],
+        _COLUMNS,
         (
             [
                 name,
+                row["step_rank"],
+                row["step"],
                 row["mlu"],
                 format(Interval(**row["ratio"]), ".3f"),
                 row["worst_ratio"],
@@ -49,10 +54,11 @@ def command(
                 f"{row['hitless']} of {demands}",
                 row["refused"],
             ]
-            for name, row in results["planners"].items()
+            for name, row in sorted(results["planners"].items(), key=lambda item: item[1]["step"])
         ),
         f"{loaded.name}, {demands} demands",
     )
     peak_mb = max(row["process_peak_mb"] for row in results["planners"].values())
+    print("The rank is by step: that of as many mixes of announced jobs, over their best.")
     print(f"Ratios are to the {results['reference']}; {results['proven']} of {demands} optima are proven.")
     print(f"The process peaked at {peak_mb:.0f} MB while planning.")

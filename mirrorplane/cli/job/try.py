@@ -44,3 +44,4 @@ def command(
     if outlook.rewired:
         print(f"Circuits: {' '.join('-'.join(pair) for pair in document['circuits'])}")
     print(f"With the ranks as given and the circuits as they were: {outlook.unchanged_step_s:.4g} s")
+    print(f"No circuits can give these hosts less than {outlook.least_step_s:.4g} s")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from netmodel.fabric.circuits import Plan
+from netmodel.fabric.circuits import Planned
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
 from netmodel.traffic.flows import Flow, Key
@@ -42,5 +42,5 @@ class Advisor(Protocol):
     ) -> Advice:
         """The routes once each heavy flow has had its chance to move. It is enough if `only` those have."""
 
-    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Plan:
+    def plan(self, topology: Topology, flows: Sequence[Flow], planner: str) -> Planned:
         """The planner's circuits, unchecked. Raises `NotNow` if it gives none."""

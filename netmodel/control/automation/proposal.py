@@ -13,7 +13,7 @@ import numpy as np
 from netmodel.control.automation.advisor import Advisor, NotNow
 from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
 from netmodel.errors import InputError, unknown
-from netmodel.fabric.circuits import Plan, counted, ends, frozen, named
+from netmodel.fabric.circuits import Planned, counted, ends, frozen, named
 from netmodel.fabric.model import Circuit, Pair, Port
 from netmodel.fabric.topology import Topology
 from netmodel.planning.detours import FixedLoad
@@ -34,6 +34,7 @@ class Proposal:
     staging: Staging
     after: RoutingState
     """The circuits, and the routes that would really be installed on them."""
+    remark: str = ""
 
     @property
     def circuits(self) -> frozenset[Circuit]:
@@ -111,7 +112,7 @@ class ProposalQuestion:
     def planned(self, advisor: Advisor, flows: Sequence[Flow], planner: str) -> tuple[frozenset[Circuit], Staging]:
         return self.prepared(advisor.plan(self.plannable, flows, planner))
 
-    def prepared(self, plan: Plan) -> tuple[frozenset[Circuit], Staging]:
+    def prepared(self, plan: Planned) -> tuple[frozenset[Circuit], Staging]:
         """From a plan for the optical switches that answer."""
         circuits, staging = prepare(self.plannable, plan, self.load)
         _check_suspects(self, circuits := circuits | self.held)
@@ -136,6 +137,13 @@ def make_proposal(advisor: Advisor, question: ProposalQuestion) -> Proposal:
         )
         future = rewired(present, before, circuits)
     return Proposal(before, staging, update_routes(advisor, future) if staging.stages else before)
+
+
+def while_paused(advisor: Advisor, question: ProposalQuestion, proposal: Proposal) -> Proposal:
+    """A pause leaves flows where the tables send them. The remark says so if that holds the proposal back."""
+    resumed = update_routes(advisor, replace(rewired(question.present, proposal.before, proposal.circuits), move=True))
+    remark = f"the pause keeps flows from moving; with automation on, the predicted speed is {resumed.speed:.0%}"
+    return replace(proposal, remark=remark) if gain(proposal.after.slowdowns, resumed.slowdowns) > 1 else proposal
 
 
 def rewired(present: RoutesQuestion, before: RoutingState, circuits: frozenset[Circuit]) -> RoutesQuestion:

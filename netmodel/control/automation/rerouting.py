@@ -11,11 +11,13 @@ from netmodel.control.observations import Availability, RoutesFound
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Fabric, Port
+from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.weights import HISTORY, RackDemand, rack_demand
 from netmodel.traffic.flows import FlowKey
 from netmodel.traffic.tracker import Traffic
 
+_MANY_FLOWS = 200
 _SAMPLE_S = 0.5  # Between the matrices of the history.
 _REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
@@ -41,6 +43,7 @@ class Rerouting(Part):
         self._weighed: tuple[RackDemand, ...] = ()
         self._sampled_s = -math.inf
         self._turn_due = False
+        self._skipped_for: Topology | None = None
         self._request: int | None = None
         self._asked_s = self._rested_s = -math.inf
         self._answer: RoutesFound | None = None
@@ -123,6 +126,10 @@ class Rerouting(Part):
         # Keep the installed tables until the router answers, and between the stages of a rewire.
         installed = last is None and self.router != "ready" and any(forwarding.desired.routes.tables.values())
         question = self.question(forwarding, keep_tables=installed or rewiring)
+        many = last and len(last.traffic.flows) > _MANY_FLOWS
+        if last and many and question.topology not in (last.topology, self._skipped_for):
+            self._skipped_for = question.topology  # Forwarding is routing round the change, and that comes first.
+            return True
         if last and last.topology == question.topology and step.now_s < self._rested_s:
             return False
         if last and last.topology == question.topology and last.fits(self.demand):

@@ -19,7 +19,6 @@ from netmodel.traffic.tracker import Traffic
 
 _BUSY = 0.75
 _REROUTE_ROUNDS = 3
-_MANY_FLOWS = 200
 
 
 @dataclass(frozen=True)
@@ -101,11 +100,10 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
             tables[host] = tables[host] if replaced else kept
     start = routes = _own_routes(topology, tables, current, traffic)
     traffic, more = traffic or Traffic(), 0
-    displaced = question.only or (_displaced(topology, traffic, start, last) if move else None)
-    if move and advisor.pins_flows and (displaced is None or question.only):
+    if move and advisor.pins_flows:
         routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
     if move:
-        routes, more = advisor.place(topology, traffic, routes, displaced)
+        routes, more = advisor.place(topology, traffic, routes, question.only)
     demand = Demand(topology.fabric, traffic.flows)
     ways = {key: spread(topology, routes, key) for key in demand.lanes}
     outcome = predict(topology, demand, ways)
@@ -119,7 +117,7 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         outcome.speed(question.protected),
         outcome.contended,
         by_router,
-        placed=move and displaced is None,
+        placed=move and question.only is None,
         moved=tuple(dict.fromkeys(moved)),
         fallbacks=fallbacks + more,
         rounds_left=0 if routes == start else rounds_left,
@@ -127,18 +125,6 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         slowdowns=counted,
         others={job: slowdown for job, slowdown in slowdowns.items() if job not in counted},
     )
-
-
-def _displaced(topology: Topology, traffic: Traffic, routes: Routes, last: RoutingState | None) -> set[Key] | None:
-    """The flows that a change of links has put on another way. None if all flows are to be looked at.
-
-    Among many flows these go first, so that they need not wait for the rest. The next turn looks at all.
-    """
-    same_hosts = last and last.topology.fabric is topology.fabric
-    if len(traffic.flows) <= _MANY_FLOWS or not last or not same_hosts or last.topology == topology:
-        return None
-    unpinned = (flow.key for flow in traffic.flows if flow.key not in routes.pins)
-    return {key for key in unpinned if spread(topology, routes, key) != spread(last.topology, last.routes, key)}
 
 
 def _own_routes(topology: Topology, tables: Mapping[str, Table], current: Routes, traffic: Traffic | None) -> Routes:

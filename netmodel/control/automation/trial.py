@@ -3,8 +3,7 @@
 A job sends the same bytes in every step, so its mean rate over whole steps is the inverse of its step time.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Set
 from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
@@ -14,9 +13,14 @@ from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.routing import RoutingState
 from netmodel.control.part import Part
+from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob
+from netmodel.routing.routes import spread
+from netmodel.steps.demand import counted_flows
+from netmodel.steps.goal import gain
 from netmodel.traffic.flows import FlowKey
+from netmodel.traffic.heavy import NOISE
 from netmodel.traffic.tracker import Traffic
 
 _FROM_S, _UNTIL_S = 1.5, 2.8  # Before that, TCP is recovering and the collector is catching up.
@@ -28,20 +32,26 @@ _JOB_SENDING_S = 5.0  # A new job's step looks too long until the collector's sl
 _ENDED, _LINKS_CHANGED = "the traffic ended", "a link failed or came back"
 
 
-def pace_mbps(carried_mbps: Mapping[FlowKey, float], protected: frozenset[str]) -> float:
-    """The geometric mean of the rates that matter."""
-    rates = [mbps for key, mbps in carried_mbps.items() if {key.src, key.dst} <= protected] or carried_mbps.values()
-    return geometric_mean(max(mbps, 1e-3) for mbps in rates) if rates else 0.0
-
-
-def _possible(traffic: Traffic, routing: RoutingState) -> Traffic:
+def _possible(rates_mbps: Mapping[FlowKey, float], routing: RoutingState) -> dict[FlowKey, float]:
     """Samples that come late and all at once can show flows carrying more than the link that they share."""
-    carried = dict(traffic.carried_mbps)
+    carried = dict(rates_mbps)
     for port, parts in routing.contended.items():
         total_mbps = sum(part * carried.get(key, 0.0) for key, part in parts.items())
         if (excess := total_mbps / routing.topology.fabric.rate_mbps[port]) > 1:
             carried |= {key: carried[key] / excess for key in parts.keys() & carried.keys()}
-    return replace(traffic, carried_mbps=carried)
+    return carried
+
+
+def _pace_mbps(rates_mbps: Mapping[FlowKey, float], pairs: Iterable[FlowKey]) -> float:
+    return geometric_mean(max(rates_mbps[pair], 1e-3) for pair in pairs)
+
+
+def _links(routing: RoutingState, pairs: Iterable[FlowKey]) -> set[Port]:
+    return {port for pair in pairs for port in spread(routing.topology, routing.routes, pair)}
+
+
+def _verdict(on_average: float, at_best: float) -> Verdict:
+    return "worse" if at_best < 1 - _WORSE else "better" if on_average > 1 + _BETTER else "same"
 
 
 class Judgement(NamedTuple):
@@ -59,47 +69,68 @@ def _unclear(reason: str, predicted_gain: float) -> Judgement:
 
 
 class RewireTrial(Part):
-    """Compares the rates after a rewire with those before it."""
+    """Compares each job's rates after a rewire with those before it."""
 
     def __init__(self, started_s: float, proposal: Proposal, before: Traffic, protected: frozenset[str]) -> None:
-        self.started_s, self.protected = started_s, protected
-        self.before = before = _possible(before, proposal.before)
-        self.predicted_gain = proposal.after.speed / proposal.before.speed
-        self._topology = proposal.after.topology
-        self._paces_mbps: tuple[float, ...] = ()
+        self.started_s, self.predicted_gain = started_s, proposal.gain
+        self._before_mbps = _possible(before.recent_mbps or before.carried_mbps, proposal.before)
+        self._proposal, self._slowness = proposal, before.slowness
         self._step_s = max(before.steps_s.values(), default=0.0) / before.slowness
+        self._after_mbps: tuple[Mapping[FlowKey, float], ...] = ()
+        flows = [flow for flow in before.flows if flow.pair in self._before_mbps]
+        self._jobs: dict[str, frozenset[FlowKey]] = {}
+        """Those that can still be judged."""
+        for name, flow in counted_flows(flows, protected):
+            self._jobs[name] = self._jobs.get(name, frozenset()) | {flow.pair}
 
     def settled(self, now_s: float) -> bool:
         """Whether the measured rates are those of the new circuits yet."""
-        return (now_s - self.started_s) / self.before.slowness >= _FROM_S + self._step_s
+        return (now_s - self.started_s) / self._slowness >= _FROM_S + self._step_s
 
     def observe(self, now_s: float, rerouting: Rerouting, topology: Topology) -> Judgement | None:
         """None until there is a verdict. A rewire is not blamed for flows that came or went, or links that failed."""
-        traffic, elapsed_s = rerouting.traffic, (now_s - self.started_s) / self.before.slowness
+        traffic, elapsed_s = rerouting.traffic, (now_s - self.started_s) / self._slowness
         if not self.settled(now_s):
             return None
         if traffic is None or traffic.silent:
             return _unclear("the traffic was not measured", self.predicted_gain)
-        if not traffic.flows or topology != self._topology:
+        if not traffic.flows or topology != self._proposal.after.topology:
             return _unclear(_LINKS_CHANGED if traffic.flows else _ENDED, self.predicted_gain)
         if self._step_s and not traffic.steps_s:  # A new pace takes some steps to be recognized.
             patient = elapsed_s < _UNTIL_S + _PATIENCE_STEPS * self._step_s
             return None if patient else _unclear("the job's steps could no longer be seen", self.predicted_gain)
-        if traffic.carried_mbps.keys() != self.before.carried_mbps.keys():
+        self._jobs = self._undisturbed(traffic.carried_mbps.keys(), rerouting.routing or self._proposal.after)
+        if not self._jobs:
             return _unclear("flows came or went", self.predicted_gain)
-        self._paces_mbps += (pace_mbps(traffic.carried_mbps, self.protected),)
+        self._after_mbps += (traffic.carried_mbps,)
         return None if elapsed_s < _UNTIL_S + 2 * self._step_s else self._compare()
 
+    def _undisturbed(self, present: Set[FlowKey], routing: RoutingState) -> dict[str, frozenset[FlowKey]]:
+        """The jobs that go on, and share no link with a flow that has begun, or shared none with one that has ended."""
+        before, known = self._proposal.before, self._before_mbps.keys()
+        came, went = _links(routing, present - known), _links(before, known - present)
+        return {
+            name: pairs
+            for name, pairs in self._jobs.items()
+            if pairs <= present and came.isdisjoint(_links(routing, pairs)) and went.isdisjoint(_links(before, pairs))
+        }
+
     def _compare(self) -> Judgement:
-        paces_mbps = self._paces_mbps
-        before_mbps, after_mbps = pace_mbps(self.before.carried_mbps, self.protected), fmean(paces_mbps)
-        slower = max(paces_mbps) < before_mbps * (1 - _WORSE)
-        if slower and paces_mbps[-1] < _FADING * paces_mbps[0]:
+        """The time for a megabit stands for each job's step."""
+        before = {name: 1 / _pace_mbps(self._before_mbps, pairs) for name, pairs in self._jobs.items()}
+        paces = {name: [_pace_mbps(rates, pairs) for rates in self._after_mbps] for name, pairs in self._jobs.items()}
+        lasting = {name: own for name, own in paces.items() if own[-1] >= _FADING * own[0]}
+        if not lasting:
             return _unclear(_ENDED, self.predicted_gain)
-        verdict: Verdict = "worse" if slower else "better" if after_mbps > before_mbps * (1 + _BETTER) else "same"
+        gains = (gain(before, {name: 1 / pick(own) for name, own in lasting.items()}, NOISE) for pick in (fmean, max))
+        verdict, pairs = _verdict(*gains), frozenset[FlowKey]().union(*map(self._jobs.__getitem__, lasting))
+        before_mbps, after_mbps = (
+            _pace_mbps(self._before_mbps, pairs),
+            fmean(_pace_mbps(r, pairs) for r in self._after_mbps),
+        )
         measures = {"before_mbps": round(before_mbps, 2), "after_mbps": round(after_mbps, 2)}
         measured = f"{before_mbps:.1f} to {after_mbps:.1f} Mbit/s a flow"
-        if before_s := self._step_s * self.before.slowness:
+        if before_s := self._step_s * self._slowness:
             after_s = before_s * before_mbps / after_mbps
             measures |= {"step_before_s": round(before_s, 3), "step_after_s": round(after_s, 3)}
             measured = f"steps of {before_s:.2f} s, then {after_s:.2f} s"
@@ -116,24 +147,20 @@ class JobTrial(Part):
 
     def observe(self, now_s: float, rerouting: Rerouting, topology: Topology) -> Judgement | None:
         """None until there is a verdict, however long the job takes to start."""
-        known, unchanged_s, gain = rerouting.jobs.known.get(self._name), self._unchanged_s, self._predicted_gain
+        known, unchanged_s = rerouting.jobs.known.get(self._name), self._unchanged_s
+        predicted_gain = unchanged_s / self._predicted_s
         if not known:
-            return _unclear("the job was withdrawn", gain)
+            return _unclear("the job was withdrawn", predicted_gain)
         if known.state == "contradicted":
-            return _unclear("the job does not send as it announced", gain)
+            return _unclear("the job does not send as it announced", predicted_gain)
         if topology != self._topology:
-            return _unclear(_LINKS_CHANGED, gain)
+            return _unclear(_LINKS_CHANGED, predicted_gain)
         if not (step_s := known.measured_step_s) or known.sending_s < _JOB_SENDING_S + 2 * self._predicted_s:
             return None
-        ratio = unchanged_s / step_s
-        verdict: Verdict = "worse" if ratio < 1 - _WORSE else "better" if ratio > 1 + _BETTER else "same"
+        verdict = _verdict(unchanged_s / step_s, unchanged_s / step_s)
         summary = (
             f"job {self._name} is {verdict}: measured steps of {step_s:.2f} s, "
             f"predicted {self._predicted_s:.2f} s, and {unchanged_s:.2f} s on the old circuits"
         )
-        measures = {"predicted_gain": gain, "unchanged_step_s": unchanged_s, "step_after_s": step_s}
+        measures = {"predicted_gain": predicted_gain, "unchanged_step_s": unchanged_s, "step_after_s": step_s}
         return Judgement(verdict, summary, {name: round(value, 3) for name, value in measures.items()})
-
-    @property
-    def _predicted_gain(self) -> float:
-        return self._unchanged_s / self._predicted_s

@@ -14,7 +14,7 @@ from netmodel.fabric.model import Host, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.repair import completed, is_whole, repair_table, valid_part, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, beside, is_beside
-from netmodel.routing.rules import Match, Outputs, outputs_of, rules_of
+from netmodel.routing.rules import Match, Outputs, entries_of, outputs_of, rules_of
 from netmodel.routing.shortest import Ksp
 from netmodel.traffic.flows import ConnectionKey, Key
 
@@ -64,6 +64,7 @@ class Desired(Part):
         self._rooms, self._requested = rooms, requested
         if not same_links:
             self.topology = self._usable()
+            same_links = same_switches and self.topology.peer == before.peer  # As when a link's other end reports.
         lost = None  # Unless it is known which ports have changed, every entry is checked.
         if same_switches and last:
             lost = [] if same_links else [port for port, _ in before.peer.items() - self.topology.peer.items()]
@@ -148,7 +149,8 @@ class Desired(Part):
         """Make the match's rules those of the table, `but` one switch's. They were made from `old`, if it is known."""
         before, left_out = self.rules.get(match, {}), self._unread | {but} if but else self._unread
         if old is None:
-            self._set(match, {s: outputs_of(shares) for s, shares in table.items() if s not in left_out}, changes)
+            entries = entries_of(table)
+            self._set(match, {s: entries[s] for s in entries if s not in left_out} if left_out else entries, changes)
         elif differing := [switch for switch in _differing(table, old) if switch not in left_out]:
             entries = self.rules[match] = dict(before)
             for switch in differing:

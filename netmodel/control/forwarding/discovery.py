@@ -46,7 +46,7 @@ class Discovery(Part):
         self._topology: Topology | None = Topology(fabric, frozenset())
         self._last_topology = self._topology
         self._stale_until: dict[Port, int] = {}
-        self._busy = False
+        self._busy = self._seeking = False
         self._lost: dict[Port, int] = {}
         self._called_s: dict[Port, float] = {}
         self._due_s: dict[Port, float] = {}
@@ -64,9 +64,12 @@ class Discovery(Part):
 
     def seek(self, switch: str) -> None:
         """The switch can report probes from now on. Any untraced uplink may lead to it."""
-        own = [port for port in self.fabric.trunks if port.node == switch]
+        own, self._seeking = self.fabric.trunks_of[switch], True
         near = [self._cabled.get(port) or self.reaches.get(port, port) for port in own]
-        for port in (*own, *near, *(self.fabric.uplink.keys() - self.reaches.keys())):
+        self._probe_anew((*own, *near))
+
+    def _probe_anew(self, ports: Iterable[Port]) -> None:
+        for port in ports:
             self._due_s[port], self._lost[port] = -math.inf, 0
 
     def leave(self, switch: str) -> None:
@@ -107,6 +110,9 @@ class Discovery(Part):
 
     def advance(self, step: Step, switches: Switches, claimed: Mapping[Port, Port], quiet: Collection[Port]) -> None:
         """Send the probes that are due. `claimed` is the OCS's word, and `quiet` ports send none."""
+        if self._seeking:
+            self._seeking = False
+            self._probe_anew(self.fabric.uplink.keys() - self.reaches.keys())
         if not step.reached(min(self._due_s.values(), default=math.inf)):
             return
         self._busy = switches.round_trip_s > _BUSY_S

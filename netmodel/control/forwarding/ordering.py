@@ -9,6 +9,7 @@ has none it follows its host's, and where a host has none it follows its prefix'
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from itertools import repeat
 
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.fabric.model import Port
@@ -76,8 +77,12 @@ class DestinationUpdate:
             self._stuck = stuck[name]
             table = self._detour(usable)
             differing = [switch for switch in self._differing(name, table) if switch in table]
-        self._write(name, table, [switch for switch in differing if writable(switch, name)])
-        self._remove(name, table, [switch for switch in differing if switch not in table and writable(switch, name)])
+        free = [switch for switch in differing if writable(switch, name)]
+        if self._is_first(table, free):
+            self._planned = dict(zip(zip(table, repeat(name)), table.values(), strict=True))
+        else:
+            self._write(name, table, free)
+            self._remove(name, table, [switch for switch in free if switch not in table])
         for key in self._narrower:
             path, differing = self._wanted[key], self.differing.get(key, [])
             if any(s in stuck.get(key, ()) for s in differing) and any(self._dead_end(key, s) for s in differing):
@@ -86,6 +91,12 @@ class DestinationUpdate:
             self._write(key, path, [switch for switch in differing if writable(switch, key)])
             self._remove(key, table, [switch for switch in differing if switch not in path and writable(switch, key)])
         return self._planned
+
+    def _is_first(self, table: Entries, free: list[str]) -> bool:
+        """Whether no switch has a rule for the destination yet, and all can be given theirs. Nothing is lost then."""
+        if len(free) != len(table) or self._may_fall or self._apart or table.keys() != set(free):
+            return False
+        return not any(self._name in (self._switches[switch].confirmed or ()) for switch in free)
 
     def _write(self, match: Match, target: Entries, switches: Iterable[str]) -> None:
         done: set[str] = set()

@@ -18,7 +18,7 @@ from netmodel.control.part import Part, Step
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes
-from netmodel.routing.rules import Match, Outputs, Rules, destination, routes_of
+from netmodel.routing.rules import Match, Outputs, Rules, destination, destinations, routes_of
 from netmodel.traffic.flows import Key
 
 _GATHER_S = 2.0  # Switches reconnect within a second. Routing without one would cut off its hosts.
@@ -114,8 +114,9 @@ class Forwarding(Part):
         before = self.switches.connected.get(answer.switch)
         request = self.switches.answer(step, answer)
         if isinstance(request, WriteRules):
-            for name in {destination(self.fabric, match) for match in request.rules}:
-                self._due_s[name] = self._confirmed_s[name] = step.now_s
+            names = dict.fromkeys(destinations(self.fabric, request.rules), step.now_s)
+            self._due_s |= names
+            self._confirmed_s |= names
             if request.prepare:
                 self.discovery.seek(answer.switch)
         elif isinstance(request, ReadTables) and before:
@@ -195,7 +196,7 @@ class Forwarding(Part):
     def _update(self, step: Step, names: list[str], switches: Mapping[str, SwitchState]) -> None:
         fabric, refusing = self.fabric, self.switches.refusing()
         sent = set[Match]().union(*(switch.sent for name, switch in switches.items() if name not in self._slow))
-        awaited = {destination(fabric, match) for match in sent}
+        awaited = destinations(fabric, sent)
         writes: dict[str, dict[Match, Outputs | None]] = defaultdict(dict)
         for name in names:
             self._due_s[name] = math.inf

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from statistics import median_low
 from typing import NamedTuple
 
@@ -229,15 +230,12 @@ def _read(switch: SwitchState, found: TablesRead) -> SwitchState:
 
 
 def _written(switch: SwitchState, write: WriteRules) -> SwitchState:
-    confirmed = dict(switch.confirmed or {})
-    for match, outputs in write.rules.items():
-        if outputs is None:
-            confirmed.pop(match, None)
-        else:
-            confirmed[match] = outputs
+    confirmed = {**(switch.confirmed or {}), **write.rules}
+    for match in filterfalse(write.rules.get, write.rules):
+        del confirmed[match]
     return switch._replace(
-        confirmed=confirmed,
-        sent={match: outputs for match, outputs in switch.sent.items() if match not in write.rules},
+        confirmed=confirmed,  # type: ignore[arg-type]
+        sent={match: switch.sent[match] for match in filterfalse(write.rules.__contains__, switch.sent)},
         refused=switch.refused.difference(write.rules),
         prepared=switch.prepared or write.prepare,
     )

@@ -9,22 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mirrorplane.simulation.advisor import LocalAdvisor
 from netmodel.control.actions import WriteRules
-from netmodel.control.automation.routing import RoutesQuestion, update_routes
 from netmodel.control.forwarding.desired import Desired
 from netmodel.control.observations import HostHeard
-from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Host, Port
 from netmodel.fabric.prefixes import rack_prefixes
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
-from netmodel.routing.repair import valid_pins
 from netmodel.routing.routes import Routes
 from netmodel.routing.rules import rules_of
 from netmodel.routing.shortest import Ecmp, Ksp
 from netmodel.traffic.flows import Flow, FlowKey
-from netmodel.traffic.tracker import Traffic
 from tests.netmodel.control.world import World, by_rack
 
 
@@ -127,13 +122,15 @@ def test_working_out_only_the_changes_gives_the_same_rules_as_starting_afresh(se
         assert {(match, switch) for match, switches in changes.items() for switch in switches} == differing
 
 
-def test_among_many_flows_those_that_a_failure_displaces_move_first_and_the_rest_a_turn_later():
-    whole, advisor = Topology.initial(load_fabric("optical:16x4")), LocalAdvisor(ControlSettings())
-    pairs = random.Random(0).sample(list(itertools.permutations(whole.fabric.host, 2)), 220)
-    question = RoutesQuestion(whole, Traffic(tuple(Flow(*pair, 5) for pair in pairs)), Routes(), True, frozenset())
-    last = update_routes(advisor, question)
-    cut = whole.without([next(iter(last.routes.pins.values()))[0]])
-    first = update_routes(advisor, replace(question, topology=cut, current=last.routes, last=last))
-    kept = valid_pins(cut, last.routes.pins)
-    assert kept.items() <= first.routes.pins.items() and first.routes.pins.keys() - kept.keys() and not first.placed
-    assert update_routes(advisor, replace(question, topology=cut, current=first.routes, last=first)).placed
+def test_among_many_flows_a_failure_is_routed_round_a_turn_before_any_flow_is_moved():
+    world = World("optical:16x4", planner="static")
+    world.flows = [
+        Flow(*pair, 5) for pair in random.Random(0).sample(list(itertools.permutations(world.fabric.host, 2)), 220)
+    ]
+    world.run(1)
+    before = world.state.rerouting.routing
+    world.equipment.set_down([next(iter(before.routes.pins.values()))[0]])
+    world.run(world.settings.interval_s)
+    assert not world.broken() and world.state.rerouting.routing.topology == before.topology
+    world.run(2 * world.settings.interval_s)
+    assert world.state.rerouting.routing.topology != before.topology and world.state.rerouting.routing.placed

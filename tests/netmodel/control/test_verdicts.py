@@ -2,6 +2,8 @@
 
 import pytest
 
+from netmodel.control.automation.proposal import make_proposal, while_paused
+from netmodel.steps.prediction import simulate
 from netmodel.traffic.flows import Flow
 from tests.netmodel.control.world import BEST_RING, FIRST_RING, World
 
@@ -56,3 +58,50 @@ def test_circuits_for_an_announced_job_are_judged_by_its_steps_once_it_runs(mbps
     [outcome] = noted(world, "outcome")
     assert outcome["verdict"] == verdict
     assert outcome["step_after_s"] == pytest.approx(ready.predicted_step_s * 20 / mbps, rel=0.05)
+
+
+def test_a_bad_rewire_is_taken_back_though_an_unrelated_flow_begins_during_its_trial():
+    world = World()
+    world.contend()
+    world.until(lambda: noted(world, "rewire"))
+    world.slowdown, world.flows = 0.2, [*world.flows, Flow("h6", "h2", 1, "udp")]
+    world.until(lambda: noted(world, "outcome"))
+    world.run(1)
+    assert noted(world, "outcome")[0]["verdict"] == "worse" and noted(world, "rollback")
+
+
+def test_a_job_that_a_new_flow_may_have_slowed_is_not_judged():
+    world = World(planner="static")
+    world.flows = [Flow("h1", "h3", 5)]
+    world.run(1)
+    world.response(world.order(BEST_RING))
+    world.slowdown, world.flows = 0.2, [*world.flows, Flow("h5", "h3", 5, "udp")]
+    world.run(10)
+    assert [outcome["reason"] for outcome in noted(world, "outcome")] == ["flows came or went"]
+
+
+@pytest.mark.parametrize("age_s", [0.8, 1.2, 5])
+def test_the_rate_before_a_rewire_is_not_one_that_was_still_rising(age_s):
+    world = World(planner="static")
+    world.collect()
+    world.run(1)
+    world.flows = [Flow("h1", "h3", 11.5)]
+    world.run(age_s)
+    world.response(world.order(BEST_RING))
+    world.run(10)
+    [outcome] = noted(world, "outcome")
+    assert (outcome["verdict"], outcome["before_mbps"]) == ("same", pytest.approx(11.5, rel=0.05))
+
+
+@pytest.mark.parametrize("colliding", [True, False])
+def test_a_preview_while_paused_has_the_routes_that_will_be_installed_and_says_what_the_pause_costs(colliding):
+    world = World(planner="static")
+    world.response(world.pause())
+    world.flows = [Flow("h1", "h2", 20), Flow("h5", "h6", 20)][: 1 + colliding]
+    world.run(1)
+    question = world.state.network.question(tuple(BEST_RING))
+    preview = while_paused(world.advisor, question, make_proposal(world.advisor, question))
+    world.response(world.order(BEST_RING))
+    installed = simulate(world.equipment.topology, world.state.forwarding.installed(), world.flows)
+    assert preview.after.speed == installed.speed() == (0.5 if colliding else 1)
+    assert preview.remark.endswith("with automation on, the predicted speed is 100%") == colliding
