@@ -92,7 +92,7 @@ def _checks(problem: Problem) -> int:
     if not problem.flows:
         return 8 if size <= 10 else 12 if size <= MAX_EXACT_SWITCHES else 5 * (size <= _MAX_CHECKED_SWITCHES)
     lanes = Demand(problem.topology.fabric, problem.flows).lanes.values()
-    return min(24, _CHECKED_LANES // (size + sum(4 if lane.flow.hashed else 1 for lane in lanes)))
+    return min(24, _CHECKED_LANES // (size + sum(8 if lane.flow.hashed else 1 for lane in lanes)))
 
 
 def _score(problem: Problem, topology: Topology) -> float:

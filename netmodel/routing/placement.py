@@ -30,7 +30,7 @@ MARGIN = 0.1
 """The overload from which a lane is moved. It is above the noise of sampled rates."""
 
 _JOB_GAIN = 1.02  # For which the lanes of jobs that move in phases are dealt anew.
-_WORK = 1_000_000  # About a second.
+_WORK = 600_000  # Under a second.
 _MAX_SWEEPS, _MAX_ORDERS, _FEW_LANES = 4, 4, 128
 _MAX_OFFERS = 256  # Of another router, in one call, though each lane gets one. It keeps a turn of the loop short.
 _HASHED_PARTS = 8192  # Of all hashed flows together.
@@ -92,13 +92,14 @@ class _Placing:
 
     def search(self, lanes: Sequence[Lane], k: int) -> None:
         """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
-        hashed = sum(lane.flow.hashed for lane in lanes)
-        slots = min(SLOTS, 2 ** max(0, (_HASHED_PARTS // max(hashed, 1)).bit_length() - 1))
+        peaks = {lane.keys[0]: max(mbps for _, mbps in lane.mbps) for lane in lanes if lane.flow.hashed and lane.flow.sending}
+        part_mbps = sum(peaks.values()) / _HASHED_PARTS
+        slots = {key: min(SLOTS, 2 ** round(math.log2(max(mbps / part_mbps, 1)))) for key, mbps in peaks.items()}
         owners, bundles, held = list[Lane](), list[Bundle](), list[Links]()
         for lane in sorted(
             lanes, key=lambda lane: (not lane.flow.elastic, -sum(mbps for _, mbps in lane.mbps), lane.keys)
         ):
-            paths = self._present_paths(lane, slots if lane.flow.hashed and lane.flow.sending else 1)
+            paths = self._present_paths(lane, slots.get(lane.keys[0], 1))
             owners += [lane] * len(paths)
             held += paths
             bundles += [Bundle(*self.demand.racks(lane), tuple((p, r / len(paths)) for p, r in lane.mbps))] * len(paths)
@@ -116,7 +117,7 @@ class _Placing:
         new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
         search.start(fresh)
         search.settle(fresh, new_jobs, _WORK)
-        self._improve(search, accept)
+        self._improve(search, accept, bool(fresh))
         moved = {owners[part].keys[0] for part, path in enumerate(search.paths) if path != held[part]}
         paths_of: dict[Key, list[Path]] = defaultdict(list)
         for lane, path in zip(owners, search.paths, strict=True):
@@ -125,12 +126,12 @@ class _Placing:
                 paths_of[lane.keys[0]].append((*map(self.wiring.ports.__getitem__, path), last))
         self._install(paths_of, settled=not fresh)
 
-    def _improve(self, search: PathSearch, accept: Accept) -> None:
+    def _improve(self, search: PathSearch, accept: Accept, fresh: bool) -> None:
         """It matters if one lane takes the detour that another needed. So a few are offered moves in several orders."""
         order, rng = list(range(len(search.paths))), random.Random(len(self.pins))
         if len(order) > _FEW_LANES:  # The work may not last for all. The next turn begins with others.
             rng.shuffle(order)
-        until = self.loads.work + _WORK / 2
+        until = self.loads.work + _WORK / (1 + 3 * fresh)
         least, best, vacated = math.inf, search.paths, self._vacated_mbps
         search.log.clear()
         for _ in range(max(1, min(_MAX_ORDERS, _FEW_LANES // max(len(order), 1)))):

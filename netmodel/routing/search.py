@@ -13,11 +13,11 @@ from netmodel.fabric.wiring import Wiring
 from netmodel.steps.demand import Rates
 from netmodel.steps.loads import Loads
 
-POWERS = (3.0, 6.0, 12.0, 24.0)
+POWERS = (4.0, 8.0, 16.0, 32.0)
 """Of the norm, sweep by sweep, for jobs whose bytes are known."""
 
 _HOP = 1e-3  # The price of a job's traffic crossing one more link, where nothing is slowed by it.
-_CHEAPER, _WORTH_A_MOVE = 0.7, 0.05  # A clear gain: beside the old price, and beside the lane's part of its job.
+_ANY, _CLEAR = (0.95, 0.05), (0.7, 0.05)  # Gains: as a part of the old price, and beside the lane's part of its job.
 
 Links = tuple[int, ...]
 """A path, as the wiring numbers its ports. Empty if there is none."""
@@ -41,10 +41,11 @@ class _Prices(dict[int, float]):
 
     def __init__(self, loads: Loads, rates: Rates, hop: float) -> None:
         self.loads, self.rates, self.hop, self.peak_mbps = loads, rates, hop, sum(mbps for _, mbps in rates)
+        self.jobs = {loads.phases[phase].job for phase, _ in rates}
 
     def __missing__(self, link: int) -> float:
         used = (self.loads.total_mbps[link] + self.peak_mbps) / self.loads.capacity_mbps[link]
-        price = self.hop * (1 + min(used, 1) / 8) + (self.loads.price(link, self.rates) if used > 1 else 0.0)
+        price = self.hop * (1 + min(used, 1) / 8) + (self.loads.price(link, self.rates, self.jobs) if used > 1 else 0.0)
         self[link] = price
         return price
 
@@ -104,7 +105,7 @@ class PathSearch:
             prices, staying, fewest = self._prices(bundle), {Links()}, self._fewest_hops(bundle)
             for lane in own:
                 old = self.paths[lane]
-                if old in staying or (len(old) == fewest and not any(map(self.loads.stretches, old))):
+                if old in staying or (len(old) == fewest and not any(map(self.loads.overfull, old))):
                     continue
                 if self._offer(lane, prices, accept):
                     moves, staying = moves + 1, {Links()}
@@ -131,10 +132,11 @@ class PathSearch:
         for link in old:
             prices.pop(link, None)
         held, new = sum(map(prices.__getitem__, old)), Links()
-        below = min(_CHEAPER * held, held - _WORTH_A_MOVE * prices.hop / _HOP) if accept else 0.98 * held
+        cheaper, by = _CLEAR if accept else _ANY
+        below = min(cheaper * held, held - by * prices.hop / _HOP)
         if below > 0:
             new = self._cheapest(bundle, prices, self._most_hops(bundle), below)
-        if accept and not new and len(old) > self._fewest_hops(bundle):
+        if not new and len(old) > self._fewest_hops(bundle):
             new = self._cheapest(bundle, prices, len(old) - 1, held)
         self.loads.add(old, bundle.mbps)
         moving = bool(new) and (accept is None or accept(lane, new))

@@ -7,13 +7,12 @@ equal bottlenecks is eased. The cost is the sum of the logarithms of the jobs' s
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from netmodel.steps.demand import Job, Phase, Rates
 from netmodel.traffic.sharing import STARVED
 
 _FULL = 1 + 1e-6
-_MAX_STRETCH = 1e6
 _STEADY_POWER = 3.0  # Low, since the demand of steady flows is an estimate.
 
 
@@ -29,6 +28,7 @@ class Loads:
         """A count of steps, by which searches are bounded in the same way on every machine."""
         self._mbps: list[dict[int, float]] = [{} for _ in capacity_mbps]
         self._stretches: list[dict[int, float]] = [{} for _ in capacity_mbps]
+        self._jobs_on: list[set[int]] = [set() for _ in capacity_mbps]
         self._stale_links: set[int] = set()
         self._stale_jobs = set(range(len(jobs)))
         self._fixed = {number for number, phase in enumerate(phases) if jobs[phase.job].kind == "fixed"}
@@ -47,24 +47,38 @@ class Loads:
     def add(self, links: Iterable[int], rates: Rates, times: float = 1.0) -> None:
         for link in links:
             load = self._mbps[link]
+            before = len(load)
             for phase, mbps in rates:
                 load[phase] = after = load.get(phase, 0.0) + times * mbps
                 if after < 1e-9 * mbps:
                     del load[phase]
+            if len(load) != before:
+                self._jobs_on[link] = {self.phases[phase].job for phase in load}
             self.total_mbps[link] = sum(load.values())
             self._stale_links.add(link)
             self.work += 1 + len(rates) // 2
 
-    def price(self, link: int, rates: Rates) -> float:
-        """What these rates would add to the cost there, on the scales of the last `cost`."""
-        load = self._mbps[link].copy()
+    def price(self, link: int, rates: Rates, jobs: Set[int]) -> float:
+        """What these rates of these jobs would add to the cost there, on the scales of the last `cost`."""
+        load, capacity, price = self._mbps[link], self.capacity_mbps[link], 0.0
+        if len(jobs) == 1 and self._jobs_on[link] <= jobs:  # The usual case, in which only their own phases change.
+            self.work += len(rates)
+            for phase, mbps in rates:
+                if (after := ((held := load.get(phase, 0.0)) + mbps) / capacity) > _FULL:
+                    worth, power, norm = self._scales[phase]
+                    price += worth * math.log1p((after**power - max(held / capacity, 1.0) ** power) / norm)
+            return price
+        before, load = self.stretches(link), load.copy()
         for phase, mbps in rates:
             load[phase] = load.get(phase, 0.0) + mbps
-        before, price = self.stretches(link), 0.0
         for phase, stretch in self._stretches_under(link, load).items():
             worth, power, norm = self._scales[phase]
             price += worth * math.log1p(max(stretch**power - before.get(phase, 1.0) ** power, 0.0) / norm)
         return price
+
+    def overfull(self, link: int) -> bool:
+        """Whether the link may slow any phase. It is quicker than `stretches`."""
+        return self.total_mbps[link] > _FULL * self.capacity_mbps[link]
 
     def stretches(self, link: int) -> dict[int, float]:
         """Of the phases that the link slows."""
@@ -110,11 +124,9 @@ class Loads:
     def _stretches_under(self, link: int, load: dict[int, float]) -> dict[int, float]:
         """Fixed-rate traffic takes its room first, and is slowed only by its like."""
         capacity = self.capacity_mbps[link]
-        self.work += 1 + len(load)
+        self.work += 2 + len(load)
         if sum(load.values()) <= capacity * _FULL:
             return {}
-        if len(load) == 1:
-            return {phase: min(mbps / capacity, _MAX_STRETCH) for phase, mbps in load.items()}
         means: dict[int, float] = defaultdict(float)
         fixed = 0.0
         for phase, mbps in load.items():
@@ -128,5 +140,5 @@ class Loads:
         for phase, mbps in load.items():
             stretch = fixed / capacity if phase in self._fixed else (mbps + mean - means[self.phases[phase].job]) / room
             if stretch > _FULL:
-                found[phase] = min(stretch, _MAX_STRETCH)
+                found[phase] = stretch
         return found
