@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from agents.planners.baselines.search import Search
 from agents.planners.radrl.planner import Guided
+from mirrorplane.bench.mixes import job_mixes, problem_of
 from mirrorplane.bench.planners import load_compared
 from mirrorplane.experiments.statistics import ratio_interval
 from netmodel.control.automation.policy import RewirePolicy, cost_s
@@ -21,7 +22,6 @@ from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Circuit, Fabric
 from netmodel.fabric.topology import Topology
-from netmodel.jobs.mixes import job_mixes, problem_of
 from netmodel.planning.choice import routed
 from netmodel.planning.planner import Planner, Problem, check_size, countdown
 from netmodel.planning.proposal import propose, warm_up

@@ -15,13 +15,13 @@ from agents.planners.baselines.milp import Milp, Solution, solve
 from agents.planners.radrl.ablations import RandomProposals, Unchecked
 from agents.planners.radrl.planner import Drl, RaDrl
 from agents.planners.radrl.problems import shuffled
+from mirrorplane.bench.mixes import job_mixes, problem_of
 from mirrorplane.experiments.statistics import mean_interval
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import Planned
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.names import names_file
-from netmodel.jobs.mixes import job_mixes, problem_of
 from netmodel.planning.choice import fresh_routes, routed
 from netmodel.planning.mlu import mlu
 from netmodel.planning.planner import Planner, Problem

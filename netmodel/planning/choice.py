@@ -24,7 +24,7 @@ from netmodel.traffic.flows import Flow
 MAX_EXACT_SWITCHES, _MAX_CHECKED_SWITCHES = 20, 128
 """For a matrix. Past the first, `mlu_bound` stands in for the linear programme, and past the second it is slow too."""
 
-_CHECKED_LANES = 2400  # In all checks together, which keeps them under about a second.
+_CHECKED_LANES = 1200  # In all checks together, which keeps them under about a second.
 _WORTH_CHANGING = 0.01  # The gain for which all circuits would be changed.
 
 _Circuits = frozenset[Circuit]
@@ -92,7 +92,8 @@ def _checks(problem: Problem) -> int:
     if not problem.flows:
         return 8 if size <= 10 else 12 if size <= MAX_EXACT_SWITCHES else 5 * (size <= _MAX_CHECKED_SWITCHES)
     lanes = Demand(problem.topology.fabric, problem.flows).lanes.values()
-    return min(24, _CHECKED_LANES // (size + sum(8 if lane.flow.hashed else 1 for lane in lanes)))
+    checks = min(24, _CHECKED_LANES // (size + sum(8 if lane.flow.hashed else 1 for lane in lanes)))
+    return checks if checks > 3 else 0 if type(problem.router) is Ksp else 3  # The search itself routes as `ksp` does.
 
 
 def _score(problem: Problem, topology: Topology) -> float:

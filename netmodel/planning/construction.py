@@ -1,9 +1,10 @@
 """Quick constructions: direct circuits for the traffic that needs them most, made with the fewest changes."""
 
 import heapq
+import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -37,17 +38,30 @@ class Needs:
             job, share = sketch.phases[phase]
             self.of_pair[ends_of(src, dst)].append((mbps, sketch.jobs[job].weight * share * mbps / totals[phase]))
             self.of_job[job].add(ends_of(src, dst))
+        self._next = {src: dst for src, dst, _ in sorted(cells, key=cells.__getitem__)}
+
+    def mirrored(self) -> Iterator[Ends]:
+        """Chords across each ring of racks, over which a hop can go round by a link that is idle in that direction."""
+        following = dict(self._next)
+        while following:
+            ring = [next(iter(following))]
+            while following.get(after := following.pop(ring[-1])) is not None:
+                ring.append(after)
+            yield from (ends_of(ring[i], ring[-1 - i]) for i in range(len(ring) // 2))
 
 
 class DirectCircuits:
     """A greedy matching, and the changes that give it to all pairs or to some."""
 
-    def __init__(self, wiring: Wiring, needs: Needs, spread: float | None = SPREADS[0]) -> None:
+    def __init__(
+        self, wiring: Wiring, needs: Needs, spread: float | None = SPREADS[0], first: Iterable[Ends] = ()
+    ) -> None:
+        """The `first` pairs get a circuit each, whatever their need."""
         self._wiring, self._needs, self._spread, self._rng = wiring, needs, spread, random.Random(0)
         self._socket = list(zip(wiring.owner, wiring.ocs, wiring.rate_mbps, strict=True))
         self._link_mbps = max((rate for _, ocs, rate in self._socket if ocs), default=1.0)
         self.wanted: dict[Ends, Counter[_Kind]] = defaultdict(Counter)
-        self._match()
+        self._match(first)
 
     def _claim(self, ends: Ends, had_mbps: float) -> float:
         cells, links = self._needs.of_pair.get(ends, ()), had_mbps / self._link_mbps
@@ -58,13 +72,12 @@ class DirectCircuits:
             )
         return sum(worth * mbps for mbps, worth in unserved) / self._link_mbps / (links + self._spread) ** 2
 
-    def _match(self) -> None:
+    def _match(self, first: Iterable[Ends]) -> None:
         wiring, present = self._wiring, Counter(map(self._kind, self._wiring.lit()))
         free = [Counter(self._socket[port] for port in ports) for ports in wiring.uplinks]
-        had_mbps = {
-            ends: sum(wiring.rate_mbps[p] for p in self._ports(ends) if not wiring.ocs[p])
-            for ends in self._needs.of_pair
-        }
+        had_mbps: dict[Ends, float] = defaultdict(float)
+        for port in (port for port, far in enumerate(wiring.peer) if port < far and not wiring.ocs[port]):
+            had_mbps[wiring.ends(port)] += wiring.rate_mbps[port]
 
         def offer(ends: Ends) -> tuple[float, float, Ends]:
             there = self.wanted[ends].total() < len(self._ports(ends))
@@ -72,10 +85,10 @@ class DirectCircuits:
 
         def merit(kind: _Kind) -> tuple[float, bool, int]:
             """Enough rate for what is left to carry, then a circuit that is there, then the OCS with most room."""
-            left_mbps = max(mbps for mbps, _ in self._needs.of_pair[ends]) - had_mbps[ends]
+            left_mbps = max((mbps for mbps, _ in self._needs.of_pair.get(ends, ())), default=math.inf) - had_mbps[ends]
             return min(kind[0][2], kind[1][2], left_mbps), present[kind] > 0, min(free[a][kind[0]], free[b][kind[1]])
 
-        queue = sorted(map(offer, self._needs.of_pair))
+        queue = sorted([*((-math.inf, 0.0, ends) for ends in first), *map(offer, self._needs.of_pair)])
         while queue and queue[0][0] < 0:
             a, b = ends = heapq.heappop(queue)[2]
             if kinds := [(near, far) for near in +free[a] for far in +free[b] if near[1] == far[1]]:

@@ -5,9 +5,9 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from netmodel.fabric.circuits import Planned, realise
+from netmodel.fabric.circuits import Planned, beams, realise
 from netmodel.fabric.model import Circuit, Pair
-from netmodel.fabric.wiring import FREE, Wiring
+from netmodel.fabric.wiring import FREE, Ends, Wiring
 from netmodel.planning.choice import choose, first_allowed, penalty
 from netmodel.planning.construction import SPREADS, DirectCircuits, Needs, shorten
 from netmodel.planning.planner import Problem, check_size
@@ -71,9 +71,9 @@ class CircuitSearch:
         self._found: list[_Found] = []
         self._cost, self._rng = math.inf, random.Random(0)
 
-    def matched(self, spread: float | None = SPREADS[0]) -> frozenset[Circuit]:
+    def matched(self, spread: float | None = SPREADS[0], first: Iterable[Ends] = ()) -> frozenset[Circuit]:
         self.wiring.become(self._origin_peer)
-        DirectCircuits(self.wiring, self._needs, spread).make()
+        DirectCircuits(self.wiring, self._needs, spread, first).make()
         return self.wiring.circuits()
 
     def finalists(self) -> list[frozenset[Circuit]]:
@@ -85,9 +85,9 @@ class CircuitSearch:
         self._route_afresh()
         if not any(self.loads.hot):
             return
-        seen, until = {self.origin}, self.loads.work + min(effort, 4) * 2 * self._work
-        for _ in self._starts(proposals):
-            if (circuits := self.wiring.circuits()) not in seen:
+        seen, until = {self.origin}, self.loads.work + min(effort, 4) * 1.5 * self._work
+        for circuits in self._starts(proposals):
+            if circuits not in seen:
                 seen.add(circuits)
                 self._route_afresh()
             if self.time_up() or self.loads.work > until or not any(self.loads.hot):
@@ -97,20 +97,20 @@ class CircuitSearch:
             self._serve_jobs()
         self._go_to(min(self._found, key=lambda found: found.cost))
 
-    def _starts(self, proposals: Iterable[frozenset[Circuit]]) -> Iterator[None]:
-        wiring, number = self.wiring, self.wiring.number
-        for spread in SPREADS:
-            self.matched(spread)
-            indirect = sum(b not in wiring.links[a] for a, b in self._needs.of_pair)
-            if spread == SPREADS[0] and indirect > len(self._needs.of_pair) / 4 and len(wiring.links) <= _MAX_SHORTENED:
-                shorten(wiring, self._needs, min(_SHORTENING_SWAPS, len(wiring.ports) ** 2), self.time_up)
-                yield
-                self.matched(spread)
-            yield
-            for circuits in proposals if spread == SPREADS[0] else ():
-                peer = {number[near]: number[far] for circuit in circuits for near, far in (circuit, circuit[::-1])}
-                wiring.become([peer.get(p, FREE) if wiring.ocs[p] else far for p, far in enumerate(wiring.peer)])
-                yield
+    def _starts(self, proposals: Iterable[frozenset[Circuit]]) -> Iterator[frozenset[Circuit]]:
+        """Makes each in turn, the most promising first."""
+        wiring, number, pairs = self.wiring, self.wiring.number, self._needs.of_pair
+        yield self.matched()
+        if sum(b not in wiring.links[a] for a, b in pairs) > len(pairs) / 4 and len(wiring.links) <= _MAX_SHORTENED:
+            shorten(wiring, self._needs, min(_SHORTENING_SWAPS, len(wiring.ports) ** 2), self.time_up)
+            yield wiring.circuits()
+        elif odd := [ends for ends in self._needs.mirrored() if all(len(wiring.uplinks[end]) % 2 for end in ends)]:
+            yield self.matched(first=odd)
+        for circuits in proposals:
+            peer = {number[near]: number[far] for near, far in beams(circuits).items()}
+            wiring.become([peer.get(p, FREE) if wiring.ocs[p] else far for p, far in enumerate(wiring.peer)])
+            yield circuits
+        yield from map(self.matched, SPREADS[1:])
 
     def _route_afresh(self) -> None:
         lanes = range(len(self._lanes))
@@ -119,7 +119,7 @@ class CircuitSearch:
         self.paths.rewired()
         self.loads.cost()
         self.paths.start(lanes)
-        self.paths.settle(lanes, self._sharpened, 0 if self.time_up() else self._work / 2)
+        self.paths.settle(lanes, self._sharpened, 0 if self.time_up() else self._work / 3)
         self.loads.sharpen(self._sharpened, _POWER)
         self._cost = math.inf
         self._settle(note=True)

@@ -92,7 +92,9 @@ class _Placing:
 
     def search(self, lanes: Sequence[Lane], k: int) -> None:
         """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
-        peaks = {lane.keys[0]: max(mbps for _, mbps in lane.mbps) for lane in lanes if lane.flow.hashed and lane.flow.sending}
+        peaks = {
+            lane.keys[0]: max(mbps for _, mbps in lane.mbps) for lane in lanes if lane.flow.hashed and lane.flow.sending
+        }
         part_mbps = sum(peaks.values()) / _HASHED_PARTS
         slots = {key: min(SLOTS, 2 ** round(math.log2(max(mbps / part_mbps, 1)))) for key, mbps in peaks.items()}
         owners, bundles, held = list[Lane](), list[Bundle](), list[Links]()
