@@ -37,5 +37,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
         table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = 200
+        console.width = 240
     console.print(table)

@@ -53,6 +53,9 @@ class Wiring:
     def ends(self, port: int) -> Ends:
         return ends_of(self.owner[port], self.ahead(port))
 
+    def between(self, here: int, there: int) -> list[int]:
+        return self.links[here].get(there, [])
+
     def lit(self) -> list[int]:
         """One port of each circuit."""
         return [port for port, far in enumerate(self.peer) if port < far and self.ocs[port]]

@@ -67,9 +67,8 @@ class DirectCircuits:
         cells, links = self._needs.of_pair.get(ends, ()), had_mbps / self._link_mbps
         unserved = [(mbps, worth) for mbps, worth in cells if mbps > 1.001 * had_mbps]
         if self._spread is None:
-            return (
-                sum(worth * min(mbps - had_mbps, self._link_mbps) / mbps for mbps, worth in unserved) / (links + 1) ** 2
-            )
+            carried = sum(worth * min(mbps - had_mbps, self._link_mbps) / mbps for mbps, worth in unserved)
+            return carried / (links + 1) ** 2
         return sum(worth * mbps for mbps, worth in unserved) / self._link_mbps / (links + self._spread) ** 2
 
     def _match(self, first: Iterable[Ends]) -> None:
@@ -80,7 +79,7 @@ class DirectCircuits:
             had_mbps[wiring.ends(port)] += wiring.rate_mbps[port]
 
         def offer(ends: Ends) -> tuple[float, float, Ends]:
-            there = self.wanted[ends].total() < len(self._ports(ends))
+            there = self.wanted[ends].total() < len(self._wiring.between(*ends))
             return -self._claim(ends, had_mbps[ends]) * (_PRESENT if there else 1), self._rng.random(), ends
 
         def merit(kind: _Kind) -> tuple[float, bool, int]:
@@ -102,13 +101,8 @@ class DirectCircuits:
         """Give the pairs their circuits, in place of unwanted ones with the least `load`, and stay connected."""
         wiring, freed = self._wiring, set[int]()
         for ends in sorted(self.wanted if pairs is None else pairs):
-            for kind in (self.wanted[ends] - Counter(map(self._kind, self._ports(ends)))).elements():
-                spare = (
-                    [p for p in wiring.uplinks[end[0]] if self._socket[p] == end and self._spare(p)] for end in kind
-                )
-                freed.update(
-                    wiring.join(*(min(ports, key=lambda p: (wiring.peer[p] != FREE, load(p))) for ports in spare))
-                )
+            for kind in (self.wanted[ends] - Counter(map(self._kind, self._wiring.between(*ends)))).elements():
+                freed.update(wiring.join(*(self._spare_port(socket, load) for socket in kind)))
         if freed or pairs is None:
             self.fill(freed)
 
@@ -182,24 +176,21 @@ class DirectCircuits:
         wiring = self._wiring
         if wiring.peer[port] == FREE:
             return -1.0
-        had_mbps = sum(wiring.rate_mbps[p] for p in self._ports(wiring.ends(port))) - wiring.rate_mbps[port]
+        had_mbps = sum(wiring.rate_mbps[p] for p in wiring.between(*wiring.ends(port))) - wiring.rate_mbps[port]
         return self._claim(wiring.ends(port), had_mbps) or 1e-9 * any(map(self._lacks, wiring.ends(port)))
 
     def _lacks(self, switch: int) -> bool:
+        links = self._wiring.links[switch].items()
+        return any(self.wanted[ends_of(switch, there)].total() > len(ports) for there, ports in links)
+
+    def _spare_port(self, socket: _Socket, load: Callable[[int], float]) -> int:
+        """A free one, or else the least loaded of those whose circuits are not wanted."""
         wiring = self._wiring
-        return any(
-            self.wanted.get(ends := ends_of(switch, there), Counter()).total() > len(self._ports(ends))
-            for there in wiring.links[switch]
-        )
-
-    def _spare(self, port: int) -> bool:
-        if self._wiring.peer[port] == FREE:
-            return True
-        kind, ends = self._kind(port), self._wiring.ends(port)
-        return sum(self._kind(other) == kind for other in self._ports(ends)) > self.wanted[ends][kind]
-
-    def _ports(self, ends: Ends) -> list[int]:
-        return self._wiring.links[ends[0]].get(ends[1], [])
+        ports = [port for port in wiring.uplinks[socket[0]] if self._socket[port] == socket]
+        if free := [port for port in ports if wiring.peer[port] == FREE]:
+            return free[0]
+        held = Counter(map(self._kind, ports))
+        return min((p for p in ports if held[self._kind(p)] > self.wanted[wiring.ends(p)][self._kind(p)]), key=load)
 
     def _kind(self, port: int) -> _Kind:
         near, far = self._socket[port], self._socket[self._wiring.peer[port]]
@@ -213,12 +204,12 @@ def shorten(wiring: Wiring, needs: Needs, swaps: int, time_up: Callable[[], bool
     for ends, cells in needs.of_pair.items():
         worth[ends] = sum(part for _, part in cells)
     linked = np.eye(size, dtype=np.float32)
-    for switch, links in enumerate(wiring.links):
-        linked[switch, list(links)] = 1
 
-    def hops(changes: list[tuple[int, int, int]]) -> float:
-        for a, b in ((wiring.owner[p], wiring.owner[q]) for p, q, _ in changes):
-            linked[a, b] = linked[b, a] = b in wiring.links[a]
+    def hops(switches: Iterable[int]) -> float:
+        """Beyond the first, once the links of these switches have been read anew."""
+        for switch in switches:
+            linked[switch] = 0
+            linked[switch, [switch, *wiring.links[switch]]] = 1
         reached, total = linked, 0.0
         for _ in range(size):
             if not (missing := float(np.vdot(worth, reached == 0))):
@@ -226,17 +217,15 @@ def shorten(wiring: Wiring, needs: Needs, swaps: int, time_up: Callable[[], bool
             reached, total = np.minimum(reached @ linked, 1), total + missing
         return total
 
-    least, ports = hops([]), [port for own in wiring.uplinks for port in own]
+    least, ports, touched = hops(range(size)), [port for own in wiring.uplinks for port in own], list[int]()
     for turn in range(swaps if len(ports) > 1 else 0):
         if not least or (turn % 256 == 0 and time_up()):
             break
         (p, q), kept = rng.sample(ports, 2), len(wiring.log)
         if wiring.can_join(p, q) and wiring.can_join(wiring.peer[p], wiring.peer[q]):
+            touched = [*touched[-4:], *wiring.ends(p), *wiring.ends(q)]
             wiring.swap(p, q)
-            changes = wiring.log[kept:]
-            if (found := hops(changes)) < least and wiring.whole_since(kept):
+            if (found := hops(touched)) < least and wiring.whole_since(kept):
                 least = found
             else:
                 wiring.undo(kept)
-                for a, b in ((wiring.owner[p], wiring.owner[q]) for p, q, _ in changes):
-                    linked[a, b] = linked[b, a] = b in wiring.links[a]

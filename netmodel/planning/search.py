@@ -14,7 +14,7 @@ from netmodel.planning.planner import Problem, check_size
 from netmodel.planning.sketch import sketch
 from netmodel.routing.search import Links, PathSearch
 from netmodel.routing.shortest import Ksp
-from netmodel.steps.loads import Loads
+from netmodel.steps.loads import LinkLoads
 
 _WORK = 60_000
 """Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
@@ -62,7 +62,7 @@ class CircuitSearch:
             direct.fill(port for ports in self.wiring.uplinks for port in ports)
         self.origin, self._origin_peer = self.wiring.circuits(), list(self.wiring.peer)
         """The present circuits, mended if they leave the fabric split."""
-        self.loads = Loads(jobs, phases, self.wiring.rate_mbps)
+        self.loads = LinkLoads(jobs, phases, self.wiring.rate_mbps)
         k = _ANY_PATH if not problem.flows else problem.router.k if isinstance(problem.router, Ksp) else 1
         self.paths = PathSearch(self.wiring, self.loads, self._lanes, k)
         self._sharpened = [number for number, job in enumerate(jobs) if job.kind == "phased" or not problem.flows]
@@ -114,8 +114,7 @@ class CircuitSearch:
 
     def _route_afresh(self) -> None:
         lanes = range(len(self._lanes))
-        for lane in lanes:
-            self.paths.put(lane, ())
+        self.paths.become([()] * len(lanes))
         self.paths.rewired()
         self.loads.cost()
         self.paths.start(lanes)
@@ -127,9 +126,7 @@ class CircuitSearch:
     def _go_to(self, found: _Found) -> None:
         self.wiring.become(found.peer)
         self.paths.rewired()
-        for lane, path in enumerate(found.paths):
-            if path != self.paths.paths[lane]:
-                self.paths.put(lane, path)
+        self.paths.become(found.paths)
         self._cost = math.inf
         self._settle()
 
@@ -178,7 +175,7 @@ class CircuitSearch:
 
     def _swaps_for(self, lane: int) -> list[tuple[int, int]]:
         wiring, (src, dst, _) = self.wiring, self._lanes[lane]
-        slowest = min((wiring.rate_mbps[port] for port in wiring.links[src].get(dst, ())), default=0.0)
+        slowest = min((wiring.rate_mbps[port] for port in wiring.between(src, dst)), default=0.0)
         # Parallel circuits are alike, so one of each neighbour's stands for all.
         near, far = (
             {(wiring.ahead(p), wiring.ocs[p], wiring.rate_mbps[p]): p for p in wiring.uplinks[here]}.values()
@@ -207,20 +204,16 @@ class CircuitSearch:
         if not wiring.whole_since(0):
             wiring.undo()
             return False
-        changed = {port for p, q, _ in wiring.log for port in (p, q)}
-        # Parallel circuits take over from each other, so their lanes are dealt anew too.
-        beside = {
-            port
-            for p, q, _ in wiring.log
-            for a, b in ((p, q), (q, p))
-            for port in wiring.links[wiring.owner[a]].get(wiring.owner[b], ())
-        }
-        moving = sorted(set(lanes).union(*(paths.users[port] for port in changed | beside)))
-        for lane in moving:
+        moving = set(lanes)
+        for p, q, _ in wiring.log:
+            # Parallel circuits take over from each other, so their lanes are dealt anew too.
+            a, b = wiring.owner[p], wiring.owner[q]
+            moving.update(*(paths.users[port] for port in (p, q, *wiring.between(a, b), *wiring.between(b, a))))
+        for lane in sorted(moving):
             paths.put(lane, ())
         paths.rewired()
-        paths.start(moving)
-        paths.sweep(moving)
+        paths.start(sorted(moving))
+        paths.sweep(sorted(moving))
         return self._settle(note)
 
     def _settle(self, note: bool = False) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from netmodel.planning.planner import Problem
 from netmodel.routing.rules import SLOTS
 from netmodel.routing.search import Bundle
-from netmodel.steps.demand import Demand, Job, Phase
+from netmodel.steps.demand import Demand, DemandJob, Phase
 
 _ENOUGH_LANES = 1024
 _FINEST = 1 / 4  # Of a link. Traffic that can be divided is cut no finer than this.
@@ -22,7 +22,7 @@ _PAIRS_PER_SWITCH = 12  # Only so many of a matrix's heaviest pairs are followed
 
 
 class Sketch(NamedTuple):
-    jobs: list[Job]
+    jobs: list[DemandJob]
     phases: list[Phase]
     lanes: list[Bundle]
 
@@ -36,11 +36,11 @@ def sketch(problem: Problem) -> Sketch:
     lanes = []
     for (bundle, most), peak_mbps in zip(whole, peaks, strict=True):
         parts = min(most, math.ceil(0.999 * peak_mbps / part_mbps))
-        lanes += [bundle._replace(mbps=tuple((phase, mbps / parts) for phase, mbps in bundle.mbps))] * parts
+        lanes += [bundle.divided(parts)] * parts
     return Sketch(jobs, phases, lanes)
 
 
-_Whole = tuple[list[Job], list[Phase], list[tuple[Bundle, int]]]
+_Whole = tuple[list[DemandJob], list[Phase], list[tuple[Bundle, int]]]
 """With traffic between two racks, and the most parts that it can be cut into."""
 
 
@@ -70,4 +70,4 @@ def _of_matrix(problem: Problem) -> _Whole:
     lighter = max(demand.size - _PAIRS_PER_SWITCH * size - 1, 0)
     pairs = np.argwhere(demand > np.partition(demand.ravel(), lighter)[lighter]).tolist()
     whole = [(Bundle(src, dst, ((0, float(demand[src, dst])),)), SLOTS) for src, dst in pairs]
-    return [Job("matrix", "steady")], [Phase(0, 1.0)], whole
+    return [DemandJob("matrix", "steady")], [Phase(0, 1.0)], whole

@@ -21,8 +21,8 @@ from netmodel.routing.search import POWERS, Accept, Bundle, Links, PathSearch
 from netmodel.routing.shortest import Ksp
 from netmodel.steps.demand import Demand, Lane
 from netmodel.steps.goal import gain
-from netmodel.steps.loads import Loads
-from netmodel.steps.prediction import predict
+from netmodel.steps.loads import LinkLoads
+from netmodel.steps.prediction import Ways, predict
 from netmodel.traffic.flows import Flow, Key, route_keys
 from netmodel.traffic.sharing import STARVED
 
@@ -34,8 +34,6 @@ _WORK = 600_000  # Under a second.
 _MAX_SWEEPS, _MAX_ORDERS, _FEW_LANES = 4, 4, 128
 _MAX_OFFERS = 256  # Of another router, in one call, though each lane gets one. It keeps a turn of the loop short.
 _HASHED_PARTS = 8192  # Of all hashed flows together.
-
-_Way = Mapping[Port, float]
 
 
 def place(
@@ -59,8 +57,8 @@ def place(
     if type(router) is Ksp:
         placing.search(placing.free, router.k)
         return placing.routes(), 0
-    placing.search([] if router.splits else [lane for lane in placing.free if lane.flow.hashed], Ksp().k)
-    fallbacks = placing.ask(router, [lane for lane in placing.free if router.splits or not lane.flow.hashed])
+    placing.search([lane for lane in placing.free if lane.hashed and not router.splits], Ksp().k)
+    fallbacks = placing.ask(router, [lane for lane in placing.free if router.splits or not lane.hashed])
     return placing.routes(), fallbacks
 
 
@@ -68,10 +66,10 @@ class _Placing:
     def __init__(
         self, topology: Topology, light: Utilization, demand: Demand, start: Routes, only: Collection[Key] | None
     ) -> None:
-        self.topology, self.light, self.demand, self.start = topology, light, demand, start
+        self.topology, self.demand = topology, demand
         self.wiring = wiring = Wiring(topology)
         room = (max(1 - light.get(port, 0.0), STARVED) for port in wiring.ports)
-        self.loads = Loads(demand.jobs, demand.phases, [a * b for a, b in zip(wiring.rate_mbps, room, strict=True)])
+        self.loads = LinkLoads(demand.jobs, demand.phases, [a * b for a, b in zip(wiring.rate_mbps, room, strict=True)])
         self.tables, self.pins, self.splits = dict(start.tables), dict(start.pins), dict(start.splits)
         self.ways = {key: spread(topology, start, key) for key in demand.lanes}
         self.free = [
@@ -80,60 +78,55 @@ class _Placing:
             if self.ways[key] and len(set(demand.racks(lane))) == 2 and (only is None or lane.flow.key in only)
             if lane.flow.sending or key not in start.splits  # The weights of steady flows have a history.
         ]
-        for key, lane in demand.lanes.items():
-            self._carry(lane, self.ways[key], 1)
+        self.free.sort(key=lambda lane: (not lane.flow.elastic, -lane.peak_mbps, lane.key))
+        self._carry(self.ways, 1)
+        self.loads.sharpen((number for number, job in enumerate(demand.jobs) if job.kind == "phased"), POWERS[-1])
         self._vacated_mbps: dict[int, float] = defaultdict(float)
 
     def routes(self) -> Routes:
         for lane in self.demand.lanes.values():
-            if path := self.pins.get(lane.keys[0]):
+            if path := self.pins.get(lane.key):
                 self.pins |= dict.fromkeys(lane.keys, path)
         return Routes(self.tables, self.pins, self.splits)
 
     def search(self, lanes: Sequence[Lane], k: int) -> None:
         """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
-        peaks = {
-            lane.keys[0]: max(mbps for _, mbps in lane.mbps) for lane in lanes if lane.flow.hashed and lane.flow.sending
-        }
-        part_mbps = sum(peaks.values()) / _HASHED_PARTS
-        slots = {key: min(SLOTS, 2 ** round(math.log2(max(mbps / part_mbps, 1)))) for key, mbps in peaks.items()}
         owners, bundles, held = list[Lane](), list[Bundle](), list[Links]()
-        for lane in sorted(
-            lanes, key=lambda lane: (not lane.flow.elastic, -sum(mbps for _, mbps in lane.mbps), lane.keys)
-        ):
-            paths = self._present_paths(lane, slots.get(lane.keys[0], 1))
-            owners += [lane] * len(paths)
-            held += paths
-            bundles += [Bundle(*self.demand.racks(lane), tuple((p, r / len(paths)) for p, r in lane.mbps))] * len(paths)
-            self._carry(lane, self.ways[lane.keys[0]] if paths else {}, -1)
+        hashed_mbps = sum(lane.peak_mbps for lane in lanes if lane.hashed)
+        for lane in lanes:
+            wanted = _HASHED_PARTS * lane.peak_mbps / hashed_mbps if lane.hashed else 1
+            paths = self._present_paths(lane, min(SLOTS, 2 ** round(math.log2(max(wanted, 1)))))
+            if paths:
+                self._carry({lane.key: self.ways[lane.key]}, -1)
+                owners += [lane] * len(paths)
+                bundles += [Bundle(*self.demand.racks(lane), lane.mbps).divided(len(paths))] * len(paths)
+                held += paths
         search = PathSearch(self.wiring, self.loads, bundles, k)
-        for part, path in enumerate(held):
-            search.put(part, path)
+        search.become(held)
 
         def accept(part: int, new: Links) -> bool:
             old = search.paths[part]
             return (len(new) < len(old) or self._overloaded(old)) and self._leaves(owners[part], old, new)
 
         fresh = [part for part, path in enumerate(held) if not path]
-        self.loads.sharpen((n for n, job in enumerate(self.demand.jobs) if job.kind == "phased"), POWERS[-1])
         new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
         search.start(fresh)
         search.settle(fresh, new_jobs, _WORK)
-        self._improve(search, accept, bool(fresh))
-        moved = {owners[part].keys[0] for part, path in enumerate(search.paths) if path != held[part]}
+        self._improve(search, accept, _WORK / 4 if fresh else _WORK)
+        moved = {lane.key for lane, old, new in zip(owners, held, search.paths, strict=True) if new != old}
         paths_of: dict[Key, list[Path]] = defaultdict(list)
         for lane, path in zip(owners, search.paths, strict=True):
-            if lane.keys[0] in moved:
+            if lane.key in moved:
                 last = self.topology.fabric.host[lane.flow.dst].port
-                paths_of[lane.keys[0]].append((*map(self.wiring.ports.__getitem__, path), last))
+                paths_of[lane.key].append((*(self.wiring.ports[link] for link in path), last))
         self._install(paths_of, settled=not fresh)
 
-    def _improve(self, search: PathSearch, accept: Accept, fresh: bool) -> None:
+    def _improve(self, search: PathSearch, accept: Accept, work: float) -> None:
         """It matters if one lane takes the detour that another needed. So a few are offered moves in several orders."""
         order, rng = list(range(len(search.paths))), random.Random(len(self.pins))
         if len(order) > _FEW_LANES:  # The work may not last for all. The next turn begins with others.
             rng.shuffle(order)
-        until = self.loads.work + _WORK / (1 + 3 * fresh)
+        until = self.loads.work + work
         least, best, vacated = math.inf, search.paths, self._vacated_mbps
         search.log.clear()
         for _ in range(max(1, min(_MAX_ORDERS, _FEW_LANES // max(len(order), 1)))):
@@ -147,13 +140,11 @@ class _Placing:
             if not search.log or not any(self.loads.hot):
                 break
             order = order[::-1] if order == sorted(order) else rng.sample(order, len(order))
-        for part, path in enumerate(best):
-            if path != search.paths[part]:
-                search.put(part, path)
+        search.become(best)
 
     def _present_paths(self, lane: Lane, parts: int) -> list[Links]:
         """Empty paths for a job's lane that has no route of its own yet, and none for one that tables spread."""
-        key, number = lane.keys[0], self.wiring.number
+        key, number = lane.key, self.wiring.number
         if lane.flow.sending and key not in (self.splits if lane.flow.hashed else self.pins):
             return [()] * parts
         if parts == 1 and min(self.ways[key].values()) == 1:
@@ -171,9 +162,8 @@ class _Placing:
         """Jobs that had their routes already must gain by the exact prediction too."""
         pins, splits = dict(self.pins), dict(self.splits)
         for key, paths in paths_of.items():
-            flow = self.demand.lanes[key].flow
-            if flow.hashed and flow.sending:
-                splits[flow.pair] = _merged(self.topology, paths)
+            if self.demand.lanes[key].hashed:
+                splits[key.pair] = _merged(self.topology, paths)
                 pins.pop(key, None)
             else:
                 pins[key] = paths[0]
@@ -187,11 +177,11 @@ class _Placing:
     def ask(self, router: Router, lanes: Sequence[Lane]) -> int:
         """Offer each lane the router's own way for it. Returns how many offers were not sound."""
         groups: dict[object, list[Lane]] = defaultdict(list)
-        for lane in sorted(lanes, key=lambda lane: (not lane.flow.elastic, str(lane.keys[0]))):
+        for lane in lanes:
             # A splitting router's flows to one host share a table, so they can only move together.
-            groups[lane.flow.dst if router.splits else lane.keys[0]].append(lane)
+            groups[lane.flow.dst if router.splits else lane.key].append(lane)
         unsound = set()
-        for _ in range(min(_MAX_SWEEPS, -(-_MAX_OFFERS // max(len(groups), 1)))):
+        for _ in range(min(_MAX_SWEEPS, math.ceil(_MAX_OFFERS / max(len(groups), 1)))):
             answers = [self._offer(router, group) for group in groups.values()]
             unsound |= {name for name, (_, failed) in zip(groups, answers, strict=True) if failed}
             if not any(moved for moved, _ in answers):
@@ -200,21 +190,22 @@ class _Placing:
 
     def _offer(self, router: Router, group: Sequence[Lane]) -> tuple[bool, bool]:
         """Whether the group moved, and whether `ksp` had to stand in."""
-        old = [self.ways[lane.keys[0]] for lane in group]
-        before, overloaded = self.loads.cost(), any(self._overloaded(self._links(way)) for way in old)
-        self._carry_all(group, old, -1)
+        old, cost = {lane.key: self.ways[lane.key] for lane in group}, self.loads.cost()
+        self._carry(old, -1)
         proposal, failed = _propose(router, self.topology, _Met(self, group[0]), group[0])
-        new = [spread(self.topology, proposal, lane.keys[0]) for lane in group]
-        self._carry_all(group, new, 1)
-        saved, hops = before - self.loads.cost(), [sum(sum(way.values()) for way in ways) for ways in (old, new)]
-        self._carry_all(group, new, -1)
-        self._carry_all(group, old, 1)
-        better = (overloaded and saved > MARGIN / len(self.ways)) or (saved > -1e-9 and hops[1] < hops[0] - 0.5)
-        if not better or not all(map(self._leaves, group, map(self._links, old), map(self._links, new))):
+        new = {key: spread(self.topology, proposal, key) for key in old}
+        self._carry(new, 1)
+        saved = cost - self.loads.cost()
+        self._carry(new, -1)
+        self._carry(old, 1)
+        before, after = ([self._links(way) for way in ways.values()] for ways in (old, new))
+        clear = saved > MARGIN / 4 and any(map(self._overloaded, before))
+        shorter = saved > -1e-9 and _hops(new) < _hops(old) - 0.5
+        if not (clear or shorter) or not all(map(self._leaves, group, before, after)):
             return False, failed
-        self._carry_all(group, old, -1)
-        self._carry_all(group, new, 1)
-        self.ways |= {lane.keys[0]: dict(way) for lane, way in zip(group, new, strict=True)}
+        self._carry(old, -1)
+        self._carry(new, 1)
+        self.ways |= new
         self.tables |= proposal.tables
         self.pins |= proposal.pins
         return True, failed
@@ -235,16 +226,13 @@ class _Placing:
             vacated[link] += mbps
         return True
 
-    def _links(self, way: _Way) -> Links:
+    def _links(self, way: Mapping[Port, float]) -> Links:
         return tuple(self.wiring.number[port] for port in way if port in self.wiring.number)
 
-    def _carry(self, lane: Lane, way: _Way, sign: int) -> None:
-        for link in self._links(way):
-            self.loads.add((link,), lane.mbps, sign * way[self.wiring.ports[link]])
-
-    def _carry_all(self, lanes: Sequence[Lane], ways: Sequence[_Way], sign: int) -> None:
-        for lane, way in zip(lanes, ways, strict=True):
-            self._carry(lane, way, sign)
+    def _carry(self, ways: Ways, sign: int) -> None:
+        for key, way in ways.items():
+            for link in self._links(way):
+                self.loads.add((link,), self.demand.lanes[key].mbps, sign * way[self.wiring.ports[link]])
 
 
 class _Met(Mapping[Port, float]):
@@ -273,7 +261,11 @@ def _propose(router: Router, topology: Topology, load: Utilization, lane: Lane) 
         table, fallbacks = repair_table(topology, router.tables(topology, load, [flow.dst]).get(flow.dst, {}), flow.dst)
         return Routes({flow.dst: table}), fallbacks > 0
     path, failed = checked_path(router, topology, load, topology.fabric.host[flow.src].switch, flow.dst)
-    return Routes(pins={lane.keys[0]: path}), failed
+    return Routes(pins={lane.key: path}), failed
+
+
+def _hops(ways: Ways) -> float:
+    return sum(sum(way.values()) for way in ways.values())
 
 
 def _merged(topology: Topology, paths: Sequence[Path]) -> Table:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from netmodel.fabric.wiring import Wiring
 from netmodel.steps.demand import Rates
-from netmodel.steps.loads import Loads
+from netmodel.steps.loads import LinkLoads
 
 POWERS = (4.0, 8.0, 16.0, 32.0)
 """Of the norm, sweep by sweep, for jobs whose bytes are known."""
@@ -31,6 +31,9 @@ class Bundle(NamedTuple):
     mbps: Rates
     """Of each lane."""
 
+    def divided(self, parts: int) -> "Bundle":
+        return self._replace(mbps=tuple((phase, mbps / parts) for phase, mbps in self.mbps))
+
 
 Accept = Callable[[int, Links], bool]
 """Whether a lane may move to a path. Where there is such a check, only a clear gain or a shorter path is offered."""
@@ -39,7 +42,7 @@ Accept = Callable[[int, Links], bool]
 class _Prices(dict[int, float]):
     """Of each link, for one lane of a bundle."""
 
-    def __init__(self, loads: Loads, rates: Rates, hop: float) -> None:
+    def __init__(self, loads: LinkLoads, rates: Rates, hop: float) -> None:
         self.loads, self.rates, self.hop, self.peak_mbps = loads, rates, hop, sum(mbps for _, mbps in rates)
         self.jobs = {loads.phases[phase].job for phase, _ in rates}
 
@@ -51,7 +54,7 @@ class _Prices(dict[int, float]):
 
 
 class PathSearch:
-    def __init__(self, wiring: Wiring, loads: Loads, lanes: Sequence[Bundle], k: int) -> None:
+    def __init__(self, wiring: Wiring, loads: LinkLoads, lanes: Sequence[Bundle], k: int) -> None:
         """No path is longer than the `k`th shortest between its racks."""
         self.wiring, self.loads, self.lanes, self._k = wiring, loads, lanes, k
         self.paths: list[Links] = [()] * len(lanes)
@@ -72,6 +75,11 @@ class PathSearch:
             self.users[link].remove(lane)
         for link in path:
             self.users[link].add(lane)
+
+    def become(self, paths: Sequence[Links]) -> None:
+        for lane, path in enumerate(paths):
+            if path != self.paths[lane]:
+                self.put(lane, path)
 
     def undo(self) -> None:
         for lane, path in dict(reversed(self.log)).items():

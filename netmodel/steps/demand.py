@@ -20,7 +20,7 @@ Rates = tuple[tuple[int, float], ...]
 """Phases by number, each with Mbit/s."""
 
 
-class Job(NamedTuple):
+class DemandJob(NamedTuple):
     name: str
     kind: Literal["phased", "steady", "fixed"]
     weight: float = 1.0
@@ -45,11 +45,24 @@ class Lane(NamedTuple):
     connections: tuple[float, ...]
     """In each of those phases."""
 
+    @property
+    def key(self) -> Key:
+        return self.keys[0]
+
+    @property
+    def peak_mbps(self) -> float:
+        return max(mbps for _, mbps in self.mbps)
+
+    @property
+    def hashed(self) -> bool:
+        """Whether it is a job's, and the search may cut it into parts for switches to hash it over."""
+        return self.flow.hashed and self.flow.sending is not None
+
 
 class Demand:
     def __init__(self, fabric: Fabric, flows: Iterable[Flow], protected: frozenset[str] = frozenset()) -> None:
         self.fabric, self.flows = fabric, tuple(flows)
-        self.jobs: list[Job] = []
+        self.jobs: list[DemandJob] = []
         self.phases: list[Phase] = []
         self.lanes: dict[Key, Lane] = {}
         """Jobs that send between the same two hosts share lanes, since no rule can tell them apart."""
@@ -60,22 +73,22 @@ class Demand:
         for name, own in jobs.items():
             weight = 1.0 if name in guarded or not guarded else _UNPROTECTED
             if own[0].sending:
-                self._add_phased(Job(name, "phased", weight, own[0].sending.compute_s), own)
+                self._add_phased(DemandJob(name, "phased", weight, own[0].sending.compute_s), own)
             else:
                 pairs = len({flow.pair for flow in own})
-                self._add_steady(Job(name, "steady" if own[0].elastic else "fixed", weight * pairs), own)
+                self._add_steady(DemandJob(name, "steady" if own[0].elastic else "fixed", weight * pairs), own)
 
     def racks(self, lane: Lane) -> tuple[int, int]:
         index, host = self.fabric.index, self.fabric.host
         return index[host[lane.flow.src].switch], index[host[lane.flow.dst].switch]
 
-    def _add_steady(self, job: Job, flows: Sequence[Flow]) -> None:
+    def _add_steady(self, job: DemandJob, flows: Sequence[Flow]) -> None:
         for flow in flows:
             self._add(Lane(flow, (flow.key,), ((len(self.phases), flow.mbps),), (flow.connections,)))
         self.phases.append(Phase(len(self.jobs), 1.0))
         self.jobs.append(job)
 
-    def _add_phased(self, job: Job, flows: Sequence[Flow]) -> None:
+    def _add_phased(self, job: DemandJob, flows: Sequence[Flow]) -> None:
         """Phases that load all links alike are one."""
         megabits = np.array([flow.sending.megabits for flow in flows if flow.sending])
         counts = np.array([flow.connections_by_phase for flow in flows])
@@ -97,9 +110,9 @@ class Demand:
                     self._add(Lane(flow, keys, *zip(*own, strict=True)))
 
     def _add(self, lane: Lane) -> None:
-        if other := self.lanes.get(lane.keys[0]):
+        if other := self.lanes.get(lane.key):
             lane = other._replace(mbps=other.mbps + lane.mbps, connections=other.connections + lane.connections)
-        self.lanes[lane.keys[0]] = lane
+        self.lanes[lane.key] = lane
 
 
 def counted_flows(flows: Iterable[Flow], protected: frozenset[str] = frozenset()) -> list[tuple[str, Flow]]:

@@ -9,15 +9,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
-from netmodel.steps.demand import Job, Phase, Rates
+from netmodel.steps.demand import DemandJob, Phase, Rates
 from netmodel.traffic.sharing import STARVED
 
 _FULL = 1 + 1e-6
 _STEADY_POWER = 3.0  # Low, since the demand of steady flows is an estimate.
 
 
-class Loads:
-    def __init__(self, jobs: Sequence[Job], phases: Sequence[Phase], capacity_mbps: Sequence[float]) -> None:
+class LinkLoads:
+    def __init__(self, jobs: Sequence[DemandJob], phases: Sequence[Phase], capacity_mbps: Sequence[float]) -> None:
         self.jobs, self.phases, self.capacity_mbps = jobs, phases, capacity_mbps
         self.total_mbps = [0.0] * len(capacity_mbps)
         """On each link, as if all phases were at once."""

@@ -56,7 +56,7 @@ class Traffic:
     slowness: float = 1.0
     """How many times longer than usual the rates are smoothed, since samples are sparse."""
     recent_mbps: Mapping[FlowKey, float] = field(default_factory=dict)
-    """What has arrived of each in the last second or step. Smoothed rates take two seconds to follow a change."""
+    """As `carried_mbps`, or the last second's mean if that is more. Smoothed rates take two seconds to rise."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,9 @@ class Tracker:
         self._note_full_links(strands, topology, routes, rates.counted_mbps)
         paced, unproven = self._paced(jobs, (jobs >= 0) & ~stepping)
         flows = self._demand(strands, paced)
-        sent = by_pair(np.where(stepping, heavy.mean_mbps(steps_s), heavy.mbps))
+        step_mbps = heavy.mean_mbps(steps_s)
+        sent = by_pair(np.where(stepping, step_mbps, heavy.mbps))
+        recent = by_pair(np.where(stepping, step_mbps, np.maximum(heavy.mbps, heavy.mean_mbps(1.0))))
         peaks = by_pair(np.maximum(heavy.mean_mbps(1.0), heavy.mean_mbps(_HELD_S)))
         phased = [flow for flow in flows if flow.sending]
         duty = {flow.pair: part for flow, part in zip(phased, duties(phased), strict=True) if part < 1}
@@ -155,7 +157,9 @@ class Tracker:
             by_pair(remaining_s * rates.slowness, current & ~stepping & ~np.isnan(remaining_s)),
             by_pair(steps_s * rates.slowness, current & stepping),
             rates.slowness,
-            self._arriving(by_pair(heavy.mean_mbps(np.where(stepping, steps_s, 1.0))), self._data),
+            self._arriving(
+                by_pair(np.where(stepping, step_mbps, np.maximum(heavy.mbps, heavy.mean_mbps(1.0)))), self._data
+            ),
         )
 
     def _note_full_links(

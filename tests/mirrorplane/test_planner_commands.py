@@ -51,10 +51,10 @@ def test_bad_input_names_its_cause(words, cause):
 
 def test_bench_budgets_sets_the_first_planner_against_the_best_other(tmp_path):
     words = ("--fabric", "optical:8x4", "--families", "rings,come-and-go", "--seeds", 2, "--budgets-s", 60)
-    rings, coming = run("bench", "budgets", *words, "--planners", "matching,static", "--out", tmp_path, "--json")[
+    rings, coming = run("bench", "budgets", *words, "--planners", "search,static", "--out", tmp_path, "--json")[
         "points"
     ]
-    assert rings["best_other"] == "static" and rings["ratio"]["value"] < 1 <= rings["planners"]["matching"]["step"]
+    assert rings["best_other"] == "static" and rings["ratio"]["value"] < 1 <= rings["planners"]["search"]["step"]
     assert coming["family"] == "come-and-go" and (tmp_path / "budgets.png").stat().st_size
 
 

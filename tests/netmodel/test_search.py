@@ -14,7 +14,7 @@ from netmodel.planning.planner import Problem
 from netmodel.planning.proposal import must_be_hitless, prepare
 from netmodel.planning.search import CircuitSearch, matched, search
 from netmodel.planning.sketch import sketch
-from netmodel.steps.loads import Loads
+from netmodel.steps.loads import LinkLoads
 from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow, Sending, demand_matrix
 from netmodel.traffic.workloads import PATTERNS, draw_demand
@@ -95,7 +95,7 @@ def test_the_cost_kept_up_through_swaps_is_that_of_the_same_paths_counted_afresh
     state, (jobs, phases, lanes) = CircuitSearch(problem, lambda: False), sketch(problem)
     state.try_starts([], 1)
     state.try_swaps(0.3)
-    wiring, fresh = state.wiring, Loads(jobs, phases, state.wiring.rate_mbps)
+    wiring, fresh = state.wiring, LinkLoads(jobs, phases, state.wiring.rate_mbps)
     for lane, path in zip(lanes, state.paths.paths, strict=True):
         fresh.add(path, lane.mbps)
         assert [lane.src, *map(wiring.ahead, path)] == [*(wiring.owner[port] for port in path), lane.dst]

@@ -114,6 +114,9 @@ class ProposalQuestion:
 
     def prepared(self, plan: Planned) -> tuple[frozenset[Circuit], Staging]:
         """From a plan for the optical switches that answer."""
+        switches = self.present.topology.fabric.index
+        for name in sorted({name for pair in counted(plan) for name in pair} - switches.keys()):
+            raise unknown("switch", name, switches)
         circuits, staging = prepare(self.plannable, plan, self.load)
         _check_suspects(self, circuits := circuits | self.held)
         return circuits, staging
@@ -159,9 +162,6 @@ def rewired(present: RoutesQuestion, before: RoutingState, circuits: frozenset[C
 
 
 def _requested(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple[frozenset[Circuit], Staging]:
-    switches = question.present.topology.fabric.index
-    for name in sorted({name for pair in pairs for name in pair} - switches.keys()):
-        raise unknown("switch", name, switches)
     wanted, held = counted(pairs), counted(c.pair for c in question.held)
     if lost := held - wanted:
         raise NotNow(f"the plan removes the circuit {'-'.join(min(lost))}, whose OCS cannot be reached")
