@@ -157,9 +157,7 @@ class Tracker:
             by_pair(remaining_s * rates.slowness, current & ~stepping & ~np.isnan(remaining_s)),
             by_pair(steps_s * rates.slowness, current & stepping),
             rates.slowness,
-            self._arriving(
-                by_pair(np.where(stepping, step_mbps, np.maximum(heavy.mbps, heavy.mean_mbps(1.0)))), self._data
-            ),
+            self._arriving(recent, self._data),
         )
 
     def _note_full_links(
