@@ -25,6 +25,8 @@ class _Way(NamedTuple):
 
     links: np.ndarray = np.zeros(0, dtype=int)
     parts: np.ndarray = np.zeros(0)
+    with_data: np.ndarray = np.zeros(0, dtype=bool)
+    """False for a link that only their acknowledgements cross."""
 
 
 _CUT = _Way()
@@ -84,9 +86,14 @@ class SimulatedTraffic:
             return
         ways = [self._way(sender) for sender in self.senders]
         flows = [Flow("", "", sender.wanted_mbps, sender.keys[0].protocol) for sender in self.senders]
-        links, parts = (np.concatenate(arrays) for arrays in zip(*ways, strict=True))
+        links, parts, data = (np.concatenate(arrays) for arrays in zip(*ways, strict=True))
         owners = np.arange(len(ways)).repeat([len(way.links) for way in ways])
-        rates = share_cells(flows, links, owners, parts, self._rates_mbps)
+        share = partial(share_cells, flows, links[data], owners[data], parts[data])
+        rates = share(self._rates_mbps)
+        # Acknowledgements take room on a full link, but it does not hold their sender to a fair share.
+        acks_mbps = np.bincount(links[~data], (parts * np.array(rates)[owners])[~data], len(self._rates_mbps))
+        if acks_mbps[links[data]].any():
+            rates = share(np.maximum(self._rates_mbps - acks_mbps, self._rates_mbps / 2))
         for sender, way, rate_mbps in zip(self.senders, ways, rates, strict=True):
             if way is not sender.way or rate_mbps != sender.rate_mbps:
                 self._report(sender)
@@ -146,7 +153,8 @@ class SimulatedTraffic:
                     return _CUT
                 for port in path:
                     parts[self._link[port]] += part
-        return _Way(np.array(list(parts)), np.array(list(parts.values())))
+        with_data = {self._link[port] for key in keys for port in self.path(key)}
+        return _Way(np.array(list(parts)), np.array(list(parts.values())), np.isin(list(parts), list(with_data)))
 
     def _retransmit(self, sender: Sender) -> None:
         sender.timed_out, self._shared_for = False, (-1,)
