@@ -19,6 +19,7 @@ from netmodel.steps.loads import LinkLoads
 _WORK = 60_000
 """Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
 _PATIENCE = 60  # Swaps in a row that bring nothing.
+_AFTER_A_BEAM = 0.1  # Of the effort. For a matrix, a beam's proposals are hard to beat.
 _POWER = 12.0
 _ANY_PATH = 12  # The `k` that stands for a matrix's freedom to take any path.
 _MAX_SHORTENED, _SHORTENING_SWAPS = 128, 4000
@@ -37,6 +38,7 @@ def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: f
     proposed = [realise(problem.topology, pairs) for pairs in proposals]
     if state.time_up():
         return first_allowed(problem, [*proposed, state.matched()], state.origin)
+    effort *= _AFTER_A_BEAM if proposed and not problem.flows else 1.0
     state.try_starts(proposed[:2], effort)
     state.try_swaps(effort)
     return choose(problem, state.origin, state.finalists(), proposed)
@@ -82,10 +84,11 @@ class CircuitSearch:
 
     def try_starts(self, proposals: Iterable[frozenset[Circuit]], effort: float) -> None:
         """Route the traffic on the present circuits and on each other start, and go on from the best."""
+        self._work *= min(effort, 1.0)
         self._route_afresh()
         if not any(self.loads.hot):
             return
-        seen, until = {self.origin}, self.loads.work + min(effort, 4) * 1.5 * self._work
+        seen, until = {self.origin}, self.loads.work + min(max(effort, 1), 4) * 1.5 * self._work
         for circuits in self._starts(proposals):
             if circuits not in seen:
                 seen.add(circuits)
@@ -148,7 +151,7 @@ class CircuitSearch:
 
     def try_swaps(self, effort: float) -> None:
         """Give a lane in a bottleneck a direct circuit, or one more, in place of two that carry little."""
-        wiring, until, failures = self.wiring, self.loads.work + effort * self._work, 0
+        wiring, until, failures = self.wiring, self.loads.work + max(effort, 1) * self._work, 0
         tried: set[tuple[int, int]] = set()
         while any(self.loads.hot) and self.loads.work < until and failures < effort * _PATIENCE and not self.time_up():
             crowd = self._bottleneck()

@@ -56,10 +56,29 @@ def place(
     placing = _Placing(topology, light, Demand(topology.fabric, flows), start, only)
     if type(router) is Ksp:
         placing.search(placing.free, router.k)
-        return placing.routes(), 0
+        return _dealt_anew(placing, start, light, router.k).routes(), 0
     placing.search([lane for lane in placing.free if lane.hashed and not router.splits], Ksp().k)
     fallbacks = placing.ask(router, [lane for lane in placing.free if router.splits or not lane.hashed])
     return placing.routes(), fallbacks
+
+
+def _dealt_anew(placing: "_Placing", start: Routes, light: Utilization, k: int) -> "_Placing":
+    """A slowed job may need paths that others hold. So the jobs at its racks start afresh with it, if they are few."""
+    demand, routes = placing.demand, placing.routes()
+    lanes = {lane: lane.flow.sending.job for lane in demand.lanes.values() if lane.flow.sending}
+    if not any(lane.key in start.pins or lane.key in start.splits for lane in lanes):
+        return placing
+    before = placing.slowdowns(placing.ways)
+    slowed = [lane for lane in placing.free if lane in lanes and before[lanes[lane]] > 1 + MARGIN]
+    hosts = demand.fabric.host
+    racks = {hosts[lane.flow.src].switch for lane in slowed}
+    near = {job for lane, job in lanes.items() if any(port.node in racks for port in placing.ways[lane.key])}
+    keys = {key for lane, job in lanes.items() if job in near for key in lane.keys}
+    if not 0 < len(keys) <= _FEW_LANES:
+        return placing
+    fresh = _Placing(placing.topology, light, demand, routes.without(keys), keys)
+    fresh.search(fresh.free, k)
+    return fresh if gain(before, fresh.slowdowns(fresh.ways)) > 1 + MARGIN else placing
 
 
 class _Placing:
@@ -88,6 +107,9 @@ class _Placing:
             if path := self.pins.get(lane.key):
                 self.pins |= dict.fromkeys(lane.keys, path)
         return Routes(self.tables, self.pins, self.splits)
+
+    def slowdowns(self, ways: Ways) -> dict[str, float]:
+        return predict(self.topology, self.demand, ways).slowdowns()
 
     def search(self, lanes: Sequence[Lane], k: int) -> None:
         """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
@@ -168,11 +190,9 @@ class _Placing:
             else:
                 pins[key] = paths[0]
         ways = self.ways | {key: spread(self.topology, Routes(self.tables, pins, splits), key) for key in paths_of}
-        if settled and paths_of and all(self.demand.lanes[key].flow.sending for key in paths_of):
-            before, after = (predict(self.topology, self.demand, option).slowdowns() for option in (self.ways, ways))
-            if gain(before, after) < _JOB_GAIN:
-                return
-        self.pins, self.splits, self.ways = pins, splits, ways
+        checked = settled and paths_of and all(self.demand.lanes[key].flow.sending for key in paths_of)
+        if not checked or gain(self.slowdowns(self.ways), self.slowdowns(ways)) >= _JOB_GAIN:
+            self.pins, self.splits, self.ways = pins, splits, ways
 
     def ask(self, router: Router, lanes: Sequence[Lane]) -> int:
         """Offer each lane the router's own way for it. Returns how many offers were not sound."""

@@ -2,7 +2,7 @@
 
 import random
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from netmodel.fabric.model import Host, Port
@@ -31,6 +31,11 @@ class Routes:
     Each has a table of its own, for the switches on those paths. So its packets are told from those that start at a
     switch which relays them, and two racks can relay for each other without a loop.
     """
+
+    def without(self, keys: Container[Key]) -> "Routes":
+        """These flows follow the tables again."""
+        pins = {key: path for key, path in self.pins.items() if key not in keys}
+        return Routes(self.tables, pins, {key: table for key, table in self.splits.items() if key not in keys})
 
 
 def beside(table: Table, host: Host) -> Table:

@@ -123,18 +123,25 @@ def test_a_plan_is_scored_on_the_paths_that_its_router_will_install(router):
     assert (routed(ring, limited).speed(), routed(after, limited).speed()) == (0.5, 1)
 
 
-def test_admitting_a_job_searches_paths_for_that_job_alone(monkeypatch):
-    topology, settings = initial("optical:32x4"), ControlSettings()
+def test_admitting_a_job_searches_paths_for_that_job_alone_however_many_run(monkeypatch):
+    topology, settings = initial("optical:256x4"), ControlSettings()
     present, searched = RoutesQuestion(topology, Traffic(), Routes(), True, frozenset()), []
     begin = PathSearch.__init__
     monkeypatch.setattr(PathSearch, "__init__", lambda *given: searched.append(len(given[3])) or begin(*given))
-    for k in range(4):
-        ring = job_on(topology.fabric, job(f"ring{k}", [f"h{k + 1 + 4 * i}" for i in range(8)], "ring", 10))
+    for k in range(24):
+        ring = job_on(topology.fabric, job(f"ring{k}", [f"h{10 * k + i}" for i in range(1, 9)], "ring", 10))
         question = AdmissionQuestion(ProposalQuestion(present, frozenset(), ""), ring, ring.hosts, settings, False)
         after = plan_admission(LocalAdvisor(settings), question).proposal.after
         assert present.current.pins.items() < after.routes.pins.items()
         present = replace(present, traffic=after.traffic, current=after.routes, last=after)
-    assert searched == [8] * 4
+    assert searched == [8] * 24
+
+
+def test_a_running_job_makes_way_for_a_new_one_where_both_can_run_at_their_best():
+    ring = job("a", ["h4", "h11", "h2", "h5", "h14", "h7", "h8", "h9"], "ring", 1)
+    pipeline = job("b", ["h12", "h13", "h1", "h15"], "pipeline", 1)
+    outlook = try_jobs(initial("optical:8x3"), [ring, pipeline], ControlSettings(planner="static"))[-1]
+    assert outlook.predicted_step_s <= 1.05 * outlook.least_step_s
 
 
 def test_phases_and_connections_are_counts():

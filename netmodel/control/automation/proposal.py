@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from netmodel.control.automation.advisor import Advisor, NotNow
-from netmodel.control.automation.routing import RoutesQuestion, RoutingState, update_routes
+from netmodel.control.automation.routing import MANY_FLOWS, RoutesQuestion, RoutingState, update_routes
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import Planned, counted, ends, frozen, named
 from netmodel.fabric.model import Circuit, Pair, Port
@@ -150,15 +150,12 @@ def while_paused(advisor: Advisor, question: ProposalQuestion, proposal: Proposa
 
 
 def rewired(present: RoutesQuestion, before: RoutingState, circuits: frozenset[Circuit]) -> RoutesQuestion:
-    """The question for other circuits. Jobs that run at their best keep their routes, as far as their links stay."""
+    """The question for other circuits. Among many flows, jobs that run at their best keep the routes that remain."""
     slowdowns, flows = {**before.slowdowns, **before.others}, before.traffic.flows
-    keys = route_keys(flow for flow in flows if flow.sending and slowdowns.get(flow.sending.job, math.inf) < _AT_BEST)
-    pins = {key: path for key, path in before.routes.pins.items() if key in keys}
-    splits = {key: table for key, table in before.routes.splits.items() if key in keys}
+    slowed = (flow for flow in flows if not flow.sending or slowdowns.get(flow.sending.job, math.inf) > _AT_BEST)
+    kept = replace(before.routes, tables={}).without(route_keys(slowed)) if len(flows) > MANY_FLOWS else Routes()
     topology, traffic = present.topology.rewired(circuits), before.traffic if flows else present.traffic
-    return RoutesQuestion(
-        topology, traffic, Routes({}, pins, splits), present.move, present.protected, history=present.history
-    )
+    return RoutesQuestion(topology, traffic, kept, present.move, present.protected, history=present.history)
 
 
 def _requested(question: ProposalQuestion, pairs: Sequence[Pair]) -> tuple[frozenset[Circuit], Staging]:

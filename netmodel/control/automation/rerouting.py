@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from netmodel.control.actions import AskRoutes, Note
 from netmodel.control.automation.jobs import Jobs
-from netmodel.control.automation.routing import RoutesQuestion, RoutingState
+from netmodel.control.automation.routing import MANY_FLOWS, RoutesQuestion, RoutingState
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Availability, RoutesFound
 from netmodel.control.part import Part, Step, listed
@@ -17,7 +17,6 @@ from netmodel.routing.weights import HISTORY, RackDemand, rack_demand
 from netmodel.traffic.flows import FlowKey
 from netmodel.traffic.tracker import Traffic
 
-_MANY_FLOWS = 200
 _SAMPLE_S = 0.5  # Between the matrices of the history.
 _REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
@@ -126,7 +125,7 @@ class Rerouting(Part):
         # Keep the installed tables until the router answers, and between the stages of a rewire.
         installed = last is None and self.router != "ready" and any(forwarding.desired.routes.tables.values())
         question = self.question(forwarding, keep_tables=installed or rewiring)
-        many = last and len(last.traffic.flows) > _MANY_FLOWS
+        many = last and len(last.traffic.flows) > MANY_FLOWS
         if last and many and question.topology not in (last.topology, self._skipped_for):
             self._skipped_for = question.topology  # Forwarding is routing round the change, and that comes first.
             return True

@@ -17,6 +17,8 @@ from netmodel.steps.prediction import predict
 from netmodel.traffic.flows import FlowKey, Key, route_keys
 from netmodel.traffic.tracker import Traffic
 
+MANY_FLOWS = 200
+
 _BUSY = 0.75
 _REROUTE_ROUNDS = 3
 
