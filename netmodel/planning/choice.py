@@ -24,7 +24,7 @@ from netmodel.traffic.flows import Flow
 MAX_EXACT_SWITCHES, _MAX_CHECKED_SWITCHES = 20, 128
 """For a matrix. Past the first, `mlu_bound` stands in for the linear programme, and past the second it is slow too."""
 
-_CHECKED_LANES = 1200  # In all checks together, which keeps them under about a second.
+_CHECKED_LANES = 600  # In all checks together, which keeps them under about half a second.
 _WORTH_CHANGING = 0.01  # The gain for which all circuits would be changed.
 
 _Circuits = frozenset[Circuit]

@@ -52,6 +52,12 @@ def test_a_lone_job_runs_at_the_link_rate_and_is_never_rewired():
     assert not record.events
 
 
+def test_a_full_link_does_not_halve_the_flow_whose_acknowledgements_cross_it():
+    traffic = {"kind": "tcp", "pairs": [["h1", "h3"], ["h5", "h3"], ["h3", "h1"]], "seconds": 2}
+    record = simulated(traffic=[traffic], settings={"planner": "static", "reroute": False})
+    assert sum(record.megabits["tcp"]) / 2 == pytest.approx(2 * 20, rel=0.08)
+
+
 def test_the_simulator_knows_the_size_of_the_cnn():
     from topo.workloads.dml import network
 
