@@ -41,6 +41,8 @@ def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: f
     effort *= _AFTER_A_BEAM if proposed and not problem.flows else 1.0
     state.try_starts(proposed[:2], effort)
     state.try_swaps(effort)
+    if problem.flows and not proposed and type(problem.router) is Ksp and not any(state.loads.hot):
+        return first_allowed(problem, state.finalists(), state.origin)  # Nothing is slowed, so no check can do better.
     return choose(problem, state.origin, state.finalists(), proposed)
 
 
