@@ -170,5 +170,19 @@ class Wiring:
             found.append(sorted(island))
         return sorted(found, key=len, reverse=True)
 
+    def backbone(self) -> set[int]:
+        """The ports of a spanning tree with few branches. A change that leaves it alone needs only one stage."""
+        ports, seen, path = set[int](), {0}, [0]
+        while path:
+            if not (ahead := [there for there in self.links[path[-1]] if there not in seen]):
+                path.pop()
+                continue
+            there = min(ahead, key=lambda there: (len(self.links[there].keys() - seen), there))
+            port = self.links[path[-1]][there][0]
+            ports |= {port, self.peer[port]}
+            seen.add(there)
+            path.append(there)
+        return ports
+
     def _beyond(self, switches: Iterable[int]) -> set[int]:
         return set[int]().union(*map(self.links.__getitem__, switches))

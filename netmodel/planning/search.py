@@ -77,7 +77,7 @@ class CircuitSearch:
 
     def matched(self, spread: float | None = SPREADS[0], first: Iterable[Ends] = ()) -> frozenset[Circuit]:
         self.wiring.become(self._origin_peer)
-        DirectCircuits(self.wiring, self._needs, spread, first).make()
+        DirectCircuits(self.wiring, self._needs, spread, first).make(load=self.wiring.backbone().__contains__)
         return self.wiring.circuits()
 
     def finalists(self) -> list[frozenset[Circuit]]:

@@ -73,6 +73,11 @@ def test_a_new_job_leaves_running_ones_their_speed_and_changes_few_circuits():
     assert len(after.circuits - before.circuits) <= 2 * 16
 
 
+def test_a_ring_is_made_in_one_stage_where_the_circuits_that_stay_connect_the_fabric():
+    _, staging = planned(live(initial("optical:64x4"), rings(64, 64)))
+    assert staging.hitless and len(staging.stages) == 1
+
+
 def test_a_cost_for_each_circuit_leaves_small_gains_alone():
     topology = initial("optical:32x4")
     demand = draw_demand(topology.fabric, "pipelines", np.random.default_rng(0))
