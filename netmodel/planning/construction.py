@@ -11,7 +11,7 @@ import numpy as np
 from netmodel.fabric.wiring import FREE, Ends, Wiring, ends_of
 from netmodel.planning.sketch import Sketch
 
-SPREADS = (0.5, 0.15, 2.0, None)
+SPREADS = (None, 0.5, 0.15, 2.0)
 """A pair's claim to another circuit is its need over the square of the circuits that it has, plus this. So a small one
 serves many pairs, and a large one the heaviest. With None, the claim is what that circuit would carry."""
 

@@ -49,7 +49,7 @@ def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: f
 def matched(problem: Problem) -> Planned:
     """A greedy matching alone."""
     state = CircuitSearch(problem, lambda: True)
-    return first_allowed(problem, [state.matched(None)], state.origin)
+    return first_allowed(problem, [state.matched()], state.origin)
 
 
 class CircuitSearch:
@@ -137,7 +137,7 @@ class CircuitSearch:
 
     def _serve_jobs(self) -> None:
         """Offer each slowed job its direct circuits. It changes less than a whole construction does."""
-        loads, direct = self.loads, DirectCircuits(self.wiring, self._needs, None)
+        loads, direct = self.loads, DirectCircuits(self.wiring, self._needs)
         lanes_of = [list[int]() for _ in loads.jobs]
         for number, lane in enumerate(self._lanes):
             lanes_of[loads.phases[lane.mbps[0][0]].job].append(number)

@@ -134,7 +134,7 @@ class _Placing:
         new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
         search.start(fresh)
         search.settle(fresh, new_jobs, _WORK)
-        self._improve(search, accept, _WORK / 4 if fresh else _WORK)
+        self._improve(search, accept, _WORK / 3)
         moved = {lane.key for lane, old, new in zip(owners, held, search.paths, strict=True) if new != old}
         paths_of: dict[Key, list[Path]] = defaultdict(list)
         for lane, path in zip(owners, search.paths, strict=True):

@@ -133,14 +133,15 @@ class DestinationUpdate:
         """A rule that still delivers goes after those that lead to it, and a pin only once wider rules are right."""
         if not switches:
             return
-        name = self._name
+        name, routed = self._name, set[str]()
         holders = self._switches.keys() & {*self._wanted[match], *self.differing.get(match, ())}
         entered = {node for switch in holders for node in self._next(switch, *self._possible(match, switch))}
         for switch in switches:
-            if self._delivers(match, switch):
-                routed = match == name or self._all_ahead([switch], set(), partial(self._wider_new, match, table))
-                if switch in entered or not (routed or switch not in table):
-                    continue
+            wider_new = partial(self._wider_new, match, table)
+            needs_wider = match != name and switch in table
+            waits = switch in entered or (needs_wider and not self._all_ahead([switch], routed, wider_new))
+            if waits and self._delivers(match, switch):
+                continue
             if match == name or not any(
                 self._returns(key, switch, self._followed(wider(self._fabric, match), switch))
                 for key in (match, *self._falling(match, switch))
