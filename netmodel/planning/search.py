@@ -18,6 +18,7 @@ from netmodel.steps.loads import LinkLoads
 
 _WORK = 60_000
 """Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
+_LEAST_STARTS = 3  # Beside the present circuits, whatever work they take.
 _PATIENCE = 60  # Swaps in a row that bring nothing.
 _AFTER_A_BEAM = 0.1  # Of the effort. For a matrix, a beam's proposals are hard to beat.
 _POWER = 12.0
@@ -95,7 +96,7 @@ class CircuitSearch:
             if circuits not in seen:
                 seen.add(circuits)
                 self._route_afresh()
-            if self.time_up() or self.loads.work > until or not any(self.loads.hot):
+            if self.time_up() or (self.loads.work > until and len(seen) > _LEAST_STARTS) or not any(self.loads.hot):
                 break
         self._go_to(self._found[0])
         if len(self.loads.jobs) > 1:
@@ -105,7 +106,7 @@ class CircuitSearch:
     def _starts(self, proposals: Iterable[frozenset[Circuit]]) -> Iterator[frozenset[Circuit]]:
         """Makes each in turn, the most promising first."""
         wiring, number, pairs = self.wiring, self.wiring.number, self._needs.of_pair
-        yield self.matched()
+        yield from map(self.matched, SPREADS[:2])
         if sum(b not in wiring.links[a] for a, b in pairs) > len(pairs) / 4 and len(wiring.links) <= _MAX_SHORTENED:
             shorten(wiring, self._needs, min(_SHORTENING_SWAPS, len(wiring.ports) ** 2), self.time_up)
             yield wiring.circuits()
@@ -115,7 +116,7 @@ class CircuitSearch:
             peer = {number[near]: number[far] for near, far in beams(circuits).items()}
             wiring.become([peer.get(p, FREE) if wiring.ocs[p] else far for p, far in enumerate(wiring.peer)])
             yield circuits
-        yield from map(self.matched, SPREADS[1:])
+        yield from map(self.matched, SPREADS[2:])
 
     def _route_afresh(self) -> None:
         lanes = range(len(self._lanes))

@@ -6,7 +6,7 @@ A lane that sought only its own best path would take detours that cost the other
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from netmodel.fabric.wiring import Wiring
@@ -16,6 +16,7 @@ from netmodel.steps.loads import LinkLoads
 POWERS = (4.0, 8.0, 16.0, 32.0)
 """Of the norm, sweep by sweep, for jobs whose bytes are known."""
 
+_NEGOTIATIONS, _MAX_NEGOTIATING, _TOLL = 12, 256, 1.5
 _HOP = 1e-3  # The price of a job's traffic crossing one more link, where nothing is slowed by it.
 _ANY, _CLEAR = (0.95, 0.05), (0.7, 0.05)  # Gains: as a part of the old price, and beside the lane's part of its job.
 
@@ -42,13 +43,16 @@ Accept = Callable[[int, Links], bool]
 class _Prices(dict[int, float]):
     """Of each link, for one lane of a bundle."""
 
-    def __init__(self, loads: LinkLoads, rates: Rates, hop: float) -> None:
+    def __init__(self, loads: LinkLoads, rates: Rates, hop: float, tolls: Mapping[int, float]) -> None:
+        self.tolls = tolls
         self.loads, self.rates, self.hop, self.peak_mbps = loads, rates, hop, sum(mbps for _, mbps in rates)
         self.jobs = {loads.phases[phase].job for phase, _ in rates}
 
     def __missing__(self, link: int) -> float:
         used = (self.loads.total_mbps[link] + self.peak_mbps) / self.loads.capacity_mbps[link]
-        price = self.hop * (1 + min(used, 1) / 8) + (self.loads.price(link, self.rates, self.jobs) if used > 1 else 0.0)
+        price = self.hop * (1 + min(used, 1) / 8)
+        if used > 1:
+            price += self.loads.price(link, self.rates, self.jobs) * self.tolls.get(link, 1.0)
         self[link] = price
         return price
 
@@ -64,6 +68,7 @@ class PathSearch:
         self._job_mbps: dict[int, float] = defaultdict(float)
         for phase, mbps in (cell for lane in lanes for cell in lane.mbps):
             self._job_mbps[loads.phases[phase].job] += mbps
+        self._tolls: dict[int, float] = {}
         self._longest: dict[tuple[int, int], int] = {}
 
     def put(self, lane: int, path: Links) -> None:
@@ -121,18 +126,33 @@ class PathSearch:
                     staying.add(old)
         return moves
 
-    def settle(
-        self, lanes: Collection[int], sharpened: Collection[int], work: float, accept: Accept | None = None
-    ) -> None:
+    def settle(self, lanes: Sequence[int], sharpened: Collection[int], work: float) -> None:
         """Sweeps that share the work, with the norm of the `sharpened` jobs rising from one to the next."""
+        end = self.loads.work + work
         for done, power in enumerate(POWERS):
             self.loads.sharpen(sharpened, power)
-            before = self.loads.work
-            until = before + work / (len(POWERS) - done)
-            moves = self.sweep(lanes, accept, before + work)
-            while moves and self.loads.work < until and (more := self.sweep(lanes, accept, until)) < moves:
+            until = self.loads.work + (end - self.loads.work) / (len(POWERS) + 1 - done)
+            moves = self.sweep(lanes, until=end)
+            while moves and self.loads.work < until and (more := self.sweep(lanes, until=until)) < moves:
                 moves = more
-            work -= self.loads.work - before
+        self._negotiate(set(lanes), end)
+
+    def _negotiate(self, lanes: set[int], until: float) -> None:
+        """A link that stays a bottleneck gets dearer, as in PathFinder, so that one lane pushes another aside."""
+        least, best = self.loads.cost(), list(self.paths)
+        for _ in range(_NEGOTIATIONS):
+            peaks = [0.999 * max(hot.values(), default=0) for hot in self.loads.hot]
+            worst = {link for hot, peak in zip(self.loads.hot, peaks, strict=True) for link in hot if hot[link] > peak}
+            crowd = lanes.intersection(lane for link in worst for lane in self.users[link])
+            if not 0 < len(crowd) <= _MAX_NEGOTIATING:
+                break
+            for link in worst:
+                self._tolls[link] = _TOLL * self._tolls.get(link, 1.0)
+            self.sweep(sorted(crowd), until=until)
+            if (cost := self.loads.cost()) < least:
+                least, best = cost, list(self.paths)
+        self._tolls.clear()
+        self.become(best)
 
     def _offer(self, lane: int, prices: _Prices, accept: Accept | None) -> bool:
         bundle, old = self.lanes[lane], self.paths[lane]
@@ -189,7 +209,7 @@ class PathSearch:
     def _prices(self, bundle: Bundle) -> _Prices:
         jobs = ((self.loads.phases[phase].job, mbps) for phase, mbps in bundle.mbps)
         hop = _HOP * sum(self.loads.jobs[job].weight * mbps / self._job_mbps[job] for job, mbps in jobs)
-        return _Prices(self.loads, bundle.mbps, hop)
+        return _Prices(self.loads, bundle.mbps, hop, self._tolls)
 
     def _bundles(self, lanes: Iterable[int]) -> dict[Bundle, list[int]]:
         bundles = defaultdict(list)

@@ -17,7 +17,7 @@ from netmodel.steps.prediction import predict
 from netmodel.traffic.flows import FlowKey, Key, route_keys
 from netmodel.traffic.tracker import Traffic
 
-MANY_FLOWS = 200
+MANY_FLOWS = 100
 
 _BUSY = 0.75
 _REROUTE_ROUNDS = 3
