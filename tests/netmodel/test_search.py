@@ -65,7 +65,11 @@ def test_a_ring_through_all_racks_gets_as_many_circuits_as_it_can_use(connection
 def test_a_new_job_leaves_running_ones_their_speed_and_changes_few_circuits():
     running = [replace(f, sending=Sending(f"job {k // 16}", (20.0,), 0.1)) for k, f in enumerate(rings(64, 16))]
     hosts = [f"h{number}" for number in range(65, 129, 4)]
-    both = [*running, *(Flow(hosts[i - 1], hosts[i], 1, sending=Sending("new", (20.0,), 0.1)) for i in range(16))]
+    hops = [(hosts[i - 1], hosts[i]) for i in range(16)]
+    both = [
+        *running,
+        *(Flow(a, b, 1, sending=Sending("new", (20.0,), 0.1)) for hop in hops for a, b in (hop, hop[::-1])),
+    ]
     before, _ = planned(live(initial("optical:64x4"), running))
     assert planned(live(before, running))[0] == before
     after, _ = planned(problem := live(before, both))

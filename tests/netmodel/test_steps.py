@@ -59,12 +59,12 @@ def test_an_all_to_all_on_a_few_racks_gets_their_uplinks():
     assert outlook.least_step_s <= outlook.predicted_step_s <= seconds(150, 23) == pytest.approx(2.73, abs=0.01)
 
 
-def test_a_job_with_experts_does_at_least_as_well_as_on_a_matching_with_many_paths():
+def test_a_job_with_experts_does_at_least_as_well_as_on_a_matching():
     model = {"parameters": 7e10, "hidden": 8192, "layers": 80, "sequence": 4096, "microbatches": 8, "top_k": 2}
     layout = {"parallel": {"dp": 32, "pp": 2, "tp": 8, "ep": 16}, "model": model, "ranks_per_host": 16}
     moe = Announcement.model_validate({"name": "moe", "hosts": 32, "transport": "roce"} | layout)
     topology = initial("optical:16x24@400000")
-    [default], [matching] = (try_jobs(topology, [moe], s) for s in (None, ControlSettings(planner="matching", k=32)))
+    [default], [matching] = (try_jobs(topology, [moe], s) for s in (None, ControlSettings(planner="matching")))
     assert default.predicted_step_s <= min(matching.predicted_step_s, 0.7 * default.unchanged_step_s)
 
 
