@@ -214,6 +214,7 @@ def _flows(state: State, flows: Sequence[Flow]) -> list[models.FlowView]:
     pairs: dict[FlowKey, list[Flow]] = defaultdict(list)
     for part in flows:
         pairs[part.pair].append(part)
+    lanes = {key: [keys[0] for part in parts for keys in part.lane_keys] for key, parts in pairs.items()}
     job_of = cause.job_names(state.rerouting)
     return [
         models.FlowView(
@@ -225,7 +226,7 @@ def _flows(state: State, flows: Sequence[Flow]) -> list[models.FlowView]:
             demand_mbps=round(sum(part.mbps for part in parts), 2),
             connections=sum(part.connections for part in parts),
             job=job_of.get(key),
-            shares={str(port): share for port, share in _shares(state, [part.key for part in parts]).items()},
+            shares={str(port): share for port, share in _shares(state, lanes[key]).items()},
         )
         for key, parts in pairs.items()
     ]

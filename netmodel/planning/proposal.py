@@ -64,8 +64,7 @@ def _rates(topology: Topology, circuits: Iterable[Circuit]) -> Counter[tuple[obj
 
 def allowed(topology: Topology, pairs: Planned) -> bool:
     """Whether a planner may answer with these pairs: they can be reached without a hit, where that is asked for."""
-    # Circuits that did not fit the optical switches are left out, which may split the fabric.
-    whole = len(topology.fabric.ocs) < 2 or acceptable(topology, realise(topology, pairs))
+    whole = acceptable(topology, realise(topology, pairs))
     return whole and (not must_be_hitless(topology) or prepare(topology, pairs)[1].hitless)
 
 

@@ -91,9 +91,10 @@ class CircuitSearch:
         self._route_afresh()
         if not any(self.loads.hot):
             return
+        islands = len(self.wiring.islands())
         seen, until = {self.origin}, self.loads.work + min(max(effort, 1), 4) * 1.5 * self._work
         for circuits in self._starts(proposals):
-            if circuits not in seen:
+            if circuits not in seen and len(self.wiring.islands()) <= islands:
                 seen.add(circuits)
                 self._route_afresh()
             if self.time_up() or (self.loads.work > until and len(seen) > _LEAST_STARTS) or not any(self.loads.hot):
@@ -143,9 +144,8 @@ class CircuitSearch:
         for number, lane in enumerate(self._lanes):
             lanes_of[loads.phases[lane.mbps[0][0]].job].append(number)
         until = loads.work + 2 * self._work
-        for job in 2 * sorted(
-            range(len(lanes_of)), key=lambda job: (1 - loads.slowdowns[job]) * loads.jobs[job].weight
-        ):
+        slowest = sorted(range(len(lanes_of)), key=lambda job: (1 - loads.slowdowns[job]) * loads.jobs[job].weight)
+        for job in 2 * slowest:
             if loads.slowdowns[job] > 1 and loads.work < until and not self.time_up():
                 direct.make(self._needs.of_job[job], self._load)
                 if self.wiring.log:

@@ -172,3 +172,13 @@ def test_no_mlu_is_below_the_bound(kind, seed, name):
     topology = initial(name)
     demand = draw_demand(topology.fabric, kind, np.random.default_rng(seed))
     assert 0 < least_mlu(topology.fabric, demand) <= mlu(topology, demand) * 1.0001
+
+
+def test_jobs_on_the_same_hosts_are_all_seen_to_run():
+    world = World(planner="static")
+    for name in "ab":
+        world.response(world.announce(job(name, ["h1", "h3"], "ring", 1).model_dump()))
+    world.flows = [Flow("h1", "h3", LINK_MBPS), Flow("h3", "h1", LINK_MBPS)]
+    world.run(20)
+    for known in world.state.rerouting.jobs.known.values():
+        assert (known.state, known.measured_step_s) == ("running", pytest.approx(2 * seconds(1, 1), rel=0.05))

@@ -61,8 +61,7 @@ class _Option(NamedTuple):
     @property
     def others(self) -> dict[str, float]:
         """The slowdowns of the other traffic."""
-        every = {**self.routing.slowdowns, **self.routing.others}
-        return {name: slowdown for name, slowdown in every.items() if name != self.job.label}
+        return {name: slowdown for name, slowdown in self.routing.every_slowdown.items() if name != self.job.label}
 
     def gain_over(self, other: "_Option") -> float:
         """The job counts by its step, since its best step depends on its hosts."""
@@ -80,9 +79,8 @@ def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
     options = {order: _option(advisor, present, replace(job, hosts=order), settings) for order in dict.fromkeys(orders)}
     given, before = options[orders[0]], options[orders[-1]]
     staying = max(options.values(), key=lambda option: option.gain_over(given))
-    stay = Admission(
-        staying.job, Proposal(staying.routing, Staging((), hitless=True), staying.routing), "", given.step_s
-    )
+    unchanged = Proposal(staying.routing, Staging((), hitless=True), staying.routing)
+    stay = Admission(staying.job, unchanged, "", given.step_s)
     if not question.may_rewire or not job.transfers or not policy.could_gain(_felt(before, present.last)):
         return stay
     if not question.network.plannable.fabric.uplinks:
@@ -120,8 +118,5 @@ def _announced_beside(flow: Flow, job: AnnouncedJob) -> bool:
 
 def _felt(option: _Option, last: RoutingState | None) -> list[float]:
     """The slowdown of the job, and what it adds to those of the others."""
-    old, every = (
-        {**last.slowdowns, **last.others} if last else {},
-        {**option.routing.slowdowns, **option.routing.others},
-    )
-    return [slowdown / (1.0 if name == option.job.label else old.get(name, 1.0)) for name, slowdown in every.items()]
+    old, new = last.every_slowdown if last else {}, option.routing.every_slowdown
+    return [slowdown / (1.0 if name == option.job.label else old.get(name, 1.0)) for name, slowdown in new.items()]

@@ -1,7 +1,7 @@
 """The announced jobs, each checked against what its hosts are measured to send, and the demand that results."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -79,15 +79,17 @@ class Jobs(Part):
     def measured(self, step: Step, traffic: Traffic | None) -> None:
         elapsed_s, self._measured_s = max(0.0, step.now_s - self._measured_s), step.now_s
         self._ended_s = {key: at_s for key, at_s in self._ended_s.items() if step.now_s < at_s + _FADING_S}
-        owner = {key: name for name, known in self.known.items() for key in known.job.megabits()}
+        senders = Counter(key for known in self.known.values() for key in known.job.megabits())
         for name, known in list(self.known.items()):
             if traffic is None or known.heard_s is None or not known.job.transfers:
                 self.known[name] = known._replace(heard_s=step.now_s)
                 continue
-            hosts = set(known.job.hosts)
+            hosts, announced = set(known.job.hosts), known.job.megabits()
             among = {flow.pair for flow in traffic.flows if flow.elastic and {flow.src, flow.dst} <= hosts}
-            own = (key for key in sorted(among) if owner.get(key, None if key in self._ended_s else name) == name)
-            self.known[name] = now = _judged(known, step.now_s, elapsed_s, {key: traffic.sent_mbps[key] for key in own})
+            own = (key for key in sorted(among) if key in announced or not (senders[key] or key in self._ended_s))
+            # No measurement tells apart jobs that send between the same hosts, so each is credited an equal part.
+            sent_mbps = {key: traffic.sent_mbps[key] / max(senders[key], 1) for key in own}
+            self.known[name] = now = _judged(known, step.now_s, elapsed_s, sent_mbps)
             if now.state != known.state and {now.state, known.state} != {"waiting", "running"}:
                 step.do(Note("job", f"job {name} {_CHANGES[now.state]}", {"job": name, "state": now.state}))
 

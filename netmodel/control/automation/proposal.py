@@ -151,7 +151,7 @@ def while_paused(advisor: Advisor, question: ProposalQuestion, proposal: Proposa
 
 def rewired(present: RoutesQuestion, before: RoutingState, circuits: frozenset[Circuit]) -> RoutesQuestion:
     """The question for other circuits. Among many flows, jobs that run at their best keep the routes that remain."""
-    slowdowns, flows = {**before.slowdowns, **before.others}, before.traffic.flows
+    slowdowns, flows = before.every_slowdown, before.traffic.flows
     slowed = (flow for flow in flows if not flow.sending or slowdowns.get(flow.sending.job, math.inf) > _AT_BEST)
     kept = replace(before.routes, tables={}).without(route_keys(slowed)) if len(flows) > MANY_FLOWS else Routes()
     topology, traffic = present.topology.rewired(circuits), before.traffic if flows else present.traffic

@@ -39,7 +39,7 @@ class RoutingState:
     by_router: bool = True
     """False if the tables did not come from the chosen router."""
     placed: bool = True
-    """Whether all heavy flows were free to move."""
+    """Whether heavy flows were free to move."""
     moved: tuple[Key, ...] = ()
     fallbacks: int = 0
     rounds_left: int = 0
@@ -50,6 +50,10 @@ class RoutingState:
     """Of each job that counts, which is all unless some are protected."""
     others: Mapping[str, float] = field(default_factory=dict)
     """The slowdowns of the rest."""
+
+    @property
+    def every_slowdown(self) -> dict[str, float]:
+        return {**self.slowdowns, **self.others}
 
     def fits(self, traffic: Traffic | None) -> bool:
         return traffic is None or (self.traffic.flows, self.traffic.light) == (traffic.flows, traffic.light)
@@ -119,7 +123,7 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         outcome.speed(question.protected),
         outcome.contended,
         by_router,
-        placed=move and question.only is None,
+        placed=move,
         moved=tuple(dict.fromkeys(moved)),
         fallbacks=fallbacks + more,
         rounds_left=0 if routes == start else rounds_left,
