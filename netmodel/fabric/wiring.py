@@ -9,7 +9,7 @@ from netmodel.fabric.topology import Topology
 
 FREE = -1
 
-_MAX_EXPANSIONS = 2000  # Where few paths exist, looking for one more could take exponential time.
+_EXPANSIONS = 50  # For each path. Where few exist, looking for one more could take exponential time.
 
 Ends = tuple[int, int]
 """Two switches by number, the lower first."""
@@ -133,7 +133,7 @@ class Wiring:
         hops = self.hops_to(target)
         longest = hops[source]
         queue: list[tuple[int, int, tuple[int, ...]]] = [(longest, 0, (source,))]
-        for _ in range(_MAX_EXPANSIONS):
+        for _ in range(_EXPANSIONS * k):
             if not queue or not k:
                 break
             length, _, path = heapq.heappop(queue)

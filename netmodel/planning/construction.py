@@ -126,17 +126,14 @@ class DirectCircuits:
         """Join the islands, as far as ports allow. A rack with spare uplinks relays a circuit, which loses nothing."""
         wiring = self._wiring
         whole, *others = wiring.islands() or [[]]
-
-        def cheapest(island: list[int]) -> list[int]:
-            return sorted((port for switch in island for port in wiring.uplinks[switch]), key=self._loss)
-
-        far = cheapest(whole) if others else []
-        for near in map(cheapest, others):
-            kept = len(wiring.log)
+        loss = {port: self._loss(port) for own in wiring.uplinks for port in own} if others else {}
+        far = [port for switch in whole for port in wiring.uplinks[switch]]
+        for island in others:
+            near, kept = [port for switch in island for port in wiring.uplinks[switch]], len(wiring.log)
+            near, far = (sorted(ports, key=loss.__getitem__) for ports in (near, far))
             if self._relayed(near, far) or self._relayed(far, near) or self._bridged(near, far):
-                # The new circuits carry little yet, so they are the first to be given up for the next island.
-                new = [port for p, q, sign in wiring.log[kept:] for port in (p, q) if sign > 0]
-                far = sorted(dict.fromkeys([*new, *far, *near]), key=self._loss)
+                loss |= {port: self._loss(port) for p, q, _ in wiring.log[kept:] for port in (p, q)}
+                far = near + far
 
     def _relayed(self, near: list[int], far: list[int]) -> bool:
         wiring = self._wiring

@@ -20,7 +20,7 @@ _WORK = 60_000
 """Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
 _LEAST_STARTS = 3  # Beside the present circuits, whatever work they take.
 _PATIENCE = 60  # Swaps in a row that bring nothing.
-_AFTER_A_BEAM = 0.1  # Of the effort. For a matrix, a beam's proposals are hard to beat.
+_FOR_A_MATRIX = 0.1  # Of the effort. Its MLU turns on long detours, which lanes follow only roughly.
 _POWER = 12.0
 _ANY_PATH = 12  # The `k` that stands for a matrix's freedom to take any path.
 _MAX_SHORTENED, _SHORTENING_SWAPS = 128, 4000
@@ -39,7 +39,7 @@ def search(problem: Problem, proposals: Sequence[Sequence[Pair]] = (), effort: f
     proposed = [realise(problem.topology, pairs) for pairs in proposals]
     if state.time_up():
         return first_allowed(problem, [*proposed, state.matched()], state.origin)
-    effort *= _AFTER_A_BEAM if proposed and not problem.flows else 1.0
+    effort *= 1.0 if problem.flows else _FOR_A_MATRIX
     state.try_starts(proposed[:2], effort)
     state.try_swaps(effort)
     if problem.flows and not proposed and type(problem.router) is Ksp and not any(state.loads.hot):
@@ -97,7 +97,11 @@ class CircuitSearch:
             if circuits not in seen and len(self.wiring.islands()) <= islands:
                 seen.add(circuits)
                 self._route_afresh()
-            if self.time_up() or (self.loads.work > until and len(seen) > _LEAST_STARTS) or not any(self.loads.hot):
+            if (
+                self.time_up()
+                or (self.loads.work > until and len(seen) > _LEAST_STARTS * min(effort, 1))
+                or not any(self.loads.hot)
+            ):
                 break
         self._go_to(self._found[0])
         if len(self.loads.jobs) > 1:
