@@ -18,6 +18,7 @@ from netmodel.steps.loads import LinkLoads
 
 _WORK = 60_000
 """Of the evaluator, for the swaps and as much again for the starts, times the root of the number of switches."""
+_WORK_PER_S = 200_000  # If time is short, the starts share it, so that they can be compared.
 _LEAST_STARTS = 3  # Beside the present circuits, whatever work they take.
 _PATIENCE = 60  # Swaps in a row that bring nothing.
 _FOR_A_MATRIX = 0.1  # Of the effort. Its MLU turns on long detours, which lanes follow only roughly.
@@ -72,7 +73,7 @@ class CircuitSearch:
         self.paths = PathSearch(self.wiring, self.loads, self._lanes, k)
         self._sharpened = [number for number, job in enumerate(jobs) if job.kind == "phased" or not problem.flows]
         self._penalty = penalty(problem) * sum(job.weight for job in jobs)
-        self._work = _WORK * math.sqrt(len(self.wiring.links))
+        self._work = min(_WORK * math.sqrt(len(self.wiring.links)), _WORK_PER_S * max(problem.time_left_s(), 1e-3))
         self._found: list[_Found] = []
         self._cost, self._rng = math.inf, random.Random(0)
 
@@ -129,7 +130,7 @@ class CircuitSearch:
         self.paths.rewired()
         self.loads.cost()
         self.paths.start(lanes)
-        self.paths.settle(lanes, self._sharpened, 0 if self.time_up() else self._work / 3)
+        self.paths.settle(lanes, self._sharpened, self._work / 3)
         self.loads.sharpen(self._sharpened, _POWER)
         self._cost = math.inf
         self._settle(note=True)
