@@ -176,7 +176,7 @@ FIGURES = {
     "planners": _offline(
         "planners.md",
         "Every planner on 8 and 16 ToRs",
-        10,
+        12,
         "mirrorplane bench planners --demands 40 --seed 7",
         "mirrorplane bench planners --fabric optical:16x4 --demands 10 --seed 7",
     ),
