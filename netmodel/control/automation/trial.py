@@ -42,8 +42,8 @@ def _possible(rates_mbps: Mapping[FlowKey, float], routing: RoutingState) -> dic
     return carried
 
 
-def _pace_mbps(rates_mbps: Mapping[FlowKey, float], pairs: Iterable[FlowKey]) -> float:
-    return geometric_mean(max(rates_mbps[pair], 1e-3) for pair in pairs)
+def _mean(amounts: Mapping[FlowKey, float], pairs: Iterable[FlowKey]) -> float:
+    return geometric_mean(max(amounts[pair], 1e-3) for pair in pairs)
 
 
 def _links(routing: RoutingState, pairs: Iterable[FlowKey]) -> set[Port]:
@@ -80,7 +80,10 @@ class RewireTrial(Part):
         flows = [flow for flow in before.flows if flow.pair in self._before_mbps]
         self._jobs: dict[str, frozenset[FlowKey]] = {}
         """Those that can still be judged."""
+        self._step_megabits: dict[FlowKey, float] = {}
         for name, flow in counted_flows(flows, protected):
+            if flow.sending and flow.pair in before.steps_s:
+                self._step_megabits[flow.pair] = self._step_megabits.get(flow.pair, 0.0) + sum(flow.sending.megabits)
             self._jobs[name] = self._jobs.get(name, frozenset()) | {flow.pair}
 
     def settled(self, now_s: float) -> bool:
@@ -117,21 +120,23 @@ class RewireTrial(Part):
 
     def _compare(self) -> Judgement:
         """The time for a megabit stands for each job's step."""
-        before = {name: 1 / _pace_mbps(self._before_mbps, pairs) for name, pairs in self._jobs.items()}
-        paces = {name: [_pace_mbps(rates, pairs) for rates in self._after_mbps] for name, pairs in self._jobs.items()}
+        before = {name: 1 / _mean(self._before_mbps, pairs) for name, pairs in self._jobs.items()}
+        paces = {name: [_mean(rates, pairs) for rates in self._after_mbps] for name, pairs in self._jobs.items()}
         lasting = {name: own for name, own in paces.items() if own[-1] >= _FADING * own[0]}
         if not lasting:
             return _unclear(_ENDED, self.predicted_gain)
         gains = (gain(before, {name: 1 / pick(own) for name, own in lasting.items()}, NOISE) for pick in (fmean, max))
         verdict, pairs = _verdict(*gains), frozenset[FlowKey]().union(*map(self._jobs.__getitem__, lasting))
         before_mbps, after_mbps = (
-            _pace_mbps(self._before_mbps, pairs),
-            fmean(_pace_mbps(r, pairs) for r in self._after_mbps),
+            _mean(self._before_mbps, pairs),
+            fmean(_mean(r, pairs) for r in self._after_mbps),
         )
         measures = {"before_mbps": round(before_mbps, 2), "after_mbps": round(after_mbps, 2)}
         measured = f"{before_mbps:.1f} to {after_mbps:.1f} Mbit/s a flow"
-        if before_s := self._step_s * self._slowness:
-            after_s = before_s * before_mbps / after_mbps
+        if stepping := pairs & self._step_megabits.keys():
+            megabits = _mean(self._step_megabits, stepping) * self._slowness
+            before_s = megabits / _mean(self._before_mbps, stepping)
+            after_s = megabits / fmean(_mean(rates, stepping) for rates in self._after_mbps)
             measures |= {"step_before_s": round(before_s, 3), "step_after_s": round(after_s, 3)}
             measured = f"steps of {before_s:.2f} s, then {after_s:.2f} s"
         summary = f"traffic is {verdict}: measured {measured}, predicted {self.predicted_gain:.2f} times"
