@@ -74,11 +74,11 @@ def _dealt_anew(placing: "_Placing", start: Routes, light: Utilization, k: int) 
     racks = {hosts[lane.flow.src].switch for lane in slowed}
     near = {job for lane, job in lanes.items() if any(port.node in racks for port in placing.ways[lane.key])}
     keys = {key for lane, job in lanes.items() if job in near for key in lane.keys}
-    if not 0 < len(keys) <= _FEW_LANES:
+    if not 0 < len(keys & demand.lanes.keys()) <= 2 * _FEW_LANES:
         return placing
     fresh = _Placing(placing.topology, light, demand, routes.without(keys), keys)
     fresh.search(fresh.free, k)
-    return fresh if gain(before, fresh.slowdowns(fresh.ways)) > 1 + MARGIN else placing
+    return fresh if gain(before, fresh.slowdowns(fresh.ways)) > _JOB_GAIN else placing
 
 
 class _Placing:
