@@ -145,9 +145,8 @@ FIGURES = {
     ),
     "ring": _live(
         "results.md",
-        "A ring through all racks, on 32 and 64",
-        4,
-        "mirrorplane bench ring --fabric optical:32x4@2 --seed 900",
+        "A ring through 64 racks",
+        2,
         "mirrorplane bench ring --fabric optical:64x4@1 --seconds 60 --seed 900",
     ),
     "hour": _offline(
