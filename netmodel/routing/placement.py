@@ -64,7 +64,7 @@ def place(
 
 def _dealt_anew(placing: "_Placing", start: Routes, light: Utilization, k: int) -> "_Placing":
     """A slowed job may need paths that others hold. So the jobs at its racks start afresh with it, if they are few."""
-    demand, routes = placing.demand, placing.routes()
+    demand = placing.demand
     lanes = {lane: lane.flow.sending.job for lane in demand.lanes.values() if lane.flow.sending}
     if not any(lane.key in start.pins or lane.key in start.splits for lane in lanes):
         return placing
@@ -76,7 +76,7 @@ def _dealt_anew(placing: "_Placing", start: Routes, light: Utilization, k: int) 
     keys = {key for lane, job in lanes.items() if job in near for key in lane.keys}
     if not 0 < len(keys & demand.lanes.keys()) <= 2 * _FEW_LANES:
         return placing
-    fresh = _Placing(placing.topology, light, demand, routes.without(keys), keys)
+    fresh = _Placing(placing.topology, light, demand, placing.routes().without(keys), keys)
     fresh.search(fresh.free, k)
     return fresh if gain(before, fresh.slowdowns(fresh.ways)) > _JOB_GAIN else placing
 
@@ -170,7 +170,7 @@ class _Placing:
         if lane.flow.sending and key not in (self.splits if lane.flow.hashed else self.pins):
             return [()] * parts
         if parts == 1 and min(self.ways[key].values()) == 1:
-            return [tuple(number[port] for port in self.ways[key] if port in number)]
+            return [self._links(self.ways[key])]
         if key not in self.splits:
             return []
         paths, reached = list[Links](), 0.0

@@ -64,7 +64,11 @@ class Outcome:
 
     def speed(self, protected: frozenset[str] = frozenset()) -> float:
         """How near the jobs come to their best, 0..1: the inverse of the geometric mean of their slowdowns."""
-        return 1 / geometric_mean(self.slowdowns(protected).values() or [1.0])
+        return speed_of(self.slowdowns(protected))
+
+
+def speed_of(slowdowns: Mapping[str, float]) -> float:
+    return 1 / geometric_mean(slowdowns.values() or [1.0])
 
 
 def simulate(topology: Topology, routes: Routes, flows: Sequence[Flow]) -> Outcome:

@@ -13,7 +13,7 @@ from netmodel.routing.repair import repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, spread
 from netmodel.routing.weights import RackDemand, weigh
 from netmodel.steps.demand import Demand
-from netmodel.steps.prediction import predict
+from netmodel.steps.prediction import predict, speed_of
 from netmodel.traffic.flows import FlowKey, Key, route_keys
 from netmodel.traffic.tracker import Traffic
 
@@ -113,14 +113,15 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
     demand = Demand(topology.fabric, traffic.flows)
     ways = {key: spread(topology, routes, key) for key in demand.lanes}
     outcome = predict(topology, demand, ways)
-    slowdowns, counted = outcome.slowdowns(), outcome.slowdowns(question.protected)
+    slowdowns = outcome.slowdowns()
+    counted = outcome.slowdowns(question.protected) if question.protected else slowdowns
     moved = (demand.lanes[key].flow.key for key, way in ways.items() if move and way != spread(topology, current, key))
     return RoutingState(
         topology,
         traffic,
         idle,
         routes,
-        outcome.speed(question.protected),
+        speed_of(counted),
         outcome.contended,
         by_router,
         placed=move,
