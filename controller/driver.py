@@ -49,6 +49,14 @@ def clock() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+class Denied(InputError):
+    """A request may not touch the job that it names."""
+
+    def __init__(self, message: str, why: actions.Denial) -> None:
+        super().__init__(message)
+        self.why = why
+
+
 class Controller:
     """Runs one fabric. Any thread may call its methods, and read `state`."""
 
@@ -140,14 +148,20 @@ class Controller:
         assert response.proposal
         return response.proposal
 
-    def announce(self, announcement: Announcement) -> actions.JobReady:
+    def announce(self, announcement: Announcement, owner: str = "", replacing: bool = False) -> actions.JobReady:
         """Returns once the job is stored, and its circuits and routes are ready."""
-        ready = self._request(partial(observations.JobAnnounced, job=job_on(self.fabric, announcement))).ready
+        job = job_on(self.fabric, announcement, owner)
+        ready = self._request(partial(observations.JobAnnounced, job=job, replacing=replacing)).ready
         assert ready
         return ready
 
-    def withdraw(self, name: str) -> None:
-        self._request(partial(observations.JobWithdrawn, name=name))
+    def renew(self, name: str, owner: str = "", digest: str = "") -> actions.JobReady:
+        ready = self._request(partial(observations.JobRenewed, name=name, owner=owner, digest=digest)).ready
+        assert ready
+        return ready
+
+    def withdraw(self, name: str, owner: str = "", digest: str = "") -> None:
+        self._request(partial(observations.JobWithdrawn, name=name, owner=owner, digest=digest))
 
     def undo(self) -> Proposal:
         return self.apply(None)
@@ -173,6 +187,8 @@ class Controller:
         waiting = self._waiting[ticket] = Future()
         self.tell(observation(ticket))
         response = waiting.result()
+        if response.denied:
+            raise Denied(response.error, response.denied)
         if response.error:
             raise (InputError if response.bad_input else NotNow)(response.error)
         return response

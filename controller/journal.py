@@ -22,7 +22,7 @@ from netmodel.jobs.job import AnnouncedJob
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 MAX_ENTRIES = 20_000
 MAX_DETAILS_BYTES = 16_384
 INTENT_LIFE_S = 3600.0
@@ -58,7 +58,8 @@ _FORMAT_1 = f"""
 _FORMAT_2 = """
     CREATE TABLE desired (fabric TEXT PRIMARY KEY, paused INTEGER, circuits TEXT, jobs TEXT, light_s TEXT, hosts TEXT);
 """
-_UPGRADES = (_FORMAT_1, _FORMAT_2)
+_FORMAT_3 = ""  # A job's transfers are between NICs, which a reader of format 2 would take for hosts.
+_UPGRADES = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 """What leads to each format from the one before. `intents` has the circuits of a rewire that is under way."""
 
 
@@ -210,7 +211,7 @@ class Journal:
         paused, settled, stored, light_s, learned = rows[0] if rows else [None] * 5
         hosts = tuple((ip, Port(*port)) for ip, port in json.loads(learned or "[]"))
         known = {*fabric.host, *dict(hosts)}
-        jobs = tuple(job for job in _JOBS.validate_json(stored or "[]") if known >= set(job.hosts))
+        jobs = tuple(job for job in _JOBS.validate_json(stored or "[]") if known >= set(job.nics))
         intent = Intent(bool(paused), jobs=jobs, light_s=tuple(json.loads(light_s or "[]")), hosts=hosts)
         query = "SELECT circuits FROM intents WHERE fabric = ? AND time > ?"
         under_way = [(text, True) for (text,) in self._rows(query, fabric.name, time.time() - INTENT_LIFE_S)]

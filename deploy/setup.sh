@@ -82,7 +82,7 @@ install_torch() {
 
 compile_python_packages() {
     # The testbed writes no bytecode, and with PYTHONDONTWRITEBYTECODE no process of a lab does.
-    .venv/bin/python -m compileall -qq agents collector controller mirrorplane netmodel ocs_emulator runtime topo
+    .venv/bin/python -m compileall -qq agents client collector controller mirrorplane netmodel ocs_emulator runtime topo
     # pip would compile on one core, and the packages' own tests too. Some carry files that are not meant to compile.
     if [ -z "${CI:-}" ]; then
         .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true

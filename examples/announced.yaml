@@ -12,7 +12,7 @@ jobs:
     kind: llm
     hosts: 8
     parallel: {dp: 4, pp: 2, ep: 2}
-    model: {parameters: 400000, hidden: 64, layers: 2, sequence: 256, microbatches: 4}
+    model: {parameters: 400000, hidden: 64, layers: 2, sequence: 256, microbatches: 4, gradient_bytes: 2, expert_parameters: 0}
     after: shuffle
 arms:
   announced: {announce: true}

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-import mirrorplane  # added
+import mirrorplane_client  # added
 
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
@@ -19,7 +19,7 @@ model = nn.parallel.DistributedDataParallel(network)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
 for _ in range(int(os.environ.get("STEPS", 10))):
-    with mirrorplane.announcing("train"):  # added
+    with mirrorplane_client.announcing("train"):  # added
         inputs = torch.randn(32, 250)
         loss = nn.functional.mse_loss(model(inputs), inputs[:, :1] + 1)
         optimizer.zero_grad()

@@ -38,6 +38,8 @@ class ApiClient:
     def call(self, method: str, path: str, body: Any = None, timeout_s: float = 5.0) -> Any:
         url = f"http://{self.address}/api/{path}"
         reply = self._session.request(method, url, json=body, timeout=timeout_s, allow_redirects=False)
+        if reply.status_code == 403 and "Authorization" in self._session.headers:
+            raise InputError(reply.json()["error"])
         if reply.status_code in (401, 403):
             raise InputError(f"the controller at {self.address} needs its token: set MIRRORPLANE_TOKEN")
         if not reply.ok and method != "GET":

@@ -4,12 +4,14 @@
 - Without the token, the Host header must be `localhost` or an IP address. This stops DNS rebinding: a page
   that has pointed its own DNS name at this machine still sends that name.
 - A page from another origin cannot change anything, with or without the token.
+- A node token can announce jobs, and renew, replace or withdraw its own. It can do nothing else, even on loopback.
 - Accepted requests share one rate limit.
 """
 
 import base64
 import hmac
 import ipaddress
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ CROWDED = b"HTTP/1.1 503 Too Many Connections\r\nConnection: close\r\nContent-Le
 REQUESTS_PER_S = 500
 BURST = 2000
 
+_NODE_NAME = re.compile(r"[\w.-]{1,63}", re.ASCII)
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
@@ -71,6 +74,30 @@ def refusal(method: str, peer: str, headers: Mapping[str, str], token: str | Non
         if not own_origin or given.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return HttpRefusal(403, "a page from another origin cannot change anything")
     return None
+
+
+def node_token(token: str, name: str) -> str:
+    """Signed with the controller's own token, so that the controller need keep no list of them."""
+    if not _NODE_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r:.80} is not a name: use up to 63 ASCII letters, digits, dots, dashes and underscores"
+        )
+    return f"node.{name}.{hmac.new(token.encode(), f'node {name}'.encode(), 'sha256').hexdigest()[:32]}"
+
+
+def node_of(headers: Mapping[str, str], token: str | None) -> str:
+    """The name in the request's node token. Empty if it has no valid one."""
+    given = _credential(headers.get("authorization", "").strip())
+    name = given.decode(errors="replace").removeprefix("node.").rpartition(".")[0]
+    if token and _NODE_NAME.fullmatch(name) and hmac.compare_digest(given, node_token(token, name).encode()):
+        return name
+    return ""
+
+
+def node_refusal(method: str, path: str) -> HttpRefusal | None:
+    if (method, path) == ("POST", "/api/jobs") or (method in ("PUT", "DELETE") and path.startswith("/api/jobs/")):
+        return None
+    return HttpRefusal(403, "a node token can only announce jobs, and withdraw its own")
 
 
 def _credential(authorization: str) -> bytes:

@@ -35,7 +35,7 @@ from controller.openflow.features import after_refusal, overridden
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
 from netmodel.control.forwarding.abilities import Abilities
 from netmodel.fabric.model import SUBPORT, Fabric, Port
-from netmodel.routing.rules import SLOTS, Match, Outputs, destination
+from netmodel.routing.rules import HALT, SLOTS, Match, Outputs, destination
 from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
 
 GROUPS = range(0x4D50_0000, 0x4D60_0000)
@@ -120,7 +120,8 @@ class Pipeline:
                     outputs = (
                         ((self._numbered(match, action[1]), SLOTS),) if action[0] == "port" else named.get(action, ())
                     )
-                    rules[match] = outputs if whole else ()
+                    halted = action == DROP and not isinstance(match, str)
+                    rules[match] = HALT if halted else outputs if whole else ()
                 if whole and (slot in copying) != self._copies(slot, action) and action[0] in ("port", "group"):
                     self._preparation.append(self._rule(slot, action))
                 if action[0] == "group":
@@ -146,14 +147,14 @@ class Pipeline:
             if outputs and not outputs[1:] and isinstance(match, str):
                 flows += _plain_rules(hosts[match].ip if match in hosts else match, outputs[0][0], kind)
                 continue
-            action = DROP if self._permanent(match) else None
+            action = DROP if self._permanent(match) or outputs == HALT else None
             if outputs and len(outputs) > 1:
                 if outputs not in self._groups:
                     taken = {*self._groups.values(), *self._stray_groups}
                     self._groups[outputs] = next(number for number in GROUPS if number not in taken)
                     groups.append(self._add_group(outputs))
                 action = ("group", self._groups[outputs])
-            elif outputs:
+            elif outputs and outputs != HALT:
                 action = ("port", outputs[0][0] % SUBPORT)
             flows += [self._rule(slot, action) for slot in self._slots(match)]
         if self._split_rules is not None:

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Body, Header, Query, Request
+from pydantic import ValidationError
 
 from controller.journal import MAX_ENTRIES
 from controller.web import models, views
@@ -13,12 +14,15 @@ from controller.web.history import History
 from controller.web.loads import Loads
 from controller.web.server import Current
 from netmodel.control.automation.advisor import NotNow
-from netmodel.errors import InputError, unknown
+from netmodel.errors import InputError, explain, unknown
 from netmodel.jobs.announcement import Announcement
 from netmodel.traffic.flows import FlowKey, Protocol
 
 MAX_ANNOUNCEMENTS = 16
 """That wait for their turn. Each holds a thread."""
+
+_JobBody = Annotated[dict[str, Any] | None, Body(description="As for POST, but the name may be left out")]
+_Digest = Annotated[str, Header(description="The reply's `digest`, so that a job that has replaced it is left alone")]
 
 
 def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
@@ -109,23 +113,36 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         """The announced jobs, oldest first."""
         return views.jobs(current())
 
-    @routes.post("/jobs")
-    def announce(body: Announcement) -> models.ReadyView:
-        """Announce a job. Returns when its circuits and routes are ready."""
+    def admit(announcement: Announcement, request: Request, replacing: bool) -> models.ReadyView:
         if not announcing.acquire(blocking=False):
             raise NotNow(f"{MAX_ANNOUNCEMENTS} announcements are waiting already")
         try:
-            return views.ready(current().announce(body))
+            return views.ready(current().announce(announcement, request.state.node, replacing))
         finally:
             announcing.release()
 
-    @routes.delete("/jobs/{name:path}")
-    def withdraw(name: str) -> list[models.JobView]:
-        """Withdraw a job, and list those that remain. Its circuits stay until other traffic needs them."""
+    @routes.post("/jobs")
+    def announce(body: Announcement, request: Request) -> models.ReadyView:
+        """Announce a job. Returns when its circuits and routes are ready."""
+        return admit(body, request, replacing=False)
+
+    @routes.put("/jobs/{name:path}")
+    def put_job(name: str, request: Request, body: _JobBody = None, if_match: _Digest = "") -> models.ReadyView:
+        """Announce a job, or replace the one of that name. The same body again, or none, renews its lease."""
+        if body is None:
+            return views.ready(current().renew(name, request.state.node, if_match.strip('"')))
+        if str(body.get("name", name)) != name:
+            raise InputError(f"the body names the job {body['name']!r:.80}, and the path {name!r:.80}")
         try:
-            current().withdraw(name)
-        except InputError as error:
-            raise HTTPException(404, str(error)) from None
-        return views.jobs(current())
+            announcement = Announcement.model_validate(body | {"name": name})
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+        return admit(announcement, request, replacing=True)
+
+    @routes.delete("/jobs/{name:path}")
+    def withdraw(name: str, request: Request, if_match: _Digest = "") -> list[models.JobView]:
+        """Withdraw a job, and list those that remain. Its circuits stay until other traffic needs them."""
+        current().withdraw(name, request.state.node, if_match.strip('"'))
+        return views.jobs(current(), request.state.node)
 
     return routes

@@ -11,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from controller.driver import Denied
 from controller.openflow.channel import SwitchError
 from controller.web.api import api_routes
 from controller.web.guard import Guard, complaint
@@ -57,6 +58,8 @@ async def _complain(_: Request, error: Any) -> Response:
             return complaint(error.status_code, error.detail, error.headers)
         case RequestValidationError() if (first := error.errors()[0])["type"] == "json_invalid":
             return complaint(400, f"the body is not JSON: {first['ctx']['error']} at character {first['loc'][-1]}")
+        case Denied():
+            return complaint({"missing": 404, "foreign": 403, "replaced": 412}[error.why], error)
         case NotNow():
             return complaint(409, error)
         case SwitchError():

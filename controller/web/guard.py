@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from netmodel.formats.documents import MAX_DEPTH
-from runtime.http_access import CROWDED, MAX_CONNECTIONS, HttpRefusal, RateLimiter, refusal
+from runtime.http_access import CROWDED, MAX_CONNECTIONS, HttpRefusal, RateLimiter, node_of, node_refusal, refusal
 
 MAX_BODY_BYTES = 2 * 2**20
 PATIENCE_S = 10.0
@@ -49,7 +49,12 @@ class Guard:
 
         request = Request(scope, receive)
         peer = request.client.host if request.client else ""
-        refused = refusal(request.method, peer, request.headers, self._token) or self._limiter.refusal()
+        request.state.node = node_of(request.headers, self._token)
+        if request.state.node:
+            refused = node_refusal(request.method, scope["path"])
+        else:
+            refused = refusal(request.method, peer, request.headers, self._token)
+        refused = refused or self._limiter.refusal()
         body = refused or await _read(request)
         if isinstance(body, HttpRefusal):
             await complaint(body.status, body.reason, body.headers)(scope, receive, send_with_headers)

@@ -8,6 +8,7 @@ from controller.journal import KINDS
 from netmodel.control.automation.jobs import JobState
 from netmodel.fabric.model import Pair
 from netmodel.formats.documents import Strict
+from netmodel.jobs.announcement import Library, Transport
 from netmodel.traffic.flows import Protocol
 
 PortName = Annotated[str, Field(description="A node and its port; a host's is 0", examples=["s1:2"])]
@@ -42,6 +43,9 @@ class JobView(Documented):
     """By rank."""
     state: JobState
     """`waiting` until it sends, `idle` after a long silence, `contradicted` if its traffic is not as announced."""
+    library: Library
+    transport: Transport
+    """Both are as announced or guessed, until its traffic shows otherwise."""
     predicted_step_s: float | None
     """On the present routes, beside the other traffic. Null while it is idle or contradicted."""
     measured_step_s: float | None
@@ -72,6 +76,8 @@ class ReadyView(Documented):
     rewired: bool
     remark: str
     """Why the network is less ready than it might be, or empty."""
+    digest: str
+    """Of the announcement, for `If-Match`."""
 
 
 class AbilitiesView(Documented):

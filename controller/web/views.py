@@ -109,17 +109,21 @@ def _abilities(switch: SwitchState) -> models.AbilitiesView:
     )
 
 
-def jobs(controller: Controller) -> list[models.JobView]:
+def jobs(controller: Controller, owner: str = "") -> list[models.JobView]:
+    """All, or those of one node token."""
     rerouting = controller.state.rerouting
     return [
         models.JobView(
             name=name,
             hosts=list(known.job.hosts),
             state=known.state,
+            library=known.job.library,
+            transport="roce" if known.job.roce else "tcp",
             predicted_step_s=None if known.state == "idle" else rerouting.predicted_step_s(known.job),
             measured_step_s=known.measured_step_s if rerouting.traffic else None,
         )
         for name, known in rerouting.jobs.known.items()
+        if owner in ("", known.job.owner)
     ]
 
 
@@ -140,7 +144,8 @@ def _watched_jobs(state: State) -> list[models.WatchedJobView]:
 
 
 def ready(job: JobReady) -> models.ReadyView:
-    return models.ReadyView.model_validate(vars(job) | {"name": job.job.name, "hosts": job.job.hosts})
+    own = {"name": job.job.name, "hosts": job.job.hosts, "digest": job.job.digest}
+    return models.ReadyView.model_validate(vars(job) | own)
 
 
 def fabric(of: Fabric) -> models.FabricView:

@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import requests
 
-from mirrorplane.experiments.announcements import announcement_of
 from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.trial import PlacedJob
 from mirrorplane.experiments.workload_runners import JobRunner
@@ -19,7 +18,7 @@ from mirrorplane.lab import Lab
 def launched_late(placed: PlacedJob) -> bool:
     """Whether its workers can only be started once the controller has said where."""
     job = placed.job
-    return job.announce and (job.choose_hosts or (job.reorder and (job.kind != "llm" or bool(job.command))))
+    return job.announce and (job.choose_hosts or (job.reorder and not (job.trains and job.kind == "llm")))
 
 
 @dataclass
@@ -59,7 +58,7 @@ class Announcer:
     def _post(self, placed: PlacedJob, asked_s: float) -> tuple[dict[str, Any], float]:
         """A job that cannot be announced starts all the same."""
         try:
-            reply = self._lab.api("POST", "/api/jobs", announcement_of(placed).model_dump(mode="json"))
+            reply = self._lab.api("POST", "/api/jobs", placed.announcement.model_dump(mode="json", exclude_none=True))
         except requests.RequestException as error:
             self._record.failures.append(f"the job {placed.job.name} could not be announced: {error}")
             reply = {}

@@ -8,7 +8,7 @@ from functools import lru_cache
 from mirrorplane.experiments.costs import Parts, Prices, load_prices
 from mirrorplane.experiments.scenario import Scenario
 from netmodel.errors import InputError
-from netmodel.fabric.builtin import KINDS, MAX_UPLINKS, builtin, with_rates
+from netmodel.fabric.builtin import KINDS, MAX_UPLINKS, builtin, servers_in, with_rates
 from netmodel.fabric.model import Fabric
 from netmodel.formats.fabric_file import load_fabric
 
@@ -35,7 +35,7 @@ def sprayed(fabric: Fabric, scenario: Scenario) -> tuple[str, Fabric]:
     if any(fault.kind in ("link", "switch") for fault in scenario.faults):
         raise InputError("with spray, a rack's uplinks are one link, so no link or switch can fail")
     rate_mbps = _uplinks(fabric) * link_mbps(fabric)
-    name = with_rates(f"leafspine:{len(fabric.tors)}x1", rate_mbps, fabric.hosts[0].rate_mbps)
+    name = with_rates(f"leafspine:{len(fabric.tors)}x1{servers_in(fabric.name)}", rate_mbps, fabric.hosts[0].rate_mbps)
     return name, load_fabric(name)
 
 
@@ -65,10 +65,12 @@ def _like(common: Fabric, kind: str, prices: Prices | None) -> Fabric:
 
 
 def _with_common_hosts(fabric: Fabric, common: Fabric) -> Fabric:
-    """A built-in fabric with the hosts' rate of `common`. `fattree:K` keeps its switches, and takes the hosts too."""
+    """A built-in fabric with the servers and the hosts' rate of `common`. `fattree:K` keeps only its switches."""
     name, rate_mbps = fabric.name, link_mbps(fabric)
     if fabric.switches[0].address and _racks(fabric) != _racks(common):
         name = f"fattree:{len(fabric.tors)}x{_uplinks(fabric)}"
+    if not servers_in(name) and servers_in(common.name):
+        name = name.partition("@")[0] + servers_in(common.name)
     if name != fabric.name or fabric.hosts[0].rate_mbps != common.hosts[0].rate_mbps:
         fabric = load_fabric(with_rates(name, rate_mbps, common.hosts[0].rate_mbps))
     _check_hosts(fabric, common)

@@ -30,6 +30,7 @@ from mirrorplane.lab.api_socket import api_socket
 from netmodel.errors import InputError
 from netmodel.routing.deployment import Deployment
 from runtime.settings import Address
+from topo.workloads.parallel_sizes import rank_sizes
 
 MAX_PROGRAMS = 1024
 
@@ -49,6 +50,14 @@ def check_live(trial: Trial) -> None:
         programs += len(hosts) if stream.traffic.kind == "probes" else 2 * len(stream.pairs)
     if programs > MAX_PROGRAMS:
         raise InputError(f"a live run starts at most {MAX_PROGRAMS} programs, not {programs}; try --simulate")
+    for job in (placed.job for placed in trial.jobs if placed.job.trains):
+        if job.parallel and job.model:
+            try:
+                rank_sizes(job.parallel, job.model)
+            except InputError as error:
+                raise InputError(
+                    f"{job.name} cannot be trained: {error}. With no kind, it only sends its bytes"
+                ) from None
     _driver(trial)
     if Deployment.of(trial.fabric, trial.settings):
         kinds = {disruption.kind for disruption in trial.disruptions} - {"link", "switch"}

@@ -10,10 +10,9 @@ from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.builtin import KINDS
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format, words
-from netmodel.jobs.announcement import ModelSizes, Parallelism
+from netmodel.formats.job_file import JobSource
 from runtime.settings import Settings
 from topo.options import EquipmentOptions
-from topo.workloads.parallel_sizes import rank_sizes
 
 FORMAT = 1
 MAX_STEPS = 100_000
@@ -30,10 +29,6 @@ SERVICES = ("controller", "agent", "collector", "ocs")
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
-
-
-def _hosts(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.isdecimal() else words(value)
 
 
 def names_in(text: str, known: Collection[str]) -> list[str]:
@@ -77,34 +72,40 @@ class Timed(Strict):
     after_step: int | None = Field(None, ge=1)
 
 
-class JobSpec(Timed):
+class JobSpec(Timed, JobSource):
+    """It takes every key of a job file. A number of `hosts` is how many to draw from the seed."""
+
     name: str = Field("job", min_length=1)
-    kind: Annotated[Literal["dml", "ring", "pipeline", "all-to-all", "llm"] | None, AnyCase] = None
+    kind: Annotated[Literal["dml", "llm", "ring", "tree", "broadcast", "pipeline", "all-to-all"] | None, AnyCase] = None
     """With a `command`, this only tells the simulator what the command is like."""
     command: Annotated[tuple[str, ...], BeforeValidator(_argv)] = ()
-    hosts: Annotated[int | tuple[str, ...], BeforeValidator(_hosts)]
-    """The workers by rank, or how many to draw from the seed."""
     copies: Annotated[Annotated[int, Field(ge=1, le=MAX_ENTRIES)] | Literal["fill"], AnyCase] = 1
     """How many such jobs run side by side. `fill` is as many as the fabric has hosts for."""
     packed: bool = False
     """Whether drawn hosts fill whole racks, with neighbouring ranks in one rack. Otherwise they are scattered."""
     steps: Steps | None = None
-    megabytes: float = Field(0.5, gt=0, le=10_000)
-    compute_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
+    megabytes: float = Field(0.5, gt=0, le=1e9)
     data: str | None = None
-    connections: Connections = 1
-    parallel: Parallelism | None = None
-    model: ModelSizes | None = None
     announce: bool = False
-    reorder: bool = False
     choose_hosts: bool = False
-    """These two say what the controller may do with a job that is announced."""
+    """This and `reorder` say what the controller may do with a job that is announced."""
+
+    @property
+    def described(self) -> bool:
+        """Whether it says what it sends."""
+        return bool(self.kind or self.groups or self.parallel or self.workload)
+
+    @property
+    def trains(self) -> bool:
+        """Whether a live run trains a model over gloo. Other jobs only send their bytes."""
+        on_gloo = self.library != "nccl" and self.transport != "roce" and self.local_ranks == 1 and not self.overlap_s
+        return self.kind in ("dml", "llm") and on_gloo and not self.command
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not self.kind and not self.command:
-            raise InputError("a job needs a kind (dml, ring, pipeline, all-to-all, llm) or a command")
-        if (self.hosts if isinstance(self.hosts, int) else len(self.hosts)) < (2 if self.kind else 1):
+        if not self.described and not self.command:
+            raise InputError("a job needs a kind, such as ring, or groups, parallel and model, a workload or a command")
+        if self.kind not in (None, "llm") and self.size * self.local_ranks < 2:
             raise InputError("a job needs at least two hosts, or one if it is only a command")
         if (self.copies != 1 or self.packed) and not isinstance(self.hosts, int):
             raise InputError("copies and packed are for hosts that are drawn, so give their number and not their names")
@@ -112,13 +113,11 @@ class JobSpec(Timed):
             raise InputError("only a dml job reads data")
         if self.kind == "dml" and self.connections > 1:
             raise InputError("a dml job has one connection between two workers")
-        if not (self.kind == "llm") == bool(self.parallel) == bool(self.model):
+        if self.kind and not (self.kind == "llm") == bool(self.parallel) == bool(self.model):
             raise InputError("an llm job takes parallel and model, and the other kinds take neither")
-        if self.parallel and self.model and not self.command:
-            rank_sizes(self.parallel, self.model)
-        if self.parallel and self.parallel.ranks != (self.hosts if isinstance(self.hosts, int) else len(self.hosts)):
-            raise InputError(f"it has one rank a host, so it needs dp x pp x tp = {self.parallel.ranks} hosts")
-        if self.announce and not self.kind:
+        if self.kind and (self.groups or self.workload):
+            raise InputError("groups or a workload stand for a kind; give only one or the other")
+        if self.announce and not self.described:
             raise InputError("to announce a command, give the job a kind that is like it")
         return self
 
@@ -184,7 +183,7 @@ class Arm(Strict):
     announce: bool | None = None
     reorder: bool | None = None
     choose_hosts: bool | None = None
-    """If set, these three hold for every job that has a kind."""
+    """If set, these three hold for every job that says what it sends."""
     description: str = ""
 
     @model_validator(mode="after")

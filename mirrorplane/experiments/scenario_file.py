@@ -44,8 +44,7 @@ def _anchored(scenario: Scenario, path: Path) -> Scenario:
         if located != named_values(values):
             document["sweep"][key] = located
     for job in document.get("jobs", ()):
-        if job.get("data"):
-            job["data"] = str(path.parent / job["data"])
+        job |= {key: str(path.parent / job[key]) for key in ("data", "workload") if job.get(key)}
     for part in (document, *document.get("arms", {}).values()):
         for key, value in part.get("settings", {}).items():
             if names_file(str(value)):

@@ -27,9 +27,10 @@ from netmodel.control.observations import JobAnnounced, JobWithdrawn, Observatio
 from netmodel.errors import InputError
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.jobs.job import PAYLOAD, groups_of, job_on, sends_of
+from netmodel.jobs.connections import connections_of
+from netmodel.jobs.job import PAYLOAD, job_on
 from netmodel.planning.proposal import prepare
-from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
+from netmodel.traffic.flows import ROCE_PORT, ConnectionKey, FlowKey, Protocol
 from netmodel.traffic.heavy import WINDOW_S
 from netmodel.traffic.tracker import Rates
 from topo.workloads.iperf import DATAGRAM_BYTES, DATAGRAM_FRAME_BYTES
@@ -43,9 +44,12 @@ _PAYLOAD = {"tcp": PAYLOAD, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
 class _RunningJob:
     placed: PlacedJob
     compute_s: float
+    overlap_s: float
     phases: list[list[tuple[tuple[ConnectionKey, ...], float]]]
     """For each collective of each phase, its connections and the megabits of each."""
     sending: int = 0
+    computed_s: float = 0.0
+    """When the computing that overlaps this step's phases ends."""
 
 
 def check_simulated(trial: Trial) -> None:
@@ -57,7 +61,7 @@ def check_simulated(trial: Trial) -> None:
     if live_only := equipment.model_dump(exclude_defaults=True).keys() - {"switching_s"}:
         raise InputError(f"of the equipment, the simulator knows only switching_s, not {', '.join(sorted(live_only))}")
     for placed in trial.jobs:
-        if not placed.job.kind:
+        if not placed.job.described:
             raise InputError(f"the simulator runs no command; give the job {placed.job.name} a kind that is like it")
 
 
@@ -168,7 +172,7 @@ class _Simulation:
             then(Respond(ticket, error="the controller is down"))
 
     def _announce(self, placed: PlacedJob) -> None:
-        job = job_on(self._trial.fabric, announcement_of(placed))
+        job = job_on(self._trial.fabric, placed.announcement)
         self._request(partial(JobAnnounced, job=job), partial(self._begin_announced, placed, self._now_s))
 
     def _begin_announced(self, placed: PlacedJob, asked_s: float, response: Respond) -> None:
@@ -180,33 +184,42 @@ class _Simulation:
             self._record.failures.append(f"the job {placed.job.name} could not be announced: {response.error}")
 
     def _begin_job(self, placed: PlacedJob, hosts: tuple[str, ...] | None = None) -> None:
-        hosts, announcement, phases = hosts or placed.hosts, announcement_of(placed), defaultdict(list)
-        for group in groups_of(announcement):
-            sends = list(sends_of(group, local_ranks=1))
-            keys = [self._connect(hosts[src], hosts[dst]) for src, dst, *_ in sends for _ in range(group.connections)]
-            phases[group.phase].append((tuple(keys), 8 * sends[0][-1] / group.connections / PAYLOAD))
+        hosts = hosts or placed.hosts
+        step = connections_of(self._trial.fabric, announcement_of(placed.job, hosts))
+        job = _RunningJob(placed, step.compute_s, step.overlap_s, [])
+        for groups in step.phases:
+            paced: dict[tuple[int, float], list[ConnectionKey]] = defaultdict(list)
+            for number, group in enumerate(groups):
+                for src, dst, megabytes in group.connections:
+                    key = self._connect(src, dst, "udp", ROCE_PORT) if step.roce else self._connect(src, dst)
+                    paced[number, 8 * megabytes / PAYLOAD].append(key)
+            job.phases.append([(tuple(keys), megabits) for (_, megabits), keys in paced.items()])
         self._record.jobs[placed.job.name] = JobRecord(hosts, self._now_s)
         self._stir()
-        self._begin_step(_RunningJob(placed, announcement.compute_s, list(phases.values())))
+        self._begin_step(job)
 
-    def _connect(self, src: str, dst: str, protocol: Protocol = "tcp") -> ConnectionKey:
-        return ConnectionKey(src, dst, protocol, next(self._ports), 5001)
+    def _connect(self, src: str, dst: str, protocol: Protocol = "tcp", port: int = 5001) -> ConnectionKey:
+        return ConnectionKey(src, dst, protocol, next(self._ports), port)
 
     def _begin_step(self, job: _RunningJob) -> None:
+        job.computed_s = self._now_s + job.compute_s + job.overlap_s
         self._timeline.at(self._now_s + job.compute_s, partial(self._begin_phase, job, 0))
 
     def _begin_phase(self, job: _RunningJob, phase: int) -> None:
-        job.sending = len(job.phases[phase])
-        for keys, megabits in job.phases[phase]:
-            rate_mbps = self._trial.fabric.host[keys[0].src].rate_mbps
-            self._traffic.senders.append(Sender(keys, rate_mbps, megabits, partial(self._sent, job, phase)))
+        if phase == len(job.phases) and self._now_s < job.computed_s:
+            self._timeline.at(job.computed_s, partial(self._end_step, job))
+        elif phase == len(job.phases):
+            self._end_step(job)
+        else:
+            job.sending = len(job.phases[phase])
+            for keys, megabits in job.phases[phase]:
+                rate_mbps = self._trial.fabric.host[keys[0].src].rate_mbps
+                self._traffic.senders.append(Sender(keys, rate_mbps, megabits, partial(self._sent, job, phase)))
 
     def _sent(self, job: _RunningJob, phase: int) -> None:
         job.sending -= 1
-        if not job.sending and phase + 1 < len(job.phases):
+        if not job.sending:
             self._begin_phase(job, phase + 1)
-        elif not job.sending:
-            self._end_step(job)
 
     def _end_step(self, job: _RunningJob) -> None:
         spec = job.placed.job

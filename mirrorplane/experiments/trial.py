@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import permutations
+from pathlib import Path
 
 from agents.catalogue import planners, routers
+from mirrorplane.experiments.announcements import announcement_of
 from mirrorplane.experiments.arm_fabric import arm_fabric, link_mbps, sprayed
 from mirrorplane.experiments.disruptions import Disruption, draw_disruptions
 from mirrorplane.experiments.record import Record
@@ -17,7 +19,10 @@ from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric, Pair
 from netmodel.fabric.topology import Topology
 from netmodel.formats.documents import DocumentError, Location
+from netmodel.formats.job_file import WORKLOAD_KEYS
 from netmodel.formats.names import names_file
+from netmodel.jobs.announcement import Announcement
+from netmodel.jobs.job import job_on
 from netmodel.planning.proposal import prepare
 from runtime.settings import Settings
 
@@ -32,6 +37,11 @@ class PlacedJob:
     job: JobSpec
     hosts: tuple[str, ...]
     steps: int
+
+    @property
+    def announcement(self) -> Announcement:
+        """For the controller, which may be left to choose other hosts."""
+        return announcement_of(self.job, len(self.hosts) if self.job.choose_hosts else self.hosts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +113,8 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
     for i, job in enumerate(scenario.jobs):
         with _blaming(("jobs", i)):
             start = _start(job, jobs, copies)
+            if job.workload:
+                job = JobSpec.model_validate(job.model_dump(exclude=set(WORKLOAD_KEYS)) | job.workload_keys(Path()))
             rng = random.Random(f"{seed} job {i}")
             changes = own.model_dump(include={"announce", "reorder", "choose_hosts"}, exclude_none=True)
             copies[job.name] = _copies(job, fabric, _claims(start, jobs))
@@ -110,8 +122,10 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
                 if name in jobs or len(jobs) == MAX_ENTRIES:
                     raise InputError(f"with all copies, jobs need names of their own and are at most {MAX_ENTRIES:,}")
                 placed = _place(job, fabric, _claims(start, jobs), rng, hosts)
-                one = job.model_copy(update={"name": name} | (changes if job.kind else {}))
+                one = job.model_copy(update={"name": name} | (changes if job.described else {}))
                 jobs[name] = PlacedJob(start, one, placed, own.steps or job.steps or steps)
+            if job.described and rehearsal:
+                job_on(own_fabric, announcement_of(job, placed))
     for i, traffic in enumerate(scenario.traffic):
         with _blaming(("traffic", i)):
             if len(streams) + traffic.count > MAX_STREAMS:
@@ -168,7 +182,7 @@ def _copies(job: JobSpec, fabric: Fabric, busy: Counter[str]) -> list[str]:
     """The names of the jobs that the entry stands for."""
     if job.copies == 1 or not isinstance(job.hosts, int):
         return [job.name]
-    free = sum(busy[host] <= 0 for host in fabric.host)
+    free = sum(busy[host] <= 0 for host in fabric.servers)
     return [f"{job.name}-{i + 1}" for i in range(max(1, free // job.hosts) if job.copies == "fill" else job.copies)]
 
 
@@ -202,14 +216,15 @@ def _place(
         if len(set(named)) < len(named):
             raise InputError("a job has one worker a host, but a host is listed twice")
         return named
-    if wanted > len(fabric.hosts):
-        raise InputError(f"{wanted} hosts are wanted, but {fabric.name} has {len(fabric.hosts)}")
+    servers = [nics[0] for nics in fabric.servers.values()]
+    if wanted > len(servers):
+        raise InputError(f"{wanted} hosts are wanted, but {fabric.name} has {len(servers)}")
     if job.packed:
         order = {rack: i for i, rack in enumerate(rng.sample(fabric.tors, len(fabric.tors)))}
-        return tuple(sorted(fabric.host, key=lambda name: (busy[name], order[fabric.host[name].switch]))[:wanted])
+        return tuple(sorted(fabric.servers, key=lambda name: (busy[name], order[fabric.host[name].switch]))[:wanted])
     in_rack = Counter[str]()
     rank = {}
-    for host in sorted(rng.sample(fabric.hosts, len(fabric.hosts)), key=lambda host: busy[host.name]):
+    for host in sorted(rng.sample(servers, len(servers)), key=lambda host: busy[host.name]):
         rank[host.name] = busy[host.name], in_rack[host.switch]
         in_rack[host.switch] += 1
     return tuple(rng.sample(sorted(rank, key=rank.__getitem__)[:wanted], wanted))

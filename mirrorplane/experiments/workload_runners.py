@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mirrorplane.experiments.announcements import announcement_of
 from mirrorplane.experiments.record import Gap, JobRecord, Record
 from mirrorplane.experiments.trial import PlacedJob, Stream
 from mirrorplane.lab import Job, Lab, TestbedError
 from mirrorplane.lab.api_socket import VARIABLE
 from topo.workloads.iperf import REPORT_S
 from topo.workloads.lifecycle import Gate
+from topo.workloads.plan import write_plan
 
 Report = dict[str, Any]
 
@@ -24,7 +26,7 @@ _TORCH_WORKLOADS: dict[str | None, str] = {"dml": "dml", "llm": "parallel"}
 
 def preload_torch(lab: Lab, jobs: Iterable[PlacedJob]) -> None:
     """Import the workloads that take seconds to, while the controller is still starting."""
-    for kind in {placed.job.kind for placed in jobs if not placed.job.command} & _TORCH_WORKLOADS.keys():
+    for kind in {placed.job.kind for placed in jobs if placed.job.trains}:
         lab.preload(f"topo.workloads.{_TORCH_WORKLOADS[kind]}")
 
 
@@ -106,29 +108,35 @@ def _reports(lines: list[str]) -> Iterator[Report]:
 class JobRunner(WorkloadRunner):
     def launch(self, placed: PlacedJob, ports: Iterator[int]) -> None:
         job, port = placed.job, next(ports)
-        self._hosts, self._connecting = placed.hosts, job.kind == "llm" and not job.command
+        self._hosts, self._connecting = placed.hosts, job.trains and job.kind == "llm"
         # A step has ended when the last worker has done it. Of a user's command, the first worker speaks.
         self._ends: dict[str, list[float]] = {host: [] for host in placed.hosts[: 1 if job.command else None]}
         self._last_s = 0.0
+        if not job.command and not job.trains:
+            self._launch_senders(placed, port)
+            return
         own: list[object]
         if job.command:
             workload, own = "command", ["--", *job.command]
         elif job.kind == "dml":
             workload, own = "dml", ["--seed", self._record.seed, *(["--data", job.data] if job.data else [])]
-        elif job.parallel and job.model:
-            workload, own = (
-                "parallel",
-                ["--seed", self._record.seed, "--compute-s", job.compute_s, "--interface", "eth0"],
-            )
-            own += ["--parallel", job.parallel.model_dump_json(), "--model", job.model.model_dump_json()]
-            own += ["--connections", job.connections]
         else:
-            workload = "collective"
-            own = ["--pattern", job.kind, "--bytes", round(job.megabytes * 1e6), "--compute-s", job.compute_s]
+            assert job.parallel and job.model
+            workload = "parallel"
+            own = ["--seed", self._record.seed, "--compute-s", job.compute_s, "--interface", "eth0"]
+            own += ["--parallel", job.parallel.model_dump_json(), "--model", job.model.model_dump_json()]
             own += ["--connections", job.connections]
         for rank, host in enumerate(placed.hosts):
             place = ["--peers", *map(self._ip, placed.hosts), "--rank", rank, "--steps", placed.steps]
             self._launch(host, workload, port, *place, *own)
+
+    def _launch_senders(self, placed: PlacedJob, port: int) -> None:
+        fabric, plan = self._lab.fabric, self._gate.folder / "plan.json"
+        write_plan(plan, fabric, announcement_of(placed.job, placed.hosts))
+        whole_servers = all(host in fabric.servers for host in placed.hosts)
+        for host in placed.hosts:
+            ips = [nic.ip for nic in fabric.servers[host]] if whole_servers else [self._ip(host)]
+            self._launch(host, "collective", port, "--plan", plan, "--nics", *ips, "--steps", placed.steps)
 
     def reorder(self, hosts: tuple[str, ...]) -> None:
         """Give an llm job's waiting workers other ranks. Starting them anew would take many seconds."""

@@ -16,9 +16,11 @@ from mirrorplane.lab.driver import Job
 from mirrorplane.lab.lab import Lab
 from mirrorplane.lab.scratch import scratch_folder
 from netmodel.fabric.builtin import builtin
+from netmodel.jobs.announcement import Announcement, Group
 from runtime.settings import Settings
 from topo.errors import TestbedError
 from topo.workloads.lifecycle import Gate
+from topo.workloads.plan import write_plan
 
 ROUNDS = 20
 WORKERS = ("h1", "h2", "h3", "h4")
@@ -117,9 +119,11 @@ def _round(lab: Lab, stop: threading.Event, port: int) -> None:
 
         gate.open()
         lab.say(f"show: {', '.join(WORKERS)} start a ring all-reduce")
-        ring = ["--port", port, "--peers", *(ip[host] for host in WORKERS), "--steps", 10**6]
-        size = ["--bytes", round(link_mbps * 1e6 / 8 * _STEP_S / 1.5)]  # A step sends 1.5 times the tensor.
-        worker, *_ = [start(host, "collective", *ring, *size, "--rank", rank) for rank, host in enumerate(WORKERS)]
+        megabytes = link_mbps / 8 * _STEP_S / 1.5  # A step sends 1.5 times the tensor.
+        ring = Group(kind="ring", ranks=tuple(range(len(WORKERS))), megabytes=megabytes)
+        write_plan(folder / "plan.json", lab.fabric, Announcement(name="show", hosts=WORKERS, groups=(ring,)))
+        job = ["--port", port, "--plan", folder / "plan.json", "--steps", 10**6]
+        worker, *_ = [start(host, "collective", *job, "--nics", ip[host]) for host in WORKERS]
         if stop.wait(_ALONE_S):
             return
         alone = _steps_s(worker)

@@ -15,7 +15,7 @@ from mirrorplane.simulation.timeline import Timeline
 from netmodel.control.automation.policy import OUTAGE_S
 from netmodel.fabric.model import Port
 from netmodel.steps.prediction import ACKS
-from netmodel.traffic.flows import ConnectionKey, Flow, Key
+from netmodel.traffic.flows import ROCE_PORT, ConnectionKey, Flow, Key
 from netmodel.traffic.heavy import Measured
 from netmodel.traffic.sharing import share_cells
 
@@ -43,9 +43,14 @@ class Sender:
     done: Callable[[], object] = lambda: None
     rate_mbps: float = 0.0
     timed_out: bool = False
-    """Whether TCP has lost its path, and waits to retransmit."""
+    """Whether TCP or RoCE has lost its path, and waits to retransmit."""
     way: _Way = _CUT
     unreported_s: float = 0.0
+
+    @property
+    def flow(self) -> Flow:
+        first = self.keys[0]
+        return Flow("", "", self.wanted_mbps, first.protocol, roce=first.dst_port == ROCE_PORT)
 
 
 class SimulatedTraffic:
@@ -85,7 +90,7 @@ class SimulatedTraffic:
         if not self.senders:
             return
         ways = [self._way(sender) for sender in self.senders]
-        flows = [Flow("", "", sender.wanted_mbps, sender.keys[0].protocol) for sender in self.senders]
+        flows = [sender.flow for sender in self.senders]
         links, parts, data = (np.concatenate(arrays) for arrays in zip(*ways, strict=True))
         owners = np.arange(len(ways)).repeat([len(way.links) for way in ways])
         share = partial(share_cells, flows, links[data], owners[data], parts[data])
@@ -115,8 +120,8 @@ class SimulatedTraffic:
 
     def _report(self, sender: Sender) -> None:
         if seconds := sender.unreported_s:
+            sent_mbps = sender.rate_mbps if sender.flow.elastic else sender.wanted_mbps
             for key in sender.keys:
-                sent_mbps = sender.wanted_mbps if key.protocol == "udp" else sender.rate_mbps
                 self.collector.add(key, sent_mbps * seconds, sender.rate_mbps * seconds)
             self.collector.count(sender.way.links, sender.way.parts * sender.rate_mbps * seconds)
             sender.unreported_s = 0.0
@@ -138,7 +143,7 @@ class SimulatedTraffic:
         self._forget_old_paths()
         if (way := self._ways.get(sender.keys)) is None:
             way = self._ways[sender.keys] = self._trace(sender.keys)
-        if way is _CUT and not sender.timed_out and sender.keys[0].protocol == "tcp":
+        if way is _CUT and not sender.timed_out and sender.flow.elastic:
             sender.timed_out = True
             self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
         return _CUT if sender.timed_out else way

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from netmodel.control.automation.admission import AdmissionQuestion
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
@@ -11,6 +11,9 @@ from netmodel.fabric.learning import Sighting
 from netmodel.fabric.model import Circuit, Port
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.rules import Match, Outputs
+
+Denial = Literal["missing", "foreign", "replaced"]
+"""Why a request cannot touch the job that it names."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class Respond:
     error: str = ""
     bad_input: bool = False
     ready: JobReady | None = None
+    denied: Denial | None = None
 
 
 SwitchAction = ReadTables | WriteRules | SendProbes | CountPackets | HangUp

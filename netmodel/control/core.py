@@ -7,7 +7,7 @@ benchmarks all run these same decisions, and a recording of a run's observations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netmodel.control import observations as seen
 from netmodel.control.actions import Action, Intent, Respond
@@ -22,6 +22,7 @@ from netmodel.control.part import Part, Step
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import unknown
 from netmodel.fabric.model import Fabric
+from netmodel.routing.deadlock import with_acknowledgements
 from netmodel.traffic.tracker import Rates, Tracker
 
 COUNTERS = {
@@ -31,6 +32,7 @@ COUNTERS = {
     "rollbacks": "Rewires undone because traffic got slower",
     "failed_rewires": "Changes of circuits that could not be completed",
     "refused_plans": "Plans that did not pass the controller's check",
+    "halts": "RoCE routes that were stopped for a moment, since every order of their changes risked a deadlock",
     "fallbacks": "Routes that came from ksp because the router's own was invalid or missing",
 }
 
@@ -67,7 +69,7 @@ class State(Part):
         self.setup = setup
         self.forwarding = Forwarding(fabric, settings.drain_s, setup.periodic_checks)
         self.optics = Optics(fabric, settings, setup.intent)
-        jobs = (job for job in setup.intent.jobs if fabric.host.keys() >= set(job.hosts))
+        jobs = (job for job in setup.intent.jobs if fabric.host.keys() >= set(job.nics))
         self.rerouting = Rerouting(fabric, settings, setup.intent.paused, jobs)
         self.tracker = Tracker(fabric, settings.multipath)
         self.rewiring = Rewiring(settings)
@@ -155,12 +157,16 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             state.announcing.planned(news)
         case seen.PauseRequested():
             _pause(state, this, news)
-        case seen.RewireRequested() | seen.JobAnnounced() | seen.JobWithdrawn() if state.started_s is None:
+        case seen.RewireRequested() | seen.JobAnnounced() | seen.JobRenewed() | seen.JobWithdrawn() if (
+            state.started_s is None
+        ):
             this.do(Respond(news.ticket, error=NOT_STARTED if state.rival_s is None else STANDING_BY))
         case seen.RewireRequested():
             state.rewiring.order(news)
+        case seen.JobRenewed():
+            state.announcing.renew(this, rerouting, news)
         case seen.JobAnnounced() | seen.JobWithdrawn():
-            state.announcing.order(news)
+            state.announcing.order(this, rerouting, news)
 
 
 def _measured(state: State, this: Step, news: seen.TrafficMeasured) -> None:
@@ -178,7 +184,9 @@ def _decide(state: State, this: Step) -> None:
     claimed = optics.patch.peer if optics.patch else {}
     forwarding.watch(this, claimed, optics.change.quiet if optics.change else ())
     if state.started_s is None and _may_start(state, this):
-        state.started_s, forwarding.requested = this.now_s, forwarding.installed()
+        announced = (key for job in rerouting.jobs.announced if job.roce for key in job.megabits)
+        state.started_s = this.now_s
+        forwarding.requested = replace(forwarding.installed(), lossless=with_acknowledgements(announced))
     if state.started_s is not None and not forwarding.gathering:
         forwarding.follow(this)
         detouring = optics.change and optics.change.detouring
@@ -207,6 +215,7 @@ def _look_again(state: State, this: Step, late_s: float) -> None:
     """The process was frozen, or its machine asleep. A deadline that passed meanwhile proves nothing."""
     state.forwarding.look_again(this, long_away=late_s > _rival_limit_s(state))
     state.optics.look_again(this)
+    state.announcing.leases.restart()
     if state.rival_s is not None:
         state.rival_s = this.now_s
 
@@ -238,6 +247,7 @@ def _stands_by(state: State, this: Step) -> bool:
     if state.rival_s is not None and this.reached(state.rival_s + _rival_limit_s(state)):
         state.rival_s = state.listening_s = None
         state.forwarding.take_over(this)
+        state.announcing.leases.restart()
     if state.rival_s is not None:
         for ticket in state.pauses:
             this.do(Respond(ticket, error=STANDING_BY))

@@ -168,12 +168,25 @@ class AdmissionPlanned:
 class JobAnnounced:
     ticket: int
     job: AnnouncedJob
+    replacing: bool = False
+    """Whether it takes the place of a job of that name, or renews it if it is the same."""
 
 
 @dataclass(frozen=True)
 class JobWithdrawn:
     ticket: int
     name: str
+    owner: str = ""
+    digest: str = ""
+    """If given, these two must be the job's."""
+
+
+@dataclass(frozen=True)
+class JobRenewed:
+    ticket: int
+    name: str
+    owner: str = ""
+    digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -207,6 +220,7 @@ Observation = (
     | ProposalMade
     | AdmissionPlanned
     | JobAnnounced
+    | JobRenewed
     | JobWithdrawn
     | PauseRequested
     | RewireRequested

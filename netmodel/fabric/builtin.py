@@ -1,7 +1,8 @@
 """The built-in fabrics: `paper`, `optical:NxD[/P]`, `leafspine:NxS`, `expander:NxD`, `fattree:NxD` and `fattree:K`.
 
 Each name may end in `@MBPS`, the rate between switches, or in `@MBPS/MBPS`, which also gives the hosts' rate.
-All of the form `KIND:NxD` have the same hosts on the same N ToRs, so that they can be compared.
+All of the form `KIND:NxD` have the same hosts on the same N ToRs, so that they can be compared. With `+SxG` before
+the rates, each rack has S servers with G NICs.
 """
 
 import re
@@ -14,14 +15,16 @@ from netmodel.errors import InputError
 from netmodel.fabric.circuits import assign_ports
 from netmodel.fabric.expander import expander_pairs
 from netmodel.fabric.model import MAX_SWITCHES, CircuitSwitch, Fabric, Host, Link, Pair, Port, Switch, Uplink
+from netmodel.fabric.rates import IN_A_NAME, read_mbps
+from netmodel.fabric.servers import Servers, with_servers
 
 LINK_MBPS = 20.0
 MAX_UPLINKS = 64
 MAX_ARITY = 32
-_NUMBER, _RATE = r"(\d{1,9})", r"(\d{1,9}(?:\.\d+)?)"
+_NUMBER, _RATE = r"(\d{1,9})", f"({IN_A_NAME})"
 _NAME = re.compile(
     rf"(?:paper|(optical|leafspine|expander|fattree):{_NUMBER}x{_NUMBER}(?:/{_NUMBER})?|fattree:{_NUMBER})"
-    rf"(?:@{_RATE}(?:/{_RATE})?)?"
+    rf"(?:\+{_NUMBER}x{_NUMBER}(rails)?)?(?:@{_RATE}(?:/{_RATE})?)?"
 )
 
 
@@ -30,22 +33,33 @@ def builtin(name: str) -> Fabric | None:
     match = _NAME.fullmatch(name.strip().lower())
     if not match:
         return None
-    kind, tors, uplinks, planes, arity, rate, host_rate = match.groups()
-    rate_mbps = float(rate or LINK_MBPS)
-    if rate_mbps <= 0 or float(host_rate or 1) <= 0:
+    kind, tors, uplinks, planes, arity, per_rack, nics, rails, rate, host_rate = match.groups()
+    rate_mbps = read_mbps(rate) if rate else LINK_MBPS
+    host_mbps = read_mbps(host_rate) if host_rate else rate_mbps
+    if rate_mbps <= 0 or host_mbps <= 0:
         raise InputError(f"{name}: the link rate must be above 0 Mbit/s")
     if planes and kind != "optical":
         raise InputError(f"{name}: it has no optical switches, so leave out /{planes}")
+    if per_rack and not kind:
+        raise InputError(f"{name}: only a fabric of the form KIND:NxD takes servers")
     if planes:
         fabric = optical(int(tors), int(uplinks), rate_mbps, int(planes))
     elif kind:
         fabric = KINDS[kind](int(tors), int(uplinks), rate_mbps)
     else:
         fabric = fattree(int(arity), rate_mbps) if arity else paper(rate_mbps)
+    if per_rack:
+        fabric = with_servers(fabric, Servers(int(per_rack), int(nics), bool(rails)), rate_mbps)
     if not host_rate:
         return fabric
-    hosts = tuple(replace(host, rate_mbps=float(host_rate)) for host in fabric.hosts)
-    return replace(fabric, name=with_rates(fabric.name, rate_mbps, float(host_rate)), hosts=hosts)
+    hosts = tuple(replace(host, rate_mbps=host_mbps) for host in fabric.hosts)
+    return replace(fabric, name=with_rates(fabric.name, rate_mbps, host_mbps), hosts=hosts)
+
+
+def servers_in(name: str) -> str:
+    """The part of a built-in fabric's name that gives its servers, such as `+4x8`. Empty if there is none."""
+    _, plus, servers = name.partition("@")[0].partition("+")
+    return plus + servers if _NAME.fullmatch(name) else ""
 
 
 def with_rates(name: str, rate_mbps: float, host_mbps: float) -> str:

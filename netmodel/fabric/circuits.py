@@ -1,12 +1,13 @@
 """From pairs of switches, in which planners think, to circuits between ports, and to the OCS's cross-connects."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from netmodel.errors import InputError
 from netmodel.fabric.dealing import Dealt, deal
-from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port
+from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port, Uplink
 from netmodel.fabric.topology import Topology
 
 Planned = Sequence[Pair | Circuit]
@@ -35,6 +36,39 @@ def assign_ports(ports: Iterable[Port], pairs: Iterable[Pair]) -> list[Circuit]:
                 raise InputError(f"{switch} has no uplink left for the circuit {a}-{b}")
         circuits.append(Circuit.between(free[a].pop(), free[b].pop()))
     return circuits
+
+
+def ring_with_chords(uplinks: Sequence[Uplink]) -> tuple[Circuit, ...]:
+    """Circuits to start from where none are given: a chain through all switches, and then chords of growing length."""
+    free: dict[str, dict[str, list[Port]]] = defaultdict(lambda: defaultdict(list))
+    for uplink in reversed(uplinks):
+        free[uplink.port.node][uplink.ocs].append(uplink.port)
+    degrees = Counter(uplink.port.node for uplink in uplinks)
+    names = [name for name, _ in degrees.most_common()]
+    circuits = []
+
+    def join(a: str, b: str) -> bool:
+        room = {ocs: min(len(ports), len(free[b][ocs])) for ocs, ports in free[a].items()}
+        ocs = max(room, key=room.__getitem__)
+        if room[ocs]:
+            circuits.append(Circuit.between(free[a][ocs].pop(), free[b][ocs].pop()))
+        return room[ocs] > 0
+
+    for count, name in enumerate(names):
+        any(join(name, earlier) for earlier in reversed(names[:count]))
+    rings = max(degrees.values(), default=0) / 2
+    growing = [round(len(names) ** (ring / rings)) for ring in range(1, math.ceil(rings))]
+    strides = [stride for stride in (*growing, *range(len(names) // 2, 0, -1)) if stride < len(names)]
+    if names[1:]:
+        join(names[0], names[-1])
+    made = 0
+    while made < len(circuits):
+        made = len(circuits)
+        for stride in strides:
+            names = [name for name in names if any(free[name].values())]
+            for i, name in enumerate(names if names and stride % len(names) else ()):
+                join(name, names[(i + stride) % len(names)])
+    return tuple(circuits)
 
 
 def usable_uplinks(topology: Topology) -> list[Port]:

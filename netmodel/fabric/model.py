@@ -11,6 +11,7 @@ from netmodel.fabric.prefixes import rack_prefixes
 
 MAX_SWITCHES = 2048
 MAX_HOSTS = 16384
+MAX_NICS = 16
 FIRST_OCS = "ocs1"
 USUAL_MTU, MIN_MTU, MAX_MTU = 1500, 576, 9216
 
@@ -99,6 +100,8 @@ class Host:
     rate_mbps: float
     server: str | None = None
     """For a server's further NICs, the host that is its first."""
+    gpus: int | None = None
+    """Of a server, on its first NIC. Unset: as many as a job has ranks there."""
 
     @property
     def learned(self) -> bool:
@@ -111,6 +114,11 @@ class Host:
     @property
     def nic(self) -> Port:
         return Port(self.name, 0)
+
+
+def nic_host(server: str, number: int) -> str:
+    """The name of a server's NIC. The first, number 0, has the server's own."""
+    return f"{server}.{number}" if number else server
 
 
 @dataclass(frozen=True)
@@ -198,6 +206,15 @@ class Fabric:
     @cached_property
     def host(self) -> dict[str, Host]:
         return {host.name: host for host in self.hosts}
+
+    @cached_property
+    def servers(self) -> dict[str, list[Host]]:
+        """Each server's NICs. A plain host is a server with one."""
+        nics = {host.name: [host] for host in self.hosts if not host.server}
+        for host in self.hosts:
+            if host.server:
+                nics[host.server].append(host)
+        return nics
 
     @cached_property
     def host_at(self) -> dict[str, Host]:

@@ -14,6 +14,9 @@ _EXPANSIONS = 50  # For each path. Where few exist, looking for one more could t
 Ends = tuple[int, int]
 """Two switches by number, the lower first."""
 
+Links = tuple[int, ...]
+"""A path, as the wiring numbers its ports. Empty if there is none."""
+
 
 def ends_of(a: int, b: int) -> Ends:
     return (a, b) if a < b else (b, a)

@@ -11,13 +11,9 @@ from typing import Any
 
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import builtin
-from netmodel.fabric.model import (
-    Fabric,
-)
-from netmodel.formats.documents import (
-    read_bytes,
-    read_text,
-)
+from netmodel.fabric.model import Fabric
+from netmodel.fabric.rates import IN_A_NAME, read_mbps
+from netmodel.formats.documents import read_bytes, read_text
 from netmodel.formats.fabric_schema import build_fabric, read_fabric_file
 from netmodel.formats.graphs.graph import Graph
 from netmodel.formats.graphs.graphml import read_graphml
@@ -36,8 +32,8 @@ def load_fabric(name: str | Path) -> Fabric:
     text = str(name)
     if fabric := builtin(text):
         return fabric
-    if (rated := re.fullmatch(r"(.+)@(\d{1,7}(?:\.\d+)?)", text)) and not os.path.exists(text):
-        return _scaled(load_fabric(rated[1]), float(rated[2]))
+    if (rated := re.fullmatch(f"(.+)@({IN_A_NAME})", text, re.IGNORECASE)) and not os.path.exists(text):
+        return _scaled(load_fabric(rated[1]), read_mbps(rated[2]))
     if stock := STOCK_TOPO.fullmatch(text):
         return fabric_from_topo(build_topo(stock[1].lower()), f"mininet:{stock[1].lower()}")
     if file := PythonName.parse(text):

@@ -10,11 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyAddress, Vali
 
 from netmodel.errors import InputError, explain, unknown
 from netmodel.fabric.builtin import LINK_MBPS, numbered_ip
+from netmodel.fabric.circuits import ring_with_chords
 from netmodel.fabric.dealing import deal
 from netmodel.fabric.model import (
     FIRST_OCS,
     MAX_HOSTS,
     MAX_MTU,
+    MAX_NICS,
     MAX_SWITCHES,
     MIN_MTU,
     USUAL_MTU,
@@ -28,7 +30,9 @@ from netmodel.fabric.model import (
     SflowIdentity,
     Switch,
     Uplink,
+    nic_host,
 )
+from netmodel.fabric.rates import MAX_MBPS, read_mbps
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document, words
 from netmodel.formats.names import NAME
 
@@ -37,7 +41,6 @@ _MAX_PORT = 0xFFFFFF00
 _MAX_OCS_SIZE = 131072
 _MAX_UPLINKS = 1024
 _MAX_OCSES = 64
-_MAX_NICS = 16
 
 
 def read_fabric_file(path: Path) -> Fabric:
@@ -72,8 +75,12 @@ def _ends(value: Any) -> Any:
     return dict(zip("ab", value, strict=True)) if isinstance(value, list) and len(value) == 2 else value
 
 
+def _mbps(value: Any) -> Any:
+    return read_mbps(value) if isinstance(value, str) else value
+
+
 _Name = Annotated[str, AfterValidator(_name)]
-_Rate = Annotated[float, Field(gt=0, le=1e7)]
+_Rate = Annotated[float, BeforeValidator(_mbps), Field(gt=0, le=MAX_MBPS)]
 _Number = Annotated[int, Field(ge=1, le=_MAX_PORT)]
 
 
@@ -145,7 +152,8 @@ class _Nic(Strict):
 
 class _Host(_Nic):
     name: _Name
-    more_nics: tuple[_Nic, ...] = Field((), max_length=_MAX_NICS - 1)
+    gpus: int | None = Field(None, ge=1, le=1024)
+    more_nics: tuple[_Nic, ...] = Field((), max_length=MAX_NICS - 1)
 
 
 class _Circuit(Strict):
@@ -294,18 +302,20 @@ class _Builder:
         ]
         for i, host in enumerate(listed):
             for k, more in enumerate(host.more_nics):
-                nics.append((("hosts", i, "more_nics", k), more, f"{host.name}.{k + 1}", host.name))
+                nics.append((("hosts", i, "more_nics", k), more, nic_host(host.name, k + 1), host.name))
         hosts = []
         for number, (where, nic, name, server) in enumerate(nics, 1):
             ip = str(nic.ip or numbered_ip(number))
             self.claim("name", name.lower(), where)
             self.claim("IP address", ip, where)
             port = self.port(nic.switch, nic.port, (*where, "switch"))
-            hosts.append(Host(name, ip, port, nic.mbps or usual_mbps, server))
+            hosts.append(Host(name, ip, port, nic.mbps or usual_mbps, server, getattr(nic, "gpus", None)))
         return tuple(hosts)
 
     def circuits(self, uplinks: tuple[Uplink, ...]) -> tuple[Circuit, ...]:
         """Named ports go first, then the far ends of those, and then the circuits that name no port."""
+        if "circuits" not in self.file.model_fields_set:
+            return ring_with_chords(uplinks)
         free: dict[str, dict[int, str]] = {name: {} for name in self.switches.values()}
         for uplink in uplinks:
             free[uplink.port.node][uplink.port.number] = uplink.ocs

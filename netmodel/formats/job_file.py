@@ -1,6 +1,5 @@
 """A job as a YAML file: the keys of an announcement, where a workload file may stand for its groups."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,83 +8,85 @@ from pydantic import Field, ValidationError, model_validator
 from netmodel.errors import InputError, explain
 from netmodel.formats.documents import check_format, read_document
 from netmodel.formats.workload_files import read_workload
-from netmodel.jobs.announcement import MAX_RANKS, Announcement, Count
+from netmodel.jobs.announcement import MAX_RANKS, Announcement, Count, JobKeys
 
 FORMAT = 1
 
-Hosts = int | str | Sequence[str]
-"""How many to choose, or their names, as a list or with commas."""
+WORKLOAD_KEYS = frozenset({"workload", "scale", "ranks", "ep", "vpp"})
 
 
-class _JobFile(Announcement):
-    format: Annotated[int, check_format(FORMAT)] = FORMAT
-    name: str = ""
+class JobSource(JobKeys):
+    """A job in a file of its own, or in a scenario."""
+
     workload: str | None = Field(default=None, pattern=r"^[^\x00]+$")
     scale: float = Field(default=1.0, gt=0, le=1e9)
     ranks: Count | None = None
+    ep: Count | None = None
+    vpp: Count | None = None
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        """Replaces an announcement's check, which has to wait until the workload has been read."""
-        if self.workload is None:
-            if extra := sorted(self.model_fields_set & {"scale", "ranks"}):
-                raise InputError(f"{extra[0]} is only for a workload file")
-            if not (self.groups or self.parallel or self.model):
-                raise InputError("give groups, or parallel and model, or a workload file")
-        elif self.groups or self.parallel or self.model:
+    def _one_source(self) -> Self:
+        extra = [key for key in sorted(WORKLOAD_KEYS) if getattr(self, key) != JobSource.model_fields[key].default]
+        if self.workload is None and extra:
+            raise InputError(f"{extra[0]} is only for a workload file")
+        if self.workload and (self.groups or self.parallel or self.model):
             raise InputError("a workload file stands for groups, parallel and model; give only one or the other")
         if not 1 <= self.size <= MAX_RANKS:
             raise InputError(f"a job has 1 to {MAX_RANKS:,} hosts, not {self.size:,}")
         return self
 
+    def workload_keys(self, folder: Path) -> dict[str, Any]:
+        """Those that its workload file stands for, with the ranks dealt out to the hosts in order."""
+        if self.workload is None:
+            return {}
+        filled = self.ranks_per_host and self.ranks_per_host * self.size
+        workload = read_workload(folder / self.workload, self.ranks or filled, self.ep, self.vpp)
+        if filled and filled != workload.ranks:
+            raise InputError(f"{workload.ranks:,} ranks are not {self.size:,} hosts of {self.ranks_per_host:,} each")
+        if workload.ranks % self.size:
+            counts = ", ".join(str(count) for count in range(1, workload.ranks + 1) if workload.ranks % count == 0)
+            raise InputError(
+                f"{workload.ranks:,} ranks do not fill {self.size:,} hosts evenly; these would do: {counts}"
+            )
+        compute_s = self.compute_s if "compute_s" in self.model_fields_set else workload.compute_s
+        return {
+            "compute_s": self.scale * compute_s,
+            "overlap_s": self.scale * self.overlap_s,
+            "ranks_per_host": workload.ranks // self.size,
+            "groups": [dict(group) | {"megabytes": self.scale * group.megabytes} for group in workload.groups],
+        }
 
-def read_job(
-    path: Path, *, hosts: Hosts | None = None, scale: float | None = None, ranks: int | None = None
-) -> Announcement:
-    """The job in a YAML file. `hosts`, `scale` and `ranks` replace the file's own."""
+
+class _JobFile(JobSource):
+    format: Annotated[int, check_format(FORMAT)] = FORMAT
+    name: str = ""
+
+    @model_validator(mode="after")
+    def _described(self) -> Self:
+        if not (self.groups or self.parallel or self.model or self.workload):
+            raise InputError("give groups, or parallel and model, or a workload file")
+        return self
+
+
+def read_job(path: Path, **keys: Any) -> Announcement:
+    """The job in a YAML file. Keys such as `hosts` and `scale` replace the file's own, unless they are None."""
     file = read_document(path, _JobFile)
-    keys = {key: getattr(file, key) for key in file.model_fields_set}
-    given = {"hosts": hosts, "scale": scale, "ranks": ranks}
-    replaced = {key: value for key, value in given.items() if value is not None}
+    own = {key: getattr(file, key) for key in file.model_fields_set}
     try:
-        return _announcement(keys | replaced, path)
+        return _announcement(own, keys, path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def workload_job(
-    path: Path, hosts: Hosts, scale: float = 1.0, ranks: int | None = None, name: str | None = None
-) -> Announcement:
-    """The job in a workload file, with its ranks dealt out to the hosts in order."""
-    keys = {"workload": path.name, "hosts": hosts, "scale": scale, "ranks": ranks, "name": name or ""}
-    return _announcement(keys, path)
+def workload_job(path: Path, **keys: Any) -> Announcement:
+    """The job in a workload file, with these keys of a job file."""
+    return _announcement({"workload": path.name}, keys, path)
 
 
-def _announcement(keys: dict[str, Any], path: Path) -> Announcement:
+def _announcement(own: dict[str, Any], given: dict[str, Any], path: Path) -> Announcement:
     try:
-        file = _JobFile.model_validate(keys)
-        fields = {key: getattr(file, key) for key in Announcement.model_fields} | {"name": file.name or path.stem}
-        if file.workload is not None:
-            fields |= _from_workload(file, path.parent / file.workload)
-        return Announcement.model_validate(fields)
+        file = _JobFile.model_validate(own | {key: value for key, value in given.items() if value is not None})
+        keys = {key: getattr(file, key) for key in JobKeys.model_fields}
+        return Announcement.model_validate(keys | file.workload_keys(path.parent) | {"name": file.name or path.stem})
     except ValidationError as error:
         raise InputError(explain(error)) from None
-
-
-def _from_workload(file: _JobFile, path: Path) -> dict[str, Any]:
-    filled = file.ranks_per_host and file.ranks_per_host * file.size
-    workload = read_workload(path, file.ranks or filled)
-    if filled and filled != workload.ranks:
-        raise InputError(f"{workload.ranks:,} ranks are not {file.size:,} hosts of {file.ranks_per_host:,} each")
-    if workload.ranks % file.size:
-        counts = ", ".join(str(count) for count in range(1, workload.ranks + 1) if workload.ranks % count == 0)
-        raise InputError(f"{workload.ranks:,} ranks do not fill {file.size:,} hosts evenly; these would do: {counts}")
-    compute_s = file.compute_s if "compute_s" in file.model_fields_set else workload.compute_s
-    return {
-        "compute_s": file.scale * compute_s,
-        "ranks_per_host": workload.ranks // file.size,
-        "groups": [
-            dict(group) | {"megabytes": file.scale * group.megabytes, "connections": file.connections}
-            for group in workload.groups
-        ],
-    }

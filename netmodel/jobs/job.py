@@ -1,21 +1,29 @@
-"""An announced job on a fabric: what each of its hosts sends to each other in a step."""
+"""An announced job on a fabric: what each of its NICs sends to each other in a step."""
 
-import itertools
+import contextlib
+import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
-from netmodel.errors import InputError, unknown
-from netmodel.fabric.model import Fabric
-from netmodel.jobs.announcement import Announcement, Group
-from netmodel.jobs.layout import layout_groups
+from netmodel.errors import InputError
+from netmodel.fabric.model import Fabric, nic_host
+from netmodel.jobs.announcement import Announcement, Group, Library
+from netmodel.jobs.collectives import Seating, sends_of
+from netmodel.jobs.layout import groups_of
+from netmodel.jobs.seating import is_roce, library_of, named_hosts, seating_of
 from netmodel.traffic.demand import estimate_demand
 from netmodel.traffic.flows import Flow, FlowKey, Ports, Sending
 from netmodel.traffic.heavy import FEW_CONNECTIONS
 
-MAX_PAIRS = 4096
-"""Of hosts that send to each other, in one job. Each may need a rule on every switch of its path."""
+MAX_PAIRS = 65_536
+"""Of NICs that send to each other, in one job. Each may need a rule on every switch of its path."""
+
+MAX_SENDS = 4 * MAX_PAIRS
+"""Those pairs, counted once for each group."""
 
 MAX_PHASES = 64
 
@@ -24,11 +32,14 @@ LABEL = "job "
 PAYLOAD = 1448 / 1514
 """The part of a full frame that is the job's own data."""
 
+_LANES = 4096  # Connections with paths of their own, in one job.
+_OTHER: dict[Library, Library] = {"gloo": "nccl", "nccl": "gloo"}
+
 
 class Transfer(NamedTuple):
     src: int
     dst: int
-    """Positions in the job's list of hosts."""
+    """Positions among the job's NICs."""
     connections: tuple[int, ...]
     megabits: tuple[float, ...]
     """Both are by phase, and headers are included."""
@@ -44,29 +55,61 @@ class AnnouncedJob:
     compute_s: float
     transfers: tuple[Transfer, ...]
     roce: bool = False
+    overlap_s: float = 0.0
+    phases: tuple[str, ...] = ()
+    nics_per_host: int = 1
+    hosts_per_server: int = 1
+    """More than 1 where the hosts are NICs. Those of one server stay together when ranks are reordered."""
+    library: Library = "gloo"
+    otherwise: tuple[Transfer, ...] = ()
+    """The transfers of the other library, if they differ."""
+    lease_s: float | None = None
+    owner: str = ""
+    """The name in the node token that announced it."""
+    digest: str = ""
+    """Of the announcement, by which a renewal is told from a replacement."""
 
     @property
     def label(self) -> str:
         """Its name among the simulator's jobs, which include those that are only watched."""
         return LABEL + self.name
 
+    @property
+    def silent_step_s(self) -> float:
+        """Its step if sending takes no time."""
+        return self.compute_s + self.overlap_s
+
+    @cached_property
+    def nics(self) -> tuple[str, ...]:
+        return tuple(nic_host(host, number) for host in self.hosts for number in range(self.nics_per_host))
+
+    @cached_property
     def megabits(self) -> dict[FlowKey, float]:
         """What each pair sends in a step."""
-        return {self._key(transfer): sum(transfer.megabits) for transfer in self.transfers}
+        return {self.key(transfer): sum(transfer.megabits) for transfer in self.transfers}
+
+    @cached_property
+    def variants(self) -> list["AnnouncedJob"]:
+        """The same job with the other transport, the other library, or both."""
+        jobs = [self]
+        if self.otherwise:
+            jobs.append(replace(self, library=_OTHER[self.library], transfers=self.otherwise, otherwise=self.transfers))
+        return jobs[1:] + [replace(job, roce=not job.roce) for job in jobs]
 
     def flows(self, fabric: Fabric, multipath: bool = True, seen: Mapping[FlowKey, Sequence[Flow]] = {}) -> list[Flow]:
         """With their demand. Where a pair's connections have been `seen`, they share what was announced for it."""
-        flows, few = [], max(1, min(FEW_CONNECTIONS, MAX_PAIRS // max(len(self.transfers), 1)))
+        flows, few = [], max(1, min(FEW_CONNECTIONS, _LANES // max(len(self.transfers), 1)))
         for transfer in self.transfers:
-            key, sending = self._key(transfer), Sending(self.label, transfer.megabits, self.compute_s)
+            key = self.key(transfer)
+            sending = Sending(self.label, transfer.megabits, self.compute_s, overlap_s=self.overlap_s)
             whole = Flow(key.src, key.dst, 0.0, key.protocol, roce=self.roce, sending=sending)
             flows.append(
                 _in_lanes(whole, sending, transfer.connections, seen.get(key, ()), few) if multipath else whole
             )
         return estimate_demand(fabric, flows)
 
-    def _key(self, transfer: Transfer) -> FlowKey:
-        return FlowKey(self.hosts[transfer.src], self.hosts[transfer.dst], "udp" if self.roce else "tcp")
+    def key(self, transfer: Transfer) -> FlowKey:
+        return FlowKey(self.nics[transfer.src], self.nics[transfer.dst], "udp" if self.roce else "tcp")
 
 
 def _in_lanes(whole: Flow, sending: Sending, announced: tuple[int, ...], seen: Sequence[Flow], few: int) -> Flow:
@@ -83,63 +126,73 @@ def _in_lanes(whole: Flow, sending: Sending, announced: tuple[int, ...], seen: S
     return replace(flow, lanes=tuple(lanes))
 
 
-def job_on(fabric: Fabric, announcement: Announcement) -> AnnouncedJob:
+def job_on(fabric: Fabric, announcement: Announcement, owner: str = "") -> AnnouncedJob:
     """Raises InputError if the fabric cannot hold the job."""
-    if announcement.size > len(fabric.hosts):
-        raise InputError(
-            f"the job is too large: it needs {announcement.size} hosts, and {fabric.name} has {len(fabric.hosts)}"
-        )
-    hosts = () if isinstance(announcement.hosts, int) else _named(fabric, announcement.hosts)
-    parts = announcement.reorder, announcement.compute_s, transfers_of(announcement), announcement.transport == "roce"
-    return AnnouncedJob(announcement.name, announcement.size, hosts, *parts)
+    hosts = named_hosts(fabric, announcement)
+    seating = seating_of(fabric, announcement, hosts)
+    library = library_of(announcement, seating)
+    groups = groups_of(announcement)
+    phases = _phases(groups, seating)
+    transfers = _transfers(groups, phases, announcement.connections, library, seating)
+    otherwise = transfers
+    with contextlib.suppress(InputError):
+        otherwise = _transfers(groups, phases, announcement.connections, _OTHER[library], seating)
+    hosts_per_server = _hosts_per_server(seating)
+    return AnnouncedJob(
+        name=announcement.name,
+        size=announcement.size,
+        hosts=hosts,
+        reorder=announcement.reorder and hosts_per_server > 0,
+        compute_s=announcement.compute_s,
+        transfers=transfers,
+        roce=is_roce(announcement, library),
+        overlap_s=announcement.overlap_s,
+        phases=phases,
+        nics_per_host=seating.nics_per_host,
+        hosts_per_server=hosts_per_server or 1,
+        library=library,
+        otherwise=() if otherwise == transfers else otherwise,
+        lease_s=announcement.lease_s,
+        owner=owner,
+        digest=hashlib.sha256(announcement.model_dump_json().encode()).hexdigest()[:16],
+    )
 
 
-def groups_of(announcement: Announcement) -> Sequence[Group]:
-    if announcement.parallel and announcement.model:
-        return layout_groups(announcement.parallel, announcement.model, announcement.connections)
-    return announcement.groups
-
-
-def transfers_of(announcement: Announcement) -> tuple[Transfer, ...]:
-    megabits: dict[tuple[int, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    connections: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
-    for group in groups_of(announcement):
-        for src, dst, links, megabytes in sends_of(group, announcement.local_ranks):
-            megabits[src, dst][group.phase] += 8 * links * max(megabytes, 1e-9) / PAYLOAD
-            connections[src, dst][group.phase] += links * group.connections
-            if len(megabits) > MAX_PAIRS:
-                raise InputError(f"the job is too large: more than {MAX_PAIRS:,} pairs of hosts send to each other")
-    phases = list(dict.fromkeys(phase for sizes in megabits.values() for phase in sizes))
+def _phases(groups: Sequence[Group], seating: Seating) -> tuple[str, ...]:
+    """Those in which anything leaves a server."""
+    phases: dict[str, None] = {}
+    for group in groups:
+        servers = {seating.nics[seating.nics_of(rank, "gloo").start].server for rank in group.ranks}
+        if len(servers) > 1:
+            phases[group.phase] = None
     if len(phases) > MAX_PHASES:
         raise InputError(f"the job has {len(phases)} phases, and the limit is {MAX_PHASES}")
+    return tuple(phases)
+
+
+def _transfers(
+    groups: Sequence[Group], phases: Sequence[str], usual_connections: int, library: Library, seating: Seating
+) -> tuple[Transfer, ...]:
+    megabits: dict[tuple[int, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    connections: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
+    sends = ((group, send) for group in groups for send in sends_of(group, library, seating))
+    for count, (group, send) in enumerate(sends, 1):
+        pair = send.src, send.dst
+        megabits[pair][group.phase] += 8 * max(send.megabytes, 1e-9) / PAYLOAD
+        connections[pair][group.phase] += send.rank_pairs * (group.connections or usual_connections)
+        if len(megabits) > MAX_PAIRS:
+            raise InputError(f"the job is too large: more than {MAX_PAIRS:,} pairs of NICs send to each other")
+        if count > MAX_SENDS:
+            raise InputError(f"the job is too large: its groups make more than {MAX_SENDS:,} transfers")
     return tuple(
         Transfer(*pair, tuple(connections[pair][p] for p in phases), tuple(sizes.get(p, 0.0) for p in phases))
         for pair, sizes in sorted(megabits.items())
     )
 
 
-def sends_of(group: Group, local_ranks: int) -> Iterator[tuple[int, int, int, float]]:
-    """From one host to another: how many pairs of ranks send, and the megabytes of each."""
-    hosts, count = [rank // local_ranks for rank in group.ranks], len(group.ranks)
-    if group.kind == "all-to-all":
-        for (src, senders), (dst, receivers) in itertools.permutations(Counter(hosts).items(), 2):
-            yield src, dst, senders * receivers, group.megabytes / count
-        return
-    if group.kind == "ring":  # A reduce-scatter, then an all-gather.
-        pairs, size = [(host, hosts[i - 1]) for i, host in enumerate(hosts)], 2 * group.megabytes * (count - 1) / count
-    else:
-        pairs, size = [*itertools.pairwise(hosts), *itertools.pairwise(reversed(hosts))], group.megabytes
-    yield from ((src, dst, 1, size) for src, dst in pairs if src != dst)
-
-
-def _named(fabric: Fabric, given: Sequence[str]) -> tuple[str, ...]:
-    """A host may be given by its address, or by its name in any letter case."""
-    known = {name.lower(): name for name in fabric.host} | {host.ip: host.name for host in fabric.hosts}
-    for name in given:
-        if name.lower() not in known:
-            raise unknown("host", name, fabric.host)
-    hosts = tuple(name if name in fabric.host else known[name.lower()] for name in given)
-    for name, count in Counter(hosts).items():
-        if count > 1:
-            raise InputError(f"host {name} is repeated; for several ranks on a host, set ranks_per_host")
-    return hosts
+def _hosts_per_server(seating: Seating) -> int:
+    """0 unless each server's hosts come together and on the same rails, so that servers can change places."""
+    firsts = seating.nics[:: seating.nics_per_host]
+    runs = [tuple(nic.rail for nic in run) for _, run in groupby(firsts, key=lambda nic: nic.server)]
+    alike = len(set(runs)) == 1 and len(runs) == len({nic.server for nic in firsts})
+    return len(runs[0]) if alike else 0

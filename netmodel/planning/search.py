@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from netmodel.fabric.circuits import Planned, beams, realise
 from netmodel.fabric.model import Circuit, Pair
-from netmodel.fabric.wiring import FREE, Ends, Wiring
+from netmodel.fabric.wiring import FREE, Ends, Links, Wiring
 from netmodel.planning.choice import choose, first_allowed, penalty
 from netmodel.planning.construction import SPREADS, DirectCircuits, Needs, shorten
 from netmodel.planning.planner import Problem, check_size
 from netmodel.planning.sketch import sketch
-from netmodel.routing.search import Links, PathSearch
+from netmodel.routing.search import PathSearch
 from netmodel.routing.shortest import Ksp
 from netmodel.steps.loads import LinkLoads
 

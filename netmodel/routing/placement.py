@@ -9,15 +9,17 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology, Utilization
-from netmodel.fabric.wiring import Wiring
+from netmodel.fabric.wiring import Links, Wiring
+from netmodel.routing.deadlock import Course
 from netmodel.routing.repair import checked_path, repair_table
 from netmodel.routing.router import Router
 from netmodel.routing.routes import Path, Routes, Table, spread, table_paths
 from netmodel.routing.rules import SLOTS, outputs_of
-from netmodel.routing.search import POWERS, Accept, Bundle, Links, PathSearch
+from netmodel.routing.search import POWERS, Accept, Bundle, PathSearch
 from netmodel.routing.shortest import Ksp
 from netmodel.steps.demand import Demand, Lane
 from netmodel.steps.goal import gain
@@ -132,8 +134,11 @@ class _Placing:
 
         fresh = [part for part, path in enumerate(held) if not path]
         new_jobs = {self.demand.phases[phase].job for part in fresh for phase, _ in bundles[part].mbps}
-        search.start(fresh)
+        search.start_together(self._together(owners, fresh), new_jobs, _WORK / 2)
         search.settle(fresh, new_jobs, _WORK)
+        if lossless := [part for part, lane in enumerate(owners) if lane.flow.roce]:
+            search.keep_acyclic(lossless, self._standing({owners[part].key for part in fresh}))
+            search.untangle(fresh, new_jobs, _WORK / 2)
         self._improve(search, accept, _WORK / 3)
         moved = {lane.key for lane, old, new in zip(owners, held, search.paths, strict=True) if new != old}
         paths_of: dict[Key, list[Path]] = defaultdict(list)
@@ -142,6 +147,24 @@ class _Placing:
                 last = self.topology.fabric.host[lane.flow.dst].port
                 paths_of[lane.key].append((*(self.wiring.ports[link] for link in path), last))
         self._install(paths_of, settled=not fresh)
+
+    def _together(self, owners: Sequence[Lane], parts: Sequence[int]) -> list[list[int]]:
+        """A pair whose NIC is no faster than a link starts on one path, which serves it before its ports are seen."""
+        fabric, groups = self.topology.fabric, defaultdict(list)
+        for part in parts:
+            flow = owners[part].flow
+            src, dst = fabric.host[flow.src], fabric.host[flow.dst]
+            narrow = min(src.rate_mbps, dst.rate_mbps) <= fabric.trunk_rates_mbps[src.switch][0]
+            groups[flow.pair if narrow and not flow.hashed else part].append(part)
+        return list(groups.values())
+
+    def _standing(self, fresh: Collection[Key]) -> list[Course]:
+        """The turns that RoCE takes now. If new ones make no cycle with them, a lane can move with no halt."""
+        courses = []
+        for key, lane in self.demand.lanes.items():
+            if lane.flow.roce and key not in fresh and min(self.ways[key].values(), default=0) == 1:
+                courses.append(Course(*self.demand.racks(lane), tuple(pairwise(self._links(self.ways[key])))))
+        return courses
 
     def _improve(self, search: PathSearch, accept: Accept, work: float) -> None:
         """It matters if one lane takes the detour that another needed. So a few are offered moves in several orders."""

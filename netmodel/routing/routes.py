@@ -3,7 +3,7 @@
 import random
 from collections import ChainMap, defaultdict
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from netmodel.fabric.model import Host, Port
 from netmodel.fabric.topology import Topology
@@ -31,11 +31,13 @@ class Routes:
     Each has a table of its own, for the switches on those paths. So its packets are told from those that start at a
     switch which relays them, and two racks can relay for each other without a loop.
     """
+    lossless: tuple[FlowKey, ...] = ()
+    """The pairs that carry RoCE, whose links must not wait for each other in a cycle."""
 
     def without(self, keys: Container[Key]) -> "Routes":
         """These flows follow the tables again."""
         pins = {key: path for key, path in self.pins.items() if key not in keys}
-        return Routes(self.tables, pins, {key: table for key, table in self.splits.items() if key not in keys})
+        return replace(self, pins=pins, splits={key: table for key, table in self.splits.items() if key not in keys})
 
 
 def beside(table: Table, host: Host) -> Table:
@@ -72,6 +74,14 @@ def table_paths(topology: Topology, table: Table, switch: str) -> dict[Path, flo
         for port, share in ((Port(switch, number), share) for number, share in table[switch].items())
         for rest, part in table_paths(topology, table, topology.peer[port].node).items()
     }
+
+
+def paths_of(topology: Topology, routes: Routes, key: Key) -> dict[Path, float]:
+    """Each way that a flow takes on sound routes, with its part of the traffic."""
+    if pin := routes.pins.get(key, routes.pins.get(key.pair)):
+        return {pin: 1.0}
+    table = routes.splits.get(key.pair) or routes.tables[key.dst]
+    return table_paths(topology, table, topology.fabric.host[key.src].switch)
 
 
 def _draw(shares: Shares, salt: str, switch: str) -> int:

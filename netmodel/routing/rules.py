@@ -17,6 +17,9 @@ Match = str | Key
 Outputs = tuple[tuple[int, int], ...]
 """Ports, each with its number of slots. Empty stands for a rule that is not as we would have written it."""
 
+HALT: Outputs = ((0, SLOTS),)
+"""A flow's rule that drops its packets. No switch has a port 0."""
+
 Rules = dict[Match, dict[str, Outputs]]
 """For each match, the outputs on every switch that has a rule for it."""
 

@@ -5,11 +5,14 @@ A lane that sought only its own best path would take detours that cost the other
 
 import heapq
 import math
-from collections import defaultdict
+import random
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from netmodel.fabric.wiring import Wiring
+from netmodel.fabric.wiring import Links, Wiring
+from netmodel.routing.deadlock import Course, Waits, detours
 from netmodel.steps.demand import Rates
 from netmodel.steps.loads import LinkLoads
 
@@ -17,11 +20,9 @@ POWERS = (4.0, 8.0, 16.0, 32.0)
 """Of the norm, sweep by sweep, for jobs whose bytes are known."""
 
 _NEGOTIATIONS, _MAX_NEGOTIATING, _TOLL = 12, 256, 1.5
+_UNTANGLINGS, _NO_LOSS = 6, 0.02
 _HOP = 1e-3  # The price of a job's traffic crossing one more link, where nothing is slowed by it.
 _ANY, _CLEAR = (0.95, 0.05), (0.7, 0.05)  # Gains: as a part of the old price, and beside the lane's part of its job.
-
-Links = tuple[int, ...]
-"""A path, as the wiring numbers its ports. Empty if there is none."""
 
 
 class Bundle(NamedTuple):
@@ -70,6 +71,9 @@ class PathSearch:
             self._job_mbps[loads.phases[phase].job] += mbps
         self._tolls: dict[int, float] = {}
         self._longest: dict[tuple[int, int], int] = {}
+        self._lossless: dict[Bundle, list[int]] = {}
+        self._standing: Sequence[Course] = ()
+        self._waits = Waits(0)
 
     def put(self, lane: int, path: Links) -> None:
         old, self.paths[lane], rates = self.paths[lane], path, self.lanes[lane].mbps
@@ -80,6 +84,45 @@ class PathSearch:
             self.users[link].remove(lane)
         for link in path:
             self.users[link].add(lane)
+        if self._lossless and self.lanes[lane] in self._lossless:
+            self._waits.add(pairwise(path))
+
+    def keep_acyclic(self, lanes: Iterable[int], standing: Sequence[Course]) -> None:
+        """From now on these lanes take no turn that closes a cycle, among themselves or with the `standing` traffic."""
+        self._lossless, self._standing = self._bundles(lanes), list(dict.fromkeys(standing))
+        self._survey()
+
+    def untangle(self, lanes: Sequence[int], sharpened: Collection[int], work: float) -> None:
+        """Move those of the lanes that close a cycle, and settle all again. The turns that most lanes take stay.
+
+        Much depends on which of them do, so it tries several choices while the work lasts.
+        """
+        tangled, until, rng = list(self.paths), self.loads.work + 3 * work, random.Random(0)
+        lossless = [lane for lane in lanes if self.lanes[lane] in self._lossless and tangled[lane][1:]]
+        courses = {lane: Course(*self.lanes[lane][:2], tuple(pairwise(tangled[lane]))) for lane in lossless}
+        takers = Counter(turn for course in courses.values() for turn in course.turns)
+        claims = {course: min(takers[turn] for turn in course.turns) for course in courses.values()}
+        least, best, enough = math.inf, tangled, self.loads.cost() + _NO_LOSS
+        for _ in range(_UNTANGLINGS):
+            by_claim = sorted(claims, key=lambda course: -claims[course] * rng.uniform(1, 1.5))
+            found = detours(self.wiring, [*self._standing, *by_claim])
+            if found.keys().isdisjoint(claims) or self.loads.work > until or least < enough:
+                break
+            self.become(
+                [found.get(courses[lane], path) if lane in courses else path for lane, path in enumerate(tangled)]
+            )
+            self.settle(lanes, sharpened, work)
+            if (cost := self.loads.cost()) < least:
+                least, best = cost, list(self.paths)
+        self.become(best)
+
+    def _survey(self) -> None:
+        """Frees the turns that no lane takes any more."""
+        self._waits = Waits(len(self.wiring.ports))
+        for course in self._standing:
+            self._waits.add(course.turns)
+        for path in dict.fromkeys(self.paths[lane] for lanes in self._lossless.values() for lane in lanes):
+            self._waits.add(pairwise(path))
 
     def become(self, paths: Sequence[Links]) -> None:
         for lane, path in enumerate(paths):
@@ -105,12 +148,33 @@ class PathSearch:
                 for link in path:
                     del prices[link]
 
+    def start_together(self, groups: Sequence[Sequence[int]], sharpened: Collection[int], work: float) -> None:
+        """As `start`, but with one path for all lanes of a group."""
+        if all(len(group) == 1 for group in groups):
+            self.start(group[0] for group in groups)
+            return
+        wholes = []
+        for group in groups:
+            mbps: dict[int, float] = defaultdict(float)
+            for phase, rate in (cell for lane in group for cell in self.lanes[lane].mbps):
+                mbps[phase] += rate
+            wholes.append(self.lanes[group[0]]._replace(mbps=tuple(mbps.items())))
+        coarse = PathSearch(self.wiring, self.loads, wholes, self._k)
+        coarse.start(range(len(wholes)))
+        coarse.settle(range(len(wholes)), sharpened, work)
+        for group, path in zip(groups, coarse.paths, strict=True):
+            for lane in group:
+                self.put(lane, path)
+        coarse.become([()] * len(wholes))
+
     def sweep(self, lanes: Iterable[int], accept: Accept | None = None, until: float = math.inf) -> int:
         """Offer a move to each lane that is in a bottleneck or on a detour. Returns how many took one.
 
         It stops early if the evaluator's work reaches `until`.
         """
         self.loads.cost()
+        if self._lossless:
+            self._survey()
         moves = 0
         for bundle, own in self._bundles(lanes).items():
             if self.loads.work >= until:
@@ -163,7 +227,9 @@ class PathSearch:
         cheaper, by = _CLEAR if accept else _ANY
         below = min(cheaper * held, held - by * prices.hop / _HOP)
         if below > 0:
-            new = self._cheapest(bundle, prices, self._most_hops(bundle), below)
+            new = self._cheapest(
+                bundle, prices, max(self._most_hops(bundle), len(old) * (bundle in self._lossless)), below
+            )
         if not new and len(old) > self._fewest_hops(bundle):
             new = self._cheapest(bundle, prices, len(old) - 1, held)
         self.loads.add(old, bundle.mbps)
@@ -181,6 +247,7 @@ class PathSearch:
             port = min(links[bundle.src][target], key=price)
             return (port,) if price(port) < below else ()
         hops, hop, fewest = self.wiring.hops_to(target), prices.hop, dict[int, int]()
+        lossless = bool(self._lossless) and bundle in self._lossless
         queue: list[tuple[float, int, float, Links]] = [(0.0, bundle.src, 0.0, ())]
         while queue:
             _, here, cost, path = heapq.heappop(queue)
@@ -189,9 +256,13 @@ class PathSearch:
             if fewest.get(here, longest) <= len(path):
                 continue
             fewest[here], left = len(path), longest - len(path) - 1
+            barred = self._waits.barred_after(path) if lossless else 0
             for there in links[here] if left else (target,):
                 if hops[there] <= left and fewest.get(there, longest + 1) > len(path) + 1:
-                    port = min(links[here][there], key=price)
+                    ports = [port for port in links[here][there] if not barred >> port & 1] if barred else None
+                    if ports == []:
+                        continue
+                    port = min(ports or links[here][there], key=price)
                     self.loads.work += 1
                     if (bound := (after := cost + price(port)) + hop * hops[there]) < below:
                         heapq.heappush(queue, (bound, there, after, (*path, port)))

@@ -30,11 +30,10 @@ def least_steps_s(demand: Demand) -> dict[str, float]:
     for lane in demand.lanes.values():
         for phase, mbps in lane.mbps:
             cells[phase].append((*demand.racks(lane), mbps))
-    slowdowns = [1.0] * len(demand.jobs)
+    delays = [-job.slack for job in demand.jobs]
     for (job, share), own in zip(demand.phases, cells, strict=True):
         matrix, (src, dst, mbps_each) = np.zeros((len(demand.fabric.switches),) * 2), zip(*own, strict=True)
         np.add.at(matrix, (src, dst), mbps_each)
-        slowdowns[job] += share * max(least_mlu(demand.fabric, matrix) - 1, 0.0)
-    return {
-        job.name: job.best_step_s * s for job, s in zip(demand.jobs, slowdowns, strict=True) if job.kind == "phased"
-    }
+        delays[job] += share * max(least_mlu(demand.fabric, matrix) - 1, 0.0)
+    jobs = zip(demand.jobs, delays, strict=True)
+    return {job.name: job.best_step_s * (1 + max(delay, 0.0)) for job, delay in jobs if job.kind == "phased"}

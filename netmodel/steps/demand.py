@@ -12,7 +12,7 @@ import numpy as np
 
 from netmodel.fabric.model import Fabric
 from netmodel.traffic.demand import best_phases_s
-from netmodel.traffic.flows import Flow, FlowKey, Key, host_groups
+from netmodel.traffic.flows import Flow, FlowKey, Key, Sending, host_groups
 
 _UNPROTECTED = 0.02
 
@@ -29,6 +29,8 @@ class DemandJob(NamedTuple):
     It is next to nothing if other jobs are protected and this one is not.
     """
     best_step_s: float = 1.0
+    slack: float = 0.0
+    """The part of its best step by which its phases can grow unfelt, since it computes meanwhile."""
 
 
 class Phase(NamedTuple):
@@ -73,7 +75,7 @@ class Demand:
         for name, own in jobs.items():
             weight = 1.0 if name in guarded or not guarded else _UNPROTECTED
             if own[0].sending:
-                self._add_phased(DemandJob(name, "phased", weight, own[0].sending.compute_s), own)
+                self._add_phased(DemandJob(name, "phased", weight), own[0].sending, own)
             else:
                 pairs = len({flow.pair for flow in own})
                 self._add_steady(DemandJob(name, "steady" if own[0].elastic else "fixed", weight * pairs), own)
@@ -88,7 +90,7 @@ class Demand:
         self.phases.append(Phase(len(self.jobs), 1.0))
         self.jobs.append(job)
 
-    def _add_phased(self, job: DemandJob, flows: Sequence[Flow]) -> None:
+    def _add_phased(self, job: DemandJob, sending: Sending, flows: Sequence[Flow]) -> None:
         """Phases that load all links alike are one."""
         megabits = np.array([flow.sending.megabits for flow in flows if flow.sending])
         counts = np.array([flow.connections_by_phase for flow in flows])
@@ -98,9 +100,10 @@ class Demand:
             shape = (megabits[:, phase] / megabits[:, phase].max()).astype(np.float32).round(5)
             alike[shape.tobytes() + counts[:, phase].tobytes()].append(phase)
         first, kept = len(self.phases), [phases[0] for phases in alike.values()]
-        step_s = job.best_step_s + float(best_s.sum())
+        phases_s = float(best_s.sum())
+        step_s = sending.step_s(phases_s)
         self.phases += [Phase(len(self.jobs), float(best_s[phases].sum()) / step_s) for phases in alike.values()]
-        self.jobs.append(job._replace(best_step_s=step_s))
+        self.jobs.append(job._replace(best_step_s=step_s, slack=max(sending.overlap_s - phases_s, 0.0) / step_s))
         rates = (megabits[:, kept] / best_s[kept]).tolist()
         for flow, mbps, connections in zip(flows, rates, counts[:, kept].tolist(), strict=True):
             lanes = flow.lane_keys

@@ -114,12 +114,14 @@ class LinkLoads:
         norms = [1 + sum([stretch**power - 1 for stretch in self.hot[phase].values()]) for phase in phases]
         shares = [self.phases[phase].share for phase in phases]
         times = [share * norm ** (1 / power) for share, norm in zip(shares, norms, strict=True)]
-        step = 1 + sum(times) - sum(shares)
+        slack = self.jobs[job].slack
+        step = 1 + max(sum(times) - sum(shares) - slack, 0.0)
         for phase, time, norm in zip(phases, times, norms, strict=True):
             self._scales[phase] = weight * time / step / power, power, norm
             self.work += 1 + len(self.hot[phase]) // 16
         self._costs[job] = weight * math.log(step)
-        self.slowdowns[job] = 1 + sum(self.phases[p].share * (max(self.hot[p].values(), default=1) - 1) for p in phases)
+        delay = sum(self.phases[phase].share * (max(self.hot[phase].values(), default=1) - 1) for phase in phases)
+        self.slowdowns[job] = 1 + max(delay - slack, 0.0)
 
     def _stretches_under(self, link: int, load: dict[int, float]) -> dict[int, float]:
         """Fixed-rate traffic takes its room first, and is slowed only by its like."""

@@ -112,6 +112,7 @@ class _Network:
             [*(phase.job for phase in demand.phases), *range(len(demand.jobs), len(demand.jobs) + count)]
         )
         self.share = np.array([*(phase.share for phase in demand.phases), *[1.0] * count])
+        self.slack = np.array([*(job.slack for job in demand.jobs), *[0.0] * count])
         self.steady = np.arange(phases + count) >= phases
         cells = [
             (phase if lane.flow.sending else phases + i, i, mbps, connections)
@@ -166,7 +167,8 @@ class _Network:
         return (self.share / slowdowns[self.job]) @ self.mbps * (self.parts.sum(1) > 0)
 
     def _steps(self, stretch: np.ndarray) -> np.ndarray:
-        return np.maximum(1 + np.bincount(self.job, self.share * (stretch - 1)), 1e-9)
+        delays = np.bincount(self.job, self.share * (stretch - 1))
+        return np.where(self.slack > 0, 1 + np.maximum(delays - self.slack, 0), np.maximum(1 + delays, 1e-9))
 
     def contended(self) -> dict[Port, dict[FlowKey, float]]:
         """Of each job, only the phase that wants most of a link counts on it. A lone fixed-rate flow has no rival."""

@@ -61,6 +61,11 @@ class Sending(NamedTuple):
     compute_s: float = 0.0
     connections: tuple[int, ...] = ()
     """In each phase. Empty if the flow's own number holds in all."""
+    overlap_s: float = 0.0
+    """Computing that goes on during the phases. The step waits for whichever ends later."""
+
+    def step_s(self, phases_s: float) -> float:
+        return self.compute_s + max(self.overlap_s, phases_s)
 
     def divided(self, parts: int) -> "Sending":
         return self._replace(megabits=tuple(size / parts for size in self.megabits))
@@ -144,7 +149,7 @@ def best_steps_s(flows: Iterable[Flow]) -> dict[str, float]:
     for job, parts in own.items():
         sendings, mbps = zip(*parts, strict=True)
         phases_s = (np.array([sending.megabits for sending in sendings]).T / mbps).max(1)
-        steps_s[job] = sendings[0].compute_s + float(phases_s.sum())
+        steps_s[job] = sendings[0].step_s(float(phases_s.sum()))
     return steps_s
 
 

@@ -256,7 +256,13 @@ class Tracker:
 def _without_acks(flow: Measured, back: Measured) -> Measured:
     """The flow without those connections that only acknowledge what comes the other way."""
     others = back.connections_mbps
-    data = {ports: mbps for ports, mbps in flow.connections_mbps.items() if mbps > _ACKED * others.get(ports[::-1], 0)}
+    # Each end of a RoCE connection sends to one port from any other, so the ports do not tell what answers what.
+    unmatched_mbps = max(others.values(), default=0.0) if flow.roce else 0.0
+    data = {
+        ports: mbps
+        for ports, mbps in flow.connections_mbps.items()
+        if mbps > _ACKED * others.get(ports[::-1], unmatched_mbps)
+    }
     return replace(flow, connections_mbps=data)
 
 

@@ -38,25 +38,24 @@ class JobsApi(ThreadingHTTPServer):
         self.answering.wait()
         if self.token and headers["Authorization"] != f"Bearer {self.token}":
             return 401, {"error": "a token is needed"}
+        folder, _, name = path.rpartition("/")
         if method == "DELETE":
-            folder, _, name = path.rpartition("/")
             return (200 if folder == "/api/jobs" and self.jobs.pop(unquote(name), None) else 404), {}
-        if (path, headers["Content-Type"]) != ("/api/jobs", "application/json"):
+        if (folder, headers["Content-Type"]) != ("/api/jobs", "application/json"):
             return 404, {}
         if self.busy:
             self.busy -= 1
             return 409, {"error": "a rewire is under way"}
         try:
-            job = Announcement.model_validate_json(body)
+            job = Announcement(name=unquote(name), **json.loads(body))
         except ValidationError as error:
             return 400, {"error": explain(error)}
-        if self.jobs.setdefault(job.name, job) is not job:
-            return 400, {"error": "that name is taken"}
+        self.jobs[job.name] = job
         return 200, {"name": job.name, "hosts": job.hosts, "predicted_step_s": 1.5}
 
 
 class _JobsHandler(BaseHTTPRequestHandler):
-    def do_POST(self):
+    def do_PUT(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, reply = self.server.answer(self.command, self.path, self.headers, body)
         self.server.calls.append((self.command, status))
@@ -64,13 +63,14 @@ class _JobsHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
-    do_DELETE = do_POST
+    do_DELETE = do_PUT
 
     def log_message(self, *_):
         pass
 
 
-def install_hooks(folder, address, settings=""):
+def install_hooks(folder, address, settings="", scontrol="absent"):
     shutil.copytree(HOOKS, folder, dirs_exist_ok=True)
-    (folder / "hook.conf").write_text(f"[controller]\naddress = {address}\nlog = {folder}/log\n{settings}")
+    own = f"address = {address}\nlog = {folder}/log\nscontrol = {folder / scontrol}"
+    (folder / "hook.conf").write_text(f"[controller]\n{own}\n{settings}")
     (folder / "log").touch()

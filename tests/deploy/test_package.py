@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import venv
 import zipfile
 from configparser import ConfigParser
 
@@ -16,7 +17,7 @@ from runtime.settings import load_settings
 from tests.topo.live import BIN, CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-PACKAGES = PROJECT["tool"]["mypy"]["packages"]
+PACKAGES = [name.replace("mirrorplane_", "client/mirrorplane_") for name in PROJECT["tool"]["mypy"]["packages"]]
 
 
 def names(requirements):
@@ -34,7 +35,7 @@ def test_a_wheel_holds_every_file_and_runs_an_experiment(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for package in PACKAGES:
         shutil.copytree(CHECKOUT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
-    wanted = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+    wanted = {str(path.relative_to(source)).removeprefix("client/") for path in source.rglob("*") if path.is_file()}
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, source)
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True)
@@ -44,6 +45,17 @@ def test_a_wheel_holds_every_file_and_runs_an_experiment(tmp_path):
     command = ["-m", "mirrorplane", "experiment", "paper", "--simulate", "--arms", "radrl", "--steps", "20", "--json"]
     output = subprocess.check_output([sys.executable, *command], cwd=site, env=os.environ | {"PYTHONPATH": str(site)})
     assert json.loads(output)["arms"]["radrl"]["rewires"] == 1
+
+
+def test_the_client_installs_alone_into_an_empty_environment(tmp_path):
+    shutil.copytree(CHECKOUT / "client", tmp_path / "client", ignore=shutil.ignore_patterns("__pycache__"))
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", tmp_path / "client"], check=True)
+    venv.create(tmp_path / "empty")
+    python, wheel = tmp_path / "empty/bin/python", next(tmp_path.glob("client/dist/*.whl"))
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True)
+    installed = sorted(path.name.partition("-")[0] for path in tmp_path.glob("empty/lib/*/site-packages/*"))
+    assert installed == ["mirrorplane_client"] * 2  # The package, and what describes it.
+    subprocess.run([python, "-I", "-c", "import mirrorplane_client.slurm"], check=True)
 
 
 def test_the_units_run_commands_that_exist_with_the_example_settings():

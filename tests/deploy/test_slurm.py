@@ -105,15 +105,34 @@ def run_jobs(folder, api):
     finish.touch()
     eventually(lambda: not api.jobs)
 
+    # The ranks of a heterogeneous job fill its parts in turn.
+    ranks = folder / "ranks"
+    script = f"srun --het-group=0,1 sh -c 'echo $SLURM_PROCID $SLURMD_NODENAME' > {ranks}.new; mv {ranks}.new {ranks}"
+    parts = [f"--nodelist={NODES[2]}", ":", f"--nodelist={NODES[0]},{NODES[1]}", "--nodes=2"]
+    finish.unlink()
+    job = submit("mirrorplane: ring=1", f"{script}; until [ -e {finish} ]; do sleep 0.05; done", *parts)
+    eventually(ranks.exists)
+    by_rank = tuple(line.split()[1] for line in sorted(ranks.read_text().splitlines()))
+    assert [announced.hosts for announced in api.jobs.values()] == [by_rank] == [(NODES[2], *NODES[:2])]
+    finish.touch()
+    eventually(lambda: not api.jobs)
+
     refused = submit('mirrorplane: {"groups": [{"kind": "star"}]}', f"touch {folder}/ran", "--nodes=2")
     eventually((folder / "ran").exists)
-    assert f"slurm-{refused}: not announced: the controller answered 400" in (folder / "hooks" / "log").read_text()
+    assert (
+        f"slurm-{refused}: not announced: {api.address} refused with status 400"
+        in (folder / "hooks" / "log").read_text()
+    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         isolate(Path(name))
         with JobsApi() as stand_in:
-            install_hooks(Path(name) / "hooks", stand_in.address)
+            install_hooks(Path(name) / "hooks", stand_in.address, scontrol="scontrol")
+            # Slurm does not tell its hooks of a slurm.conf in an unusual place.
+            scontrol = Path(name) / "hooks" / "scontrol"
+            scontrol.write_text(f'#!/bin/sh\nSLURM_CONF={name}/slurm.conf exec /usr/bin/scontrol "$@"\n')
+            scontrol.chmod(0o755)
             start_cluster(Path(name))
             run_jobs(Path(name), stand_in)

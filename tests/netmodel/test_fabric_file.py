@@ -78,7 +78,7 @@ def test_forms_of_a_datapath_id(load, written, dpid):
     [
         ("switch: s1", "switch: s9", "line 5: unknown switch 's9'.*in '- {name: h1, switch: s9}'"),
         ("switch: s1", "switch: s1, mpbs: 5", "line 5: unknown key 'hosts.0.mpbs'"),
-        ("switch: s1", "switch: s1, mbps: 1G", "line 5: hosts.0.mbps: .*'1G'"),
+        ("switch: s1", "switch: s1, mbps: 1X", "line 5: hosts.0.mbps: .*'X' is not a unit"),
         ("switch: s1", "switch: s1, mbps: .inf", "line 5: hosts.0.mbps"),
         ("switch: s1", "switch: s1, ip: 10.0.0.256", "line 5: hosts.0.ip"),
         ("switch: s1", "switch: s1, switch: s2", "line 5: .*the key 'switch' is given twice"),

@@ -46,7 +46,7 @@ def test_a_layout_and_a_model_pass_through(read):
 def test_a_workload_is_found_beside_the_file_and_scaled(read):
     job = read("hosts: [h1, h2]\nworkload: data/tiny.txt\nranks: 4\nscale: 0.25\nconnections: 3\nreorder: true\n")
     assert (job.ranks_per_host, job.compute_s, job.reorder) == (2, 0.5, True)
-    assert [(group.phase, group.ranks, group.megabytes, group.connections) for group in job.groups] == [
+    assert [(group.phase, group.ranks, group.megabytes, job.connections) for group in job.groups] == [
         ("tp", (0, 1), 2, 3),
         ("tp", (2, 3), 2, 3),
         ("dp", (0, 2), 10, 3),
@@ -63,8 +63,8 @@ def test_ranks_per_host_gives_the_ranks_and_compute_s_replaces_the_workloads(rea
 def test_arguments_replace_the_files_keys_and_a_bare_workload_gives_the_same_job(read, folder):
     job = read("name: tiny\nhosts: 2\nworkload: data/tiny.txt\nranks: 4\n", hosts="a,b,c", scale=0.1, ranks=6)
     assert (job.hosts, job.ranks_per_host, job.compute_s) == (("a", "b", "c"), 2, 0.2)
-    assert workload_job(folder / "data" / "tiny.txt", ["a", "b", "c"], 0.1, 6) == job
-    assert workload_job(folder / "data" / "tiny.txt", 2, ranks=4, name="mine").name == "mine"
+    assert workload_job(folder / "data" / "tiny.txt", hosts=["a", "b", "c"], scale=0.1, ranks=6) == job
+    assert workload_job(folder / "data" / "tiny.txt", hosts=2, ranks=4, name="mine").name == "mine"
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_a_refusal_names_the_file_and_the_cause(read, text, cause):
 @pytest.mark.parametrize("scale", [0, -1, float("nan"), float("inf")])
 def test_a_bare_workload_refuses_a_scale_that_is_no_positive_number(folder, scale):
     with pytest.raises(InputError, match="scale"):
-        workload_job(folder / "data" / "tiny.txt", 2, scale, 4)
+        workload_job(folder / "data" / "tiny.txt", hosts=2, scale=scale, ranks=4)

@@ -6,7 +6,8 @@ import pytest
 
 from netmodel.errors import InputError
 from netmodel.formats.workload_files import read_workload
-from netmodel.jobs.announcement import Parallelism
+from netmodel.jobs.announcement import ModelSizes, Parallelism
+from netmodel.jobs.layout import layout_groups
 
 MB = 1_000_000
 HEADER = "comm_type,comm_group,comm_group_size,msg_size,stage,dst,src,additional,_elapsed_time,algbw,busbw,count\n"
@@ -45,9 +46,9 @@ NO_SIZE = simai("2 checkpoints: 0", layer(weights=f"ALLREDUCE {MB}"))
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, ranks=None):
+    def read(text, ranks=None, **given):
         (path := tmp_path / "workload").write_bytes(text.encode())
-        return read_workload(path, ranks)
+        return read_workload(path, ranks, **given)
 
     return read
 
@@ -133,9 +134,11 @@ def test_the_number_of_stages_may_follow_from_the_ranks(read):
     assert phase(read(text, 6), "pp", "pipeline") == {(0, 2, 4): 1, (1, 3, 5): 1}
 
 
-def test_experts_are_spread_over_all_of_dp_unless_a_row_says_otherwise(read):
+def test_the_experts_group_size_is_asked_for_unless_a_row_gives_it(read):
     dispatch, gradients = row("all_to_all", "ep", None, 4 * MB), row("all_reduce", "dp", 4, MB)
-    assert phase(read(HEADER + dispatch + gradients), "ep", "all-to-all") == {(0, 1, 2, 3): 4}
+    with pytest.raises(InputError, match="its experts are spread; give ep"):
+        read(HEADER + dispatch + gradients)
+    assert phase(read(HEADER + dispatch + gradients, ep=2), "ep", "all-to-all") == {(0, 1): 4, (2, 3): 4}
     workload = read(HEADER + dispatch + row("all_to_all", "ep", 2, MB) + gradients)
     assert (workload.parallel.ep, phase(workload, "ep", "all-to-all")) == (2, {(0, 1): 5, (2, 3): 5})
 
@@ -170,9 +173,30 @@ def test_simai_with_a_pipeline_and_experts(read, passed):
     experts = layer(f"ALLTOALL_EP {MB}", f"ALLTOALL_EP {2 * MB}", f"REDUCESCATTER_DP_EP {8 * MB}")
     workload = read(simai(f"2 ep: 2 pp: 2 vpp: 3 ga: 4 all_gpus: 16 checkpoints: 2 0 1{passed}", experts))
     assert workload.parallel == Parallelism(dp=4, pp=2, tp=2, ep=2)
-    assert phase(workload, "pp", "pipeline") == {(i, i + 8): 6 for i in range(8)}
+    assert phase(workload, "pp", "pipeline") == {(i, i + 8): 6 for i in range(8)} | {(i + 8, i): 4 for i in range(8)}
     assert phase(workload, "ep", "all-to-all") == {(i, i + 2): 3 for i in (0, 1, 4, 5, 8, 9, 12, 13)}
     assert phase(workload, "ep_dp") == {(i, i + 4): 4 for i in (0, 1, 2, 3, 8, 9, 10, 11)}
+
+
+@pytest.mark.parametrize(("written", "given", "megabytes"), [(5, None, 2), (1, None, 2), (5, 3, 6)])
+def test_the_vpp_that_aicb_writes_is_a_stages_layers_and_no_interleaving(read, written, given, megabytes):
+    layers = [layer(name=name) for name in ("attention_column", "attention_row", "mlp_column", "mlp_row")] * 5 * 2
+    text = simai(f"1 ep: 1 pp: 2 vpp: {written} ga: 2 all_gpus: 2 pp_comm: {MB}", *layers)
+    assert phase(read(text, vpp=given), "pp", "pipeline")[0, 1] == megabytes
+
+
+@pytest.mark.parametrize(("axis", "size"), [("dp", 1), ("dp", None), ("pp", 1)])
+def test_a_micro_test_of_aicb_asks_for_its_ranks_and_runs_on_all(read, axis, size):
+    text = HEADER + row("all_reduce", axis, size, 4096, "warmup") + END
+    text += row("all_reduce", axis, size, MB, "test_step") + row("all_reduce", axis, size, 2 * MB, "test_step") + END
+    with pytest.raises(InputError, match="give ranks"):
+        read(text)
+    assert phase(read(text, 3), "dp") == {(0, 1, 2): 3}
+
+
+def test_ranks_that_no_group_accounts_for_are_tensor_parallel(read):
+    text = "[rank0 ~ rank7]\n" + HEADER + row("all_reduce", "dp", 4, MB, "test_step")
+    assert phase(read(text), "dp") == {(0, 2, 4, 6): 1, (1, 3, 5, 7): 1}
 
 
 def test_experts_may_take_the_tensor_parallel_ranks_too(read):
@@ -236,7 +260,7 @@ def test_a_refusal_names_the_file_and_the_cause(read, text, ranks, cause):
     ("name", "ranks", "tp", "tp_mb", "dp_mb", "compute_s"),
     [
         ("G13B-M1-C01_GPT13B_megatron_tp8_pp1_mbs1.csv", None, 8, 3397.42, 4817.22, 0),
-        ("L7B-M1-C04_Llama7B_megatron_tp2_pp1_mbs1_A100.txt", 128, 2, 12575.6, 6754.93, 0.10462),
+        ("L7B-M1-C04_Llama7B_megatron_tp2_pp1_mbs1_A100.txt", 128, 2, 9198.13, 10132.4, 0.10462),
         ("G175B-M1-C03_GPT175B_megatron_tp8_pp1_mbs1_A100.txt", 128, 8, 7884.07, 5587.66, 0.18681),
     ],
 )
@@ -246,6 +270,30 @@ def test_the_public_workloads(public_data, name, ranks, tp, tp_mb, dp_mb, comput
     assert len(workload.groups) == 128 // tp + tp
     found = (workload.groups[0].megabytes, workload.groups[-1].megabytes, workload.compute_s)
     assert found == pytest.approx((tp_mb, dp_mb, compute_s), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "parallel", "model", "rows_left_out"),
+    [
+        ("G13B*", {"tp": 8, "dp": 16}, {"parameters": "13B", "hidden": 5120, "layers": 40}, ()),
+        # These rows all-reduce every parameter, and the embeddings, within tp. Megatron does not, nor does AICB's CSV.
+        (
+            "L7B*",
+            {"tp": 2, "dp": 64},
+            {"parameters": "7B", "hidden": 4096, "layers": 32},
+            ("layernorm", "embedding_norm"),
+        ),
+    ],
+)
+def test_a_layout_and_a_model_send_what_the_public_workloads_do(
+    public_data, read, name, parallel, model, rows_left_out
+):
+    lines = next((public_data / "aicb").glob(name)).read_text().splitlines(keepends=True)
+    workload = read("".join(line for line in lines if not line.startswith(rows_left_out)), 128)
+    groups = layout_groups(Parallelism(**parallel), ModelSizes(sequence=2048, **model))
+    for axis in ("tp", "dp"):
+        ours, theirs = ({g.ranks: g.megabytes for g in own if g.phase == axis} for own in (groups, workload.groups))
+        assert ours == pytest.approx(theirs, rel=0.1)
 
 
 def test_the_public_list_of_models_is_no_workload(public_data):

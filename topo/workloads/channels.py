@@ -23,11 +23,11 @@ class Channels:
     def barrier(self) -> None:
         _finish(group.barrier() for group in self._groups[:1])
 
-    def all_reduce(self, values: Tensor) -> Tensor:
+    def all_reduce(self, values: Tensor, wire: torch.dtype | None = None) -> Tensor:
         """The sum over the ranks."""
         if self.size == 1:
             return values
-        total = self._packed(values)
+        total = self._packed(values, wire)
         _finish(group.allreduce([part]) for group, part in self._divided(total))
         return total.float()
 
@@ -48,8 +48,8 @@ class Channels:
         parts |= self.swap({peer: part for peer, part in parts.items() if peer != self.rank})
         return torch.cat(list(parts.values()))
 
-    def _packed(self, values: Tensor) -> Tensor:
-        return values.detach().to(self._wire, copy=True, memory_format=torch.contiguous_format)
+    def _packed(self, values: Tensor, wire: torch.dtype | None = None) -> Tensor:
+        return values.detach().to(wire or self._wire, copy=True, memory_format=torch.contiguous_format)
 
     def _divided(self, values: Tensor) -> list[tuple[Any, Tensor]]:
         parts = values.view(-1).tensor_split(len(self._groups))

@@ -6,7 +6,7 @@ It sends what `netmodel.jobs.layout` says that a transformer of the given sizes 
 2. takes one batch forward through its layers: in each, two all-reduces (tp) and then two all-to-alls (ep);
 3. takes an earlier batch backward, with the same transfers in reverse;
 4. swaps activations and gradients with both neighbouring stages, all at once (pp);
-5. all-reduces its weights' gradients (dp), and updates them.
+5. all-reduces its weights' gradients (dp) and its experts' (ep_dp), and updates them.
 
 So the pipeline stays full from step to step, as in PipeDream, and all stages work at once. While it fills, they work
 on blanks, so that the first step sends as much as any other. Only the last stage knows the loss.
@@ -31,7 +31,7 @@ from torch import Tensor
 from netmodel.errors import InputError, explain
 from netmodel.formats.documents import Model
 from netmodel.jobs.announcement import MAX_CONNECTIONS, ModelSizes, Parallelism
-from netmodel.jobs.layout import Axis, members
+from netmodel.jobs.layout import Axis, members, reduced_bytes
 from topo.workloads.channels import Channels
 from topo.workloads.lifecycle import begin, emit, job_parser
 from topo.workloads.parallel_sizes import rank_sizes
@@ -57,13 +57,15 @@ class ModelShard:
 
     The layers are narrow, and the rest of the parameters are embeddings, which cost bytes but little arithmetic.
     Between layers, each rank of a tp group holds its own share of the tokens. Each rank has an expert in each layer,
-    which has no replica and so is not reduced.
+    whose gradients are padded or cut to the size that the layout gives them.
     """
 
     def __init__(self, parallel: Parallelism, model: ModelSizes, along: dict[Axis, Channels], seed: int) -> None:
         self._model, self._along, self._seed = model, along, seed % 2**64
         self._sizes = sizes = rank_sizes(parallel, model)
         self._stage, self._stages = along["pp"].rank, parallel.pp
+        self._copies = 1 if parallel.splits_sequences else parallel.tp
+        self._precise_part = reduced_bytes(parallel, model) / 2 - 1
         self._layers_shape = (sizes.layers, 2, sizes.width, model.hidden)
         self._embeddings = sizes.parameters // model.hidden - 2 - 2 * sizes.layers * sizes.width
         alike = np.random.default_rng([self._seed, 0, self._stage, along["tp"].rank])  # In every replica.
@@ -94,11 +96,24 @@ class ModelShard:
         of_inputs, of_weights, of_experts = torch.autograd.grad(objective, leaves, retain_graph=True)
 
         outgoing = {before: of_inputs, after: outputs}
-        self._arrived |= self._along["pp"].swap({peer: outgoing[peer] for peer in outgoing if 0 <= peer < self._stages})
+        # Without sequence parallelism, every rank of a tp group passes on as many tokens as all of them hold.
+        passed = {peer: outgoing[peer].repeat(self._copies, 1) for peer in outgoing if 0 <= peer < self._stages}
+        self._arrived |= {peer: values[: len(features)] for peer, values in self._along["pp"].swap(passed).items()}
+        reduced = torch.zeros(self._sizes.expert_parameters)
+        shared = min(len(reduced), of_experts.numel())
+        reduced[:shared] = of_experts.flatten()[:shared]
+        of_weights = self._reduced("dp", of_weights)
+        of_experts = torch.cat([self._reduced("ep_dp", reduced)[:shared], of_experts.flatten()[shared:]])
         # Steps of a fixed length are stable for any sizes. Longer pipelines have staler gradients, so shorter steps.
-        self.weights -= LEARNING_RATE / self._stages * self._along["dp"].all_reduce(of_weights).sign()
-        self.experts -= LEARNING_RATE / self._stages * of_experts.sign()
+        self.weights -= LEARNING_RATE / self._stages * of_weights.sign()
+        self.experts -= LEARNING_RATE / self._stages * of_experts.sign().view_as(self.experts)
         return loss
+
+    def _reduced(self, axis: Axis, gradients: Tensor) -> Tensor:
+        """gloo has no true reduce-scatter. So some values go as float32 and the rest as bfloat16, for as many bytes."""
+        precise, rough = gradients.tensor_split([round(self._precise_part * len(gradients))])
+        channels = self._along[axis]
+        return torch.cat([channels.all_reduce(precise, torch.float32), channels.all_reduce(rough, torch.bfloat16)])
 
     def _batch(self, number: int) -> tuple[Tensor, Tensor]:
         """Every stage draws the same one, as if it read the same file."""

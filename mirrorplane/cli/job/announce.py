@@ -1,6 +1,6 @@
 """`mirrorplane job announce`"""
 
-from mirrorplane.cli.job.options import JobFile, JobHosts, Ranks, Scale, print_ready, read_announcement
+from mirrorplane.cli.job.options import Experts, JobFile, JobHosts, Ranks, Scale, print_ready, read_announcement
 from mirrorplane.cli.options import Config, Http, Json, print_json
 
 _TIMEOUT_S = 300.0  # Slow optics take seconds for each stage, and other jobs may be ahead.
@@ -11,6 +11,7 @@ def command(
     hosts: JobHosts = None,
     scale: Scale = None,
     ranks: Ranks = None,
+    ep: Experts = None,
     http: Http = None,
     config: Config = None,
     as_json: Json = False,
@@ -18,7 +19,9 @@ def command(
     """Announce a job to a running controller, and return when its circuits and routes are ready."""
     from mirrorplane.api_client import ApiClient
 
-    body = read_announcement(file, hosts, scale, ranks).model_dump(mode="json", exclude_defaults=True)
+    body = read_announcement(file, hosts=hosts, scale=scale, ranks=ranks, ep=ep).model_dump(
+        mode="json", exclude_defaults=True
+    )
     with ApiClient.of(http, config) as api:
         ready = api.call("POST", "jobs", body, _TIMEOUT_S)
         (print_json if as_json else print_ready)(ready)

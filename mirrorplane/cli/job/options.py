@@ -10,20 +10,21 @@ if TYPE_CHECKING:
     from netmodel.jobs.announcement import Announcement
 
 JobFile = Annotated[Path, typer.Argument(help="A job's YAML file, or a workload file of AICB (.csv) or SimAI (.txt).")]
-JobHosts = Annotated[str | None, typer.Option("--hosts", help="Names with commas, by rank, or how many to choose.")]
+JobHosts = Annotated[str | None, typer.Option("--hosts", help="By rank, as h1,h3 or h[1-4], or how many to choose.")]
 Scale = Annotated[float | None, typer.Option(help="Multiply a workload file's bytes and compute time.")]
 Ranks = Annotated[int | None, typer.Option(help="The job's size, if a workload file does not give it.")]
+Experts = Annotated[int | None, typer.Option("--ep", help="Ranks that share the experts, if a workload file omits it.")]
 
 
-def read_announcement(file: Path, hosts: str | None, scale: float | None, ranks: int | None) -> "Announcement":
+def read_announcement(file: Path, **keys: Any) -> "Announcement":
     from netmodel.errors import InputError
     from netmodel.formats.job_file import read_job, workload_job
 
     if file.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return read_job(file, hosts=hosts, scale=scale, ranks=ranks)
-    if hosts is None:
+        return read_job(file, **keys)
+    if keys.get("hosts") is None:
         raise InputError(f"{file}: a workload file names no hosts; give them, or how many, with --hosts")
-    return workload_job(file, hosts, 1.0 if scale is None else scale, ranks)
+    return workload_job(file, **keys)
 
 
 def print_ready(ready: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.job.options import JobFile, JobHosts, Ranks, Scale, print_ready, read_announcement
+from mirrorplane.cli.job.options import Experts, JobFile, JobHosts, Ranks, Scale, print_ready, read_announcement
 from mirrorplane.cli.options import Circuits, Config, FabricName, Json, PlannerName, RouterName, print_json
 
 
@@ -14,6 +14,7 @@ def command(
     hosts: JobHosts = None,
     scale: Scale = None,
     ranks: Ranks = None,
+    ep: Experts = None,
     beside: Annotated[list[Path] | None, typer.Option(help="The file of a job that is announced first.")] = None,
     fabric: FabricName = None,
     circuits: Circuits = None,
@@ -29,8 +30,8 @@ def command(
     from netmodel.formats.tables import read_circuits
     from runtime.settings import load_settings
 
-    jobs = [*(read_announcement(other, None, None, None) for other in beside or ())]
-    jobs.append(read_announcement(file, hosts, scale, ranks))
+    jobs = [read_announcement(other) for other in beside or ()]
+    jobs.append(read_announcement(file, hosts=hosts, scale=scale, ranks=ranks, ep=ep))
     settings = load_settings(config, fabric=fabric, planner=planner, router=router)
     topology = Topology.initial(load_fabric(settings.fabric or "paper"))
     if circuits:
@@ -38,7 +39,7 @@ def command(
     outlook = try_jobs(topology, jobs, settings)[-1]
     document = vars(outlook) | {"circuits": [circuit.pair for circuit in sorted(outlook.circuits)]}
     if as_json:
-        print_json(document)
+        print_json(document | {"paths": [vars(path) for path in outlook.paths]})
         return
     print_ready(document)
     if outlook.rewired:

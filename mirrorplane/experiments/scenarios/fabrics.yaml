@@ -44,6 +44,6 @@ sweep:
         <<: *ring
         name: llm
         kind: llm
-        parallel: {dp: 4, pp: 2, tp: 2}
-        model: {parameters: 24000000, hidden: 256, layers: 4, sequence: 1024, microbatches: 4}
+        parallel: {dp: 4, pp: 2, tp: 2, sequence_parallel: true}
+        model: {parameters: 24000000, hidden: 256, layers: 4, sequence: 1024, microbatches: 4, gradient_bytes: 2}
   fabric: [optical:8x6, optical:16x6, optical:32x6]

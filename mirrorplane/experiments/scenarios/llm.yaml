@@ -12,14 +12,16 @@ jobs:
   - name: dense
     kind: llm
     hosts: 8
-    parallel: {dp: 2, pp: 2, tp: 2}
-    model: {parameters: 400000, hidden: 64, layers: 2, sequence: 128, microbatches: 4}
+    parallel: {dp: 2, pp: 2, tp: 2, sequence_parallel: true}
+    model: {parameters: 400000, hidden: 64, layers: 2, sequence: 128, microbatches: 4, gradient_bytes: 2}
     connections: 2
   - name: experts
     kind: llm
     hosts: 8
     parallel: {dp: 4, pp: 2, ep: 4}
-    model: {parameters: 200000, hidden: 64, layers: 2, sequence: 128, microbatches: 4, top_k: 2}
+    model:
+      {parameters: 200000, hidden: 64, layers: 2, sequence: 128, microbatches: 4, top_k: 2, gradient_bytes: 2,
+       expert_parameters: 0}
     connections: 2
 arms:
   reroute:

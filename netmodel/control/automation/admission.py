@@ -56,7 +56,7 @@ class _Option(NamedTuple):
 
     @property
     def step_s(self) -> float:
-        return self.routing.steps_s.get(self.job.label, self.job.compute_s)
+        return self.routing.steps_s.get(self.job.label, self.job.silent_step_s)
 
     @property
     def others(self) -> dict[str, float]:
@@ -70,7 +70,8 @@ class _Option(NamedTuple):
 
 
 def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
-    job, present, settings = question.job, question.network.present, question.settings
+    job, settings = question.job, question.settings
+    present = _without(question.network.present, job)
     policy = RewirePolicy(settings.model_copy(update={"min_gain": _GAIN_NEEDED * settings.min_gain}))
     orders = [job.hosts or question.pool[: job.size]]
     if job.transfers and (job.reorder or not job.hosts):
@@ -107,13 +108,21 @@ def _option(advisor: Advisor, present: RoutesQuestion, job: AnnouncedJob, settin
     traffic, own = present.traffic or Traffic(), job.flows(present.topology.fabric, settings.multipath)
     pairs = frozenset(flow.pair for flow in own)
     # What is measured between the job's hosts is taken for the job itself.
-    others = (flow for flow in traffic.flows if flow.pair not in pairs or _announced_beside(flow, job))
+    others = (flow for flow in traffic.flows if flow.pair not in pairs or _announced(flow))
     asked = replace(present, traffic=replace(traffic, flows=(*others, *own)), only=pairs if present.last else None)
     return _Option(job, update_routes(advisor, asked))
 
 
-def _announced_beside(flow: Flow, job: AnnouncedJob) -> bool:
-    return flow.sending is not None and flow.sending.job.startswith(LABEL) and flow.sending.job != job.label
+def _announced(flow: Flow) -> bool:
+    return flow.sending is not None and flow.sending.job.startswith(LABEL)
+
+
+def _without(present: RoutesQuestion, job: AnnouncedJob) -> RoutesQuestion:
+    """Without an earlier job of the same name, which this one replaces."""
+    if not present.traffic:
+        return present
+    others = tuple(flow for flow in present.traffic.flows if not flow.sending or flow.sending.job != job.label)
+    return replace(present, traffic=replace(present.traffic, flows=others))
 
 
 def _felt(option: _Option, last: RoutingState | None) -> list[float]:

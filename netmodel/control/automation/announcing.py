@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 from netmodel.control.actions import AskAdmission, JobReady, Note, Respond
 from netmodel.control.automation.admission import Admission, AdmissionQuestion
+from netmodel.control.automation.leases import Leases, denial
+from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
-from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobWithdrawn
+from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobWithdrawn
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.jobs.job import AnnouncedJob
+from netmodel.jobs.ranks import free_servers
 from netmodel.traffic.tracker import Traffic
 
 MAX_JOBS = 256
@@ -31,6 +34,7 @@ class _Request(NamedTuple):
 
 class Announcing(Part):
     def __init__(self, settings: ControlSettings) -> None:
+        self.leases = Leases()
         self._settings = settings
         self._orders: tuple[JobAnnounced | JobWithdrawn, ...] = ()
         self._request: _Request | None = None
@@ -40,8 +44,30 @@ class Announcing(Part):
     def busy(self) -> bool:
         return bool(self._orders or self._request)
 
-    def order(self, order: JobAnnounced | JobWithdrawn) -> None:
-        self._orders += (order,)
+    def order(self, step: Step, rerouting: Rerouting, order: JobAnnounced | JobWithdrawn) -> None:
+        if isinstance(order, JobWithdrawn) or not self._renews(step, rerouting, order):
+            self._orders += (order,)
+
+    def renew(self, step: Step, rerouting: Rerouting, renewal: JobRenewed) -> None:
+        """At once, since a lease might run out behind another job's rewire."""
+        job = rerouting.jobs.named(renewal.name)
+        if refusal := denial(renewal, job):
+            step.do(refusal)
+            return
+        assert job
+        self.leases.renew(step, job.name)
+        step_s = rerouting.predicted_step_s(job) or rerouting.jobs.known[job.name].best_step_s
+        step.do(Respond(renewal.ticket, ready=JobReady(job, step_s, rewired=False, remark="")))
+
+    def _renews(self, step: Step, rerouting: Rerouting, order: JobAnnounced) -> bool:
+        """Answers an announcement that only repeats one that is in force."""
+        job, known = order.job, rerouting.jobs.named(order.job.name)
+        waiting = (*self._orders, *([self._request.order] if self._request else []))
+        pending = any(isinstance(other, JobWithdrawn) or other.job.name == job.name for other in waiting)
+        if pending or not order.replacing or not known or known.digest != job.digest:
+            return False
+        self.renew(step, rerouting, JobRenewed(order.ticket, job.name, job.owner))
+        return True
 
     def planned(self, answer: AdmissionPlanned) -> None:
         if self._request and answer.request == self._request.request:
@@ -58,6 +84,9 @@ class Announcing(Part):
     def advance(self, step: Step, network: Network, rewiring: Rewiring) -> None:
         if rewiring.rewire or network.optics.change:
             return
+        if not self._request:
+            for name in self.leases.expired(step, network.rerouting.jobs.announced):
+                self._remove(step, network, name, ", since its lease ran out")
         if self._request and self._answer:
             answer, self._answer = self._answer, None
             self._admit(step, network, rewiring, self._request, answer)
@@ -73,18 +102,23 @@ class Announcing(Part):
                 self._ask(step, network, _Request(order, step.now_s, step.new_id()))
 
     def _withdraw(self, step: Step, network: Network, order: JobWithdrawn) -> None:
-        if order.name in network.rerouting.jobs.known:
-            network.rerouting.withdraw(step, order.name)
-            step.do(Note("job", f"job {order.name} was withdrawn", {"job": order.name, "state": "withdrawn"}))
-            step.do(Respond(order.ticket))
-        else:
-            step.do(Respond(order.ticket, error=f"there is no job named {order.name!r}", bad_input=True))
+        refusal = denial(order, network.rerouting.jobs.named(order.name))
+        if not refusal:
+            self._remove(step, network, order.name)
+        step.do(refusal or Respond(order.ticket))
+
+    def _remove(self, step: Step, network: Network, name: str, why: str = "") -> None:
+        network.rerouting.withdraw(step, name)
+        step.do(Note("job", f"job {name} was withdrawn{why}", {"job": name, "state": "withdrawn"}))
 
     def _refusal(self, network: Network, order: JobAnnounced) -> Respond | None:
         job, known = order.job, network.rerouting.jobs.known
-        if job.name in known:
+        if job.name in known and order.replacing:
+            if refusal := denial(JobWithdrawn(order.ticket, job.name, job.owner), known[job.name].job):
+                return refusal
+        elif job.name in known:
             return Respond(order.ticket, error=f"a job named {job.name!r} exists; withdraw it first", bad_input=True)
-        if len(known) >= MAX_JOBS:
+        elif len(known) >= MAX_JOBS:
             return Respond(order.ticket, error=f"there are {MAX_JOBS} jobs, which is the limit; withdraw one first")
         if (free := len(_pool(network, job))) < job.size:
             return Respond(
@@ -118,6 +152,8 @@ class Announcing(Part):
         if stale and request.attempts < _ATTEMPTS:
             self._ask(step, network, request._replace(request=step.new_id(), attempts=request.attempts + 1))
             return
+        if admission.job.name in rerouting.jobs.known:
+            rerouting.withdraw(step, admission.job.name)
         rerouting.announce(admission.job)
         obstacle = "the links keep changing" if stale else network.obstacle(step.now_s)
         if proposal.staging.stages and not obstacle and not rerouting.paused:
@@ -138,10 +174,11 @@ class Announcing(Part):
         if not (forwarding.in_sync and step_s is not None) and not step.reached(routed_s + _ROUTES_LIMIT_S):
             return
         self._request, proposal = None, admission.proposal
+        self.leases.renew(step, job.name)
         rewired = bool(proposal.staging.stages) and forwarding.discovery.topology.circuits == proposal.circuits
         remark = admission.remark or "the rewire did not complete" * (bool(proposal.staging.stages) and not rewired)
         remark = remark or "some switches have not confirmed its routes" * (not forwarding.in_sync)
-        step_s = proposal.before.steps_s.get(job.label, job.compute_s) if step_s is None else step_s
+        step_s = proposal.before.steps_s.get(job.label, job.silent_step_s) if step_s is None else step_s
         if not remark and not rerouting.paused and not self._settings.advise_only:
             rewiring.planned_ahead(step, network)
         took_ms = step.ms_since(request.asked_s)
@@ -154,13 +191,13 @@ class Announcing(Part):
 
 
 def _pool(network: Network, job: AnnouncedJob) -> tuple[str, ...]:
-    """The job's own hosts, or else the connected ones that no job has. Those with traffic are a last resort."""
+    """Of the servers that are free, those with traffic are a last resort."""
     if job.hosts:
         return job.hosts
     rerouting, topology = network.rerouting, network.forwarding.discovery.topology
-    taken = {host for other in rerouting.jobs.announced for host in other.hosts}
-    usable = (host for host in topology.fabric.hosts if host.port in topology.peer and not host.learned)
-    free = [host.name for host in usable if host.name not in taken]
-    busy = {host for flow in (rerouting.demand.flows if rerouting.demand else ()) for host in (flow.src, flow.dst)}
+    free = free_servers(job, topology, rerouting.jobs.announced)
+    flows = rerouting.demand.flows if rerouting.demand else ()
+    others = (flow for flow in flows if not flow.sending or flow.sending.job != job.label)
+    busy = {topology.fabric.host[nic].server or nic for flow in others for nic in (flow.src, flow.dst)}
     quiet = [host for host in free if host not in busy]
     return tuple(quiet if len(quiet) >= job.size else sorted(free, key=busy.__contains__)[: job.size])

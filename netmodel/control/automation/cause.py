@@ -55,7 +55,7 @@ def job_names(rerouting: Rerouting) -> dict[FlowKey, str]:
 
 
 def _announced(rerouting: Rerouting) -> dict[FlowKey, str]:
-    return {key: job.name for job in rerouting.jobs.announced for key in job.megabits()}
+    return {key: job.name for job in rerouting.jobs.announced for key in job.megabits}
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

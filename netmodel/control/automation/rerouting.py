@@ -75,7 +75,7 @@ class Rerouting(Part):
     def predicted_step_s(self, job: AnnouncedJob) -> float | None:
         """On the present routes. None if they were not made for the job."""
         if not job.transfers:
-            return job.compute_s
+            return job.silent_step_s
         return self.routing.steps_s.get(job.label) if self.routing else None
 
     def _demand_changed(self) -> None:

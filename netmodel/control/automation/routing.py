@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from netmodel.control.automation.advisor import Advisor
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
+from netmodel.routing.deadlock import untangled, with_acknowledgements
 from netmodel.routing.repair import repair_table, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, spread
 from netmodel.routing.weights import RackDemand, weigh
@@ -105,11 +106,14 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
             kept, replaced = repair_table(topology, current.tables[host], host)
             tables[host] = tables[host] if replaced else kept
     start = routes = _own_routes(topology, tables, current, traffic)
+    lossless = with_acknowledgements(flow.pair for flow in traffic.flows if flow.roce) if traffic else current.lossless
     traffic, more = traffic or Traffic(), 0
     if move and advisor.pins_flows:
         routes = weigh(topology, traffic.light, traffic.flows, routes, question.history)
     if move:
         routes, more = advisor.place(topology, traffic, routes, question.only)
+    rounds_left = 0 if routes == start else rounds_left
+    routes = untangled(topology, replace(routes, lossless=lossless))
     demand = Demand(topology.fabric, traffic.flows)
     ways = {key: spread(topology, routes, key) for key in demand.lanes}
     outcome = predict(topology, demand, ways)
@@ -127,7 +131,7 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
         placed=move,
         moved=tuple(dict.fromkeys(moved)),
         fallbacks=fallbacks + more,
-        rounds_left=0 if routes == start else rounds_left,
+        rounds_left=rounds_left,
         steps_s=outcome.steps_s,
         slowdowns=counted,
         others={job: slowdown for job, slowdown in slowdowns.items() if job not in counted},

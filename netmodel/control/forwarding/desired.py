@@ -12,6 +12,7 @@ from operator import ne
 from netmodel.control.part import Part
 from netmodel.fabric.model import Host, Port
 from netmodel.fabric.topology import Topology
+from netmodel.routing.deadlock import untangled
 from netmodel.routing.repair import completed, is_whole, repair_table, valid_part, valid_pins, valid_splits
 from netmodel.routing.routes import Routes, Table, beside, is_beside
 from netmodel.routing.rules import Match, Outputs, entries_of, outputs_of, rules_of
@@ -78,7 +79,7 @@ class Desired(Part):
         if groupless:
             number = fabric.host_number
             splits = valid_splits(self.topology, {k: _single(t, groupless, number[k.dst]) for k, t in splits.items()})
-        routes, self.unlimited = self.routes, Routes(tables, pins, splits)
+        routes, self.unlimited = self.routes, untangled(self.topology, Routes(tables, pins, splits, requested.lossless))
         self.routes, self.left_out = _within(self.unlimited, routes, rooms) if rooms else (self.unlimited, {})
         self._own_rules(routes, changes, anew=not same_switches)
         return {match: switches for match, switches in changes.items() if switches}
@@ -190,18 +191,28 @@ def _same_way(table: Table, other: Table, tor: str) -> bool:
 
 
 def _within(routes: Routes, before: Routes, rooms: Mapping[str, int]) -> tuple[Routes, dict[str, int]]:
-    """Connections give way to flows, and new routes to those that are in place."""
+    """Connections give way to flows, others to lossless ones, and new routes to those that are in place.
+
+    With no room for a lossless flow's own route, none can be kept from a cycle, so none counts as lossless.
+    """
+    lossless = set(routes.lossless)
     crossed: dict[Key, list[str]] = {key: [port.node for port in path] for key, path in routes.pins.items()}
     crossed |= {key: list(table) for key, table in routes.splits.items()}
     placed, used, left_out = {*before.pins, *before.splits}, Counter[str](), Counter[str]()
-    for key in sorted(crossed, key=lambda key: (isinstance(key, ConnectionKey), key not in placed, key)):
+
+    def claim(key: Key) -> tuple[bool, bool, bool, Key]:
+        return isinstance(key, ConnectionKey), key not in lossless, key not in placed, key
+
+    for key in sorted(crossed, key=claim):
         if full := [name for name in crossed[key] if name in rooms and used[name] >= int(_USED * rooms[name])]:
             left_out[full[0]] += 1
             del crossed[key]
         else:
             used.update(crossed[key])
     pins = {key: path for key, path in routes.pins.items() if key in crossed}
-    return Routes(routes.tables, pins, {key: t for key, t in routes.splits.items() if key in crossed}), dict(left_out)
+    splits = {key: table for key, table in routes.splits.items() if key in crossed}
+    whole = lossless.isdisjoint(routes.pins.keys() - pins.keys())
+    return Routes(routes.tables, pins, splits, routes.lossless if whole else ()), dict(left_out)
 
 
 def _single(table: Table, switches: frozenset[str], host_number: int) -> Table:

@@ -14,7 +14,7 @@ from itertools import repeat
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
-from netmodel.routing.rules import SLOTS, Match, Outputs, wider
+from netmodel.routing.rules import HALT, SLOTS, Match, Outputs, wider
 
 Entries = Mapping[str, Outputs]
 """Each switch's rule for one match."""
@@ -268,7 +268,7 @@ class DestinationUpdate:
 
     def _next(self, switch: str, *rules: Outputs | None) -> list[str]:
         ahead = self._ahead[switch]
-        return [ahead.get(number, _NOWHERE) for outputs in rules if outputs for number, _ in outputs]
+        return [ahead.get(number, _NOWHERE) for rule in rules if rule and rule != HALT for number, _ in rule]
 
     def _dead_end(self, match: Match, switch: str) -> bool:
         return _NOWHERE in self._next(switch, *self._possible(match, switch))

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from netmodel.control.actions import ReadTables, WriteRules
 from netmodel.control.forwarding.desired import Desired
 from netmodel.control.forwarding.discovery import Discovery
+from netmodel.control.forwarding.interlock import Interlock
 from netmodel.control.forwarding.ordering import DestinationUpdate, Entries
 from netmodel.control.forwarding.switches import RETRY_S, Switches, SwitchState
 from netmodel.control.observations import Connected, RuleRemoved, SwitchAnswer
@@ -33,6 +34,7 @@ class Forwarding(Part):
         self.switches = Switches(tuple(fabric.index), periodic_checks)
         self.discovery = Discovery(fabric, periodic_checks)
         self.desired = Desired(self.discovery.topology)
+        self._interlock = Interlock(self.discovery.topology, drain_s)
         self.requested = Routes()
         self.avoided: frozenset[Port] = frozenset()
         """Ports that routes keep off, since their mirrors are about to move."""
@@ -117,6 +119,7 @@ class Forwarding(Part):
             names = dict.fromkeys(destinations(self.fabric, request.rules), step.now_s)
             self._due_s |= names
             self._confirmed_s |= names
+            self._interlock.confirmed(step, names)
             if request.prepare:
                 self.discovery.seek(answer.switch)
         elif isinstance(request, ReadTables) and before:
@@ -126,6 +129,7 @@ class Forwarding(Part):
                 self._look_again_at_due()
             else:
                 self._note_own(found or ())
+                self._interlock.forget_turns()
                 self._due_s, self._unsettled = dict.fromkeys(self.desired.topology.fabric.destinations, -math.inf), {}
 
     def look_again(self, step: Step, long_away: bool) -> None:
@@ -161,6 +165,8 @@ class Forwarding(Part):
         groupless = frozenset(name for name, switch in self.switches.connected.items() if not switch.groups)
         limits = self.avoided, self.switches.unread(), groupless, self.switches.rooms(step.now_s)
         changes = self.desired.update(self.requested, working, *limits)
+        if self._interlock.follow(working, self.desired.routes.lossless):
+            self._note_own(key for own in list(self._own.values()) for key in own)
         self._note_own(changes)
         for match, switches in changes.items():
             name = destination(self.fabric, match)
@@ -182,8 +188,18 @@ class Forwarding(Part):
         if slow != self._slow:
             self._slow = slow
             self._look_again_at_due()
+        if self._interlock.waiting:
+            self._next_round(step)
         if due := sorted(name for name, due_s in self._due_s.items() if step.reached(due_s)):
             self._update(step, due, {name: connected[name] for name in self.fabric.index if name not in unread})
+
+    def _next_round(self, step: Step) -> None:
+        """Flows that the interlock held back try again. Any of them may have been halted or let go."""
+        for key in self._interlock.next_round(step, self._awaited()):
+            name = destination(self.fabric, key)
+            self._note_own([key])
+            self._due_s[name] = -math.inf
+            self._unsettled.pop(name, None)
 
     def _look_again_at_due(self) -> None:
         self._due_s = dict.fromkeys(self._due_s, -math.inf)
@@ -192,21 +208,27 @@ class Forwarding(Part):
         for key in (match for match in matches if not isinstance(match, str)):
             if key not in (own := self._own.get(name := destination(self.fabric, key), frozenset())):
                 self._own[name] = own | {key}
+            self._interlock.note(name, key)
+
+    def _awaited(self) -> set[str]:
+        """The destinations whose changes are on their way to a switch that is not slow."""
+        prompt = (switch for name, switch in self.switches.connected.items() if name not in self._slow)
+        return destinations(self.fabric, set[Match]().union(*(switch.sent for switch in prompt)))
 
     def _update(self, step: Step, names: list[str], switches: Mapping[str, SwitchState]) -> None:
-        fabric, refusing = self.fabric, self.switches.refusing()
-        sent = set[Match]().union(*(switch.sent for name, switch in switches.items() if name not in self._slow))
-        awaited = destinations(fabric, sent)
+        fabric, refusing, awaited = self.fabric, self.switches.refusing(), self._awaited()
         writes: dict[str, dict[Match, Outputs | None]] = defaultdict(dict)
         for name in names:
             self._due_s[name] = math.inf
             if name in awaited:
                 continue
-            wanted, among = self._wanted(name), self._unsettled.pop(name, None)
+            wanted, among = self._interlock.with_halts(name, self._wanted(name)), self._unsettled.pop(name, None)
             update = DestinationUpdate(name, wanted, switches, self._working, self._last_peer, among)
             unsettled = set[str]().union(*update.differing.values())
             self._drop_refusals(name, update, refusing)
             drained_s = self._confirmed_s.get(name, -math.inf) + self._drain_s
+            if not update.differing and self._interlock.holds(name):
+                continue
             if not update.differing:
                 del self._due_s[name]
                 self._confirmed_s.pop(name, None)
@@ -214,7 +236,8 @@ class Forwarding(Part):
             elif step.now_s < drained_s and not self.hurried and not update.urgent:
                 self._due_s[name] = drained_s  # Packets that are queued on the old route get time to leave it.
             else:
-                for (switch, match), outputs in self._changes(step, name, update, switches, refusing).items():
+                changes = self._changes(step, name, update, switches, refusing)
+                for (switch, match), outputs in self._interlock.passed(step, name, changes, switches).items():
                     writes[switch][match] = outputs
                     unsettled.add(switch)
             if unsettled:

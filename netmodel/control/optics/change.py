@@ -121,7 +121,7 @@ class CircuitChange(Part):
                 return True
             done, self.stages, self._waiting_for = self.stages[0], self.stages[1:], "start"
             self._planned_for = self._planned_for.rewired(self._planned_for.circuits - {*done.remove} | {*done.add})
-            forwarding.requested = forwarding.desired.routes
+            forwarding.requested = replace(forwarding.desired.routes, lossless=forwarding.requested.lossless)
         if not self.mirrors_moving:
             if obstacle:
                 raise ChangeStopped(obstacle)
@@ -189,7 +189,8 @@ class CircuitChange(Part):
         if not load:
             return False
         self._detours += 1
-        forwarding.requested, forwarding.avoided = replace(routes, pins={**routes.pins, **load.pins}), frozenset()
+        pins, lossless = {**routes.pins, **load.pins}, forwarding.requested.lossless
+        forwarding.requested, forwarding.avoided = replace(routes, pins=pins, lossless=lossless), frozenset()
         forwarding.follow(step)
         return True
 

@@ -17,7 +17,8 @@ def to_graphml(fabric: Fabric) -> str:
     for uplink in fabric.uplinks:
         uplinks[uplink.port.node].append(uplink)
     nodes = [(switch.name, _switch(switch, uplinks[switch.name])) for switch in fabric.switches]
-    nodes += [(h.name, {"label": h.name, "kind": "host", "ip": h.ip}) for h in fabric.hosts if not h.server]
+    for host in (nics[0] for nics in fabric.servers.values()):
+        nodes.append((host.name, _given({"label": host.name, "kind": "host", "ip": host.ip, "gpus": host.gpus})))
     edges = [_edge("link", link.a, link.b, link.rate_mbps) for link in fabric.links]
     edges += [_edge("circuit", a, b, min(fabric.rate_mbps[a], fabric.rate_mbps[b])) for a, b in fabric.circuits]
     for host in fabric.hosts:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import LINK_MBPS, numbered_ip
 from netmodel.fabric.model import MAX_HOSTS, MAX_SWITCHES, USUAL_MTU
+from netmodel.fabric.rates import MAX_MBPS
 from netmodel.formats.graphs.graph import Attributes, Edge, Graph
-from netmodel.formats.graphs.rates import MAX_MBPS, edge_rates
+from netmodel.formats.graphs.rates import edge_rates
 from netmodel.formats.names import MAX_STEM, plain_name
 
 log = logging.getLogger(__name__)
@@ -226,4 +227,7 @@ def _listed_hosts(nodes: dict[str, Attributes], cables: list[_Wire], names: dict
     spare = _unused(map(numbered_ip, count(len(in_order) + 1)), taken)
     for number, nic in enumerate(in_order, 1):
         nic["ip"] = nic["ip"] or (next(spare) if numbered_ip(number) in taken else numbered_ip(number))
-    return [first | {"name": names[node], "more_nics": more} for node, (first, *more) in nics.items()]
+    return [
+        first | {"name": names[node], "gpus": nodes[node].get("gpus"), "more_nics": more}
+        for node, (first, *more) in nics.items()
+    ]

@@ -6,15 +6,12 @@ import re
 from collections.abc import Sequence
 
 from netmodel.errors import InputError
+from netmodel.fabric.rates import MAX_MBPS, UNIT, in_mbps, unit_mbps
 from netmodel.formats.graphs.graph import Attributes, Edge
-
-MAX_MBPS = 1e7
 
 log = logging.getLogger(__name__)
 
-_MBPS = {"": 1e-6, "k": 1e-3, "m": 1.0, "g": 1e3, "t": 1e6}
-_UNIT = r"(?:([kmgt]?)(?:bps|b/s|bits?(?:/s(?:ec)?)?)|([kmgt])(?:be?)?)"
-_RATE = re.compile(rf"([-+]?[\d.]+(?:e[-+]?\d+)?)\s*({_UNIT})?", re.IGNORECASE)
+_RATE = re.compile(rf"([-+]?[\d.]+(?:e[-+]?\d+)?)\s*({UNIT})?", re.IGNORECASE)
 _KEY = re.compile(r"(?:link)?(?:bw|bandwidth|capacity|cap|speed|rate)?([kmgt]?bps)?")
 _LABELS = ("linklabel", "label")
 
@@ -30,13 +27,8 @@ def edge_rates(edges: Sequence[Edge], graph: Attributes) -> list[float | None]:
     bare = 1.0
     if (highest := max((number for number, unit in rates if unit is None), default=0)) > MAX_MBPS:
         log.warning(f"A capacity of {highest:g} cannot be Mbit/s, so all are read as bit/s. Set capacity_unit if not.")
-        bare = _MBPS[""]
-    return [_times(number, unit or bare) or None for number, unit in rates]
-
-
-def _times(number: float, scale: float) -> float:
-    """Without the last digit's error, by which 155e6 bit/s would not be 155 Mbit/s."""
-    return number if scale == 1 else float(f"{number * scale:.15g}")
+        bare = unit_mbps("bps")
+    return [in_mbps(number, unit or bare) or None for number, unit in rates]
 
 
 def _rate(attributes: Attributes, usual_unit: object) -> tuple[float, float | None]:
@@ -64,9 +56,4 @@ def _number(text: str) -> float:
 
 
 def _scale(unit: object) -> float | None:
-    if unit is None:
-        return None
-    if not (found := re.fullmatch(_UNIT, text := str(unit).strip(), re.IGNORECASE)):
-        raise InputError(f"{unit!r:.40} is not a unit of rate; use bps, kbps, Mbps, Gbps or Tbps")
-    in_bytes = text.endswith(("B/s", "Bps"))
-    return _MBPS[(found[1] or found[2] or "").lower()] * (8 if in_bytes else 1)
+    return None if unit is None else unit_mbps(str(unit).strip())

@@ -16,12 +16,15 @@ from netmodel.formats.workload_files.step import WorkloadFile, whole_job
 __all__ = ["WorkloadFile", "read_workload"]
 
 
-def read_workload(path: Path, ranks: int | None = None) -> WorkloadFile:
-    """One step of the job in a file of either format. `ranks` is for a file that does not give the job's size."""
+def read_workload(path: Path, ranks: int | None = None, ep: int | None = None, vpp: int | None = None) -> WorkloadFile:
+    """One step of the job in a file of either format. The numbers are for a file that does not give them."""
     sheets = open_sheets(path)
     step = read_aicb(sheets) or read_simai(path, sheets[0].text)
     if step is None:
         raise InputError(f"{path}: {_not_a_workload(sheets[0].text)}")
+    if ep and step.sizes.setdefault("ep", ep) != ep:
+        raise InputError(f"{path}: the file is for ep {step.sizes['ep']}, not {ep}; leave ep out")
+    step.vpp = vpp or step.vpp
     try:
         return whole_job(step, ranks)
     except InputError as error:

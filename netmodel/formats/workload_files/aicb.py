@@ -23,6 +23,7 @@ _SILENT = ("computation", "barrier", "epoch_end")
 _KINDS = {kind: kind for kind in (*COLLECTIVES, *_POINT_TO_POINT, *_SILENT)}
 _KINDS |= {"all_gather_into_tensor": "all_gather", "reduce_scatter_tensor": "reduce_scatter"}
 _GROUPS = {axis if axis == "all" else f"{axis}_group": axis for axis in AXES} | {"all_nodes": "all"}
+_MICRO_TEST_STAGES = ("warmup", "test_step")
 _UNSET = ("", "none", "nan", "-1", "-1.0")
 
 _TITLE = re.compile(r"\[?\s*(pp_stage|rank)\d+\s*(?:$|[]~:,])", re.IGNORECASE)
@@ -128,8 +129,11 @@ class _AicbReader:
         if kind in _POINT_TO_POINT:  # Its group's size is written as 1, whatever the number of stages.
             return operation._replace(axis="pp", direction=stage if direction in _UNSET else direction)
         axis = _choose("comm_group", group.removeprefix("commgroup."), _GROUPS)
-        if group_size not in _UNSET:
-            self._note_size(axis, self._amount("comm_group_size", group_size))
+        ranks = None if group_size in _UNSET else self._amount("comm_group_size", group_size)
+        if stage in _MICRO_TEST_STAGES and ranks in (None, 0, 1):  # It was generated for whatever ranks run it.
+            return operation._replace(axis="dp")
+        if ranks is not None:
+            self._note_size(axis, ranks)
         return operation._replace(axis=axis)
 
     def _amount(self, name: str, text: str) -> float:

@@ -16,6 +16,7 @@ _TENSOR_KEY = "model_parallel_npu_group"
 _SIZES = {_TENSOR_KEY: "tp", "ep": "ep", "expert_parallel_npu_group": "ep", "pp": "pp", "all_gpus": "all"}
 _DATA_PARALLEL_KINDS = (["micro"], ["data"])
 _LAST_ROWS = ("cross_entropy3", "optimizer4")
+_ATTENTION_ROWS = ("attention_layer", "attention_row", "attention_norm")  # A layer has one of these.
 _OPERATIONS = {name.replace("_", ""): [meaning] for name, meaning in COLLECTIVES.items()}
 _OPERATIONS |= {"none": [], "allreducealltoall": [COLLECTIVES["all_reduce"], COLLECTIVES["all_to_all"]]}
 
@@ -27,7 +28,7 @@ def read_simai(path: Path, text: str) -> RecordedStep | None:
     headers += [number for number, words in reversed(top) if words in _DATA_PARALLEL_KINDS]
     if not headers:
         return None
-    step, rows = RecordedStep(), 0
+    step, rows, attentions = RecordedStep(), 0, 0
     settings: dict[str, float] = {}
     count: int | None = None
     for number, line, words in _lines(text):
@@ -43,6 +44,7 @@ def read_simai(path: Path, text: str) -> RecordedStep | None:
             else:
                 step.compute_s += _add_row(step.sent[0], words)
                 rows += 1
+                attentions += words[0] in _ATTENTION_ROWS
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error} (in {line.strip()!r:.120})") from None
     # A file that SimAI itself ships has a wrong count. Rows that reach the end of a step show that none was cut off.
@@ -50,8 +52,10 @@ def read_simai(path: Path, text: str) -> RecordedStep | None:
         cause = f"announces {count:,} rows, but {rows:,} follow" if count else "nothing follows the header"
         raise InputError(f"{path}: {cause}")
     step.sizes = {"pp": 1} | {axis: int(settings[key]) for key, axis in _SIZES.items() if key in settings}
-    # A microbatch crosses each boundary once for every virtual stage, which is how SimAI counts it too.
-    step.sent[0]["pp", "pipeline"] = settings.get("pp_comm", 0) * settings.get("ga", 1) * settings.get("vpp", 1)
+    microbatches, vpp = settings.get("ga", 1), int(settings.get("vpp", 1))
+    step.sent[0]["pp", "pipeline"] = settings.get("pp_comm", 0) * microbatches
+    # AICB writes the number of a stage's layers as vpp, whatever the schedule. Only fewer are virtual stages.
+    step.vpp = 1 if 0 < attentions <= vpp * microbatches else vpp
     return step
 
 
@@ -82,6 +86,8 @@ def _add_row(sent: Sent, words: list[str]) -> float:
     # The forward pass and the input's gradient are exchanged within tp, and the weights' gradient within dp.
     for start, usual_axis in ((2, "tp"), (5, "tp"), (8, "dp")):
         time, collective, size = words[start : start + 3]
+        if (words[0], start) == ("grad_norm", 2):  # The optimizer's gathering of weights, which AICB once put here.
+            usual_axis = "dp"
         name, _, suffix = collective.partition("_")
         axis = {"": usual_axis, "ep": "ep", "dp_ep": "ep_dp"}.get(suffix)
         if name not in _OPERATIONS or axis is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from netmodel.errors import InputError
 from netmodel.jobs.announcement import MAX_GROUPS, MAX_RANKS, Group, Parallelism, Pattern
-from netmodel.jobs.layout import members
+from netmodel.jobs.layout import members, wrapped_around
 
 MAX_AMOUNT = 1e18  # Of bytes, nanoseconds or repeats in one row.
 
@@ -45,36 +45,47 @@ class RecordedStep:
     sent: dict[int, Sent] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
     """By the first rank of each pipeline stage that is described."""
     compute_s: float = 0.0
+    vpp: int = 1
+    """The virtual stages of each rank. What `sent` has for the pipeline is that of one."""
 
 
 def whole_job(step: RecordedStep, ranks: int | None) -> WorkloadFile:
     used = {key for sent in step.sent.values() for key, size in sent.items() if size}
     parallel = _layout(step.sizes, ranks, pipelined=("pp", "pipeline") in used)
-    experts = _expert_layout(parallel, step.sizes, any(axis.startswith("ep") for axis, _ in used))
-    stage_ranks = parallel.dp * parallel.tp
+    ep = (
+        _expert_ranks(parallel, step.sizes)
+        if any(axis.startswith("ep") for axis, _ in used)
+        else step.sizes.get("ep", 1)
+    )
+    parallel = Parallelism(dp=parallel.dp, pp=parallel.pp, tp=parallel.tp, ep=ep)
+    stage_ranks = parallel.stage_ranks
     stages = {first // stage_ranks: sent for first, sent in step.sent.items()}
     groups = []
     for key in sorted(used, key=lambda key: (AXES.index(key[0]), key[1])):
         axis, kind = key
         most = max(sent.get(key, 0) for sent in stages.values())
-        for group in _communicators(parallel, experts, axis):
+        for group in _communicators(parallel, axis):
             # The busiest stage stands for one that is not described, and for a group that spans several.
             stage, last = group[0] // stage_ranks, group[-1] // stage_ranks
             size = stages[stage].get(key, 0) if stage == last and stage in stages else most
             if size and len(group) > 1:
-                groups.append(Group(kind=kind, ranks=group, megabytes=size / 1e6, phase=axis))
+                vpp = step.vpp if kind == "pipeline" else 1
+                groups.append(Group(kind=kind, ranks=group, megabytes=vpp * size / 1e6, phase=axis))
+                groups += wrapped_around(groups[-1], vpp)
     if not groups:
         raise InputError("nothing is sent in a step: no operation has both bytes and a group of two ranks or more")
     if len(groups) > MAX_GROUPS:
         raise InputError(f"{len(groups):,} groups are past the limit of {MAX_GROUPS:,}")
-    parallel = parallel.model_copy(update={"ep": math.gcd(experts.ep, parallel.dp)})
     return WorkloadFile(parallel.ranks, parallel, step.compute_s, tuple(groups))
 
 
 def _layout(sizes: dict[str, int], ranks: int | None, pipelined: bool) -> Parallelism:
-    """At most one of dp and pp may be unknown, and is what the job's size leaves for it."""
+    """At most one axis may be unknown, and is what the job's size leaves for it."""
     known = {"tp": 1} | ({} if pipelined else {"pp": 1}) | {a: sizes[a] for a in ("tp", "pp", "dp") if a in sizes}
     missing = [axis for axis in ("dp", "pp") if axis not in known]
+    if not missing and "tp" not in sizes and "all" in sizes:  # Its ranks may well be split in a way that sends nothing.
+        missing = ["tp"]
+        del known["tp"]
     if len(missing) > 1:
         raise InputError("the file gives neither the number of pipeline stages nor that of data-parallel ranks")
     product, layout = math.prod(known.values()), " by ".join(f"{axis} {size}" for axis, size in known.items())
@@ -89,30 +100,25 @@ def _layout(sizes: dict[str, int], ranks: int | None, pipelined: bool) -> Parall
     if world % product if missing else world != product:
         needed = f"{'a multiple of ' if missing else ''}{product:,}"
         raise InputError(f"{world:,} ranks do not fit the file's {layout}, which takes {needed}")
-    return Parallelism(**known, **dict.fromkeys(missing, world // product))
+    return Parallelism.model_validate({**known, **dict.fromkeys(missing, world // product)})
 
 
-def _expert_layout(parallel: Parallelism, sizes: dict[str, int], used: bool) -> Parallelism:
-    """The layout in which experts are spread. AICB often leaves out over how many ranks: then it is all of dp."""
-    dp, tp = parallel.dp, parallel.tp
-    implied = dp // sizes["ep_dp"] if "ep_dp" in sizes else sizes.get("ep_tp", dp * tp) // tp
-    ep = sizes.get("ep", max(1, implied) if used else 1)
-    if dp % ep == 0:
-        return Parallelism(dp=dp, pp=parallel.pp, tp=tp, ep=ep)
-    if dp * tp % ep == 0:  # Whole experts, on the ranks that split the other layers' tensors too.
-        return Parallelism(dp=dp * tp, pp=parallel.pp, ep=ep)
-    raise InputError(f"ep {ep} does not divide the {dp * tp:,} ranks of a pipeline stage")
+def _expert_ranks(parallel: Parallelism, sizes: dict[str, int]) -> int:
+    """Over how many ranks the experts are spread. AICB's CSV often leaves that out, but other groups may show it."""
+    if "ep" in sizes:
+        return sizes["ep"]
+    if "ep_dp" in sizes:
+        return max(1, parallel.dp // sizes["ep_dp"])
+    if "ep_tp" in sizes:
+        return max(1, sizes["ep_tp"] // parallel.tp)
+    raise InputError("the file does not say over how many ranks its experts are spread; give ep")
 
 
-def _communicators(parallel: Parallelism, experts: Parallelism, axis: str) -> list[tuple[int, ...]]:
+def _communicators(parallel: Parallelism, axis: str) -> list[tuple[int, ...]]:
     match axis:
-        case "tp" | "pp" | "dp":
+        case "tp" | "pp" | "dp" | "ep" | "ep_dp":
             return members(parallel, axis)
-        case "ep":
-            return members(experts, axis)
-        case "ep_dp":  # The ranks that hold copies of the same experts.
-            return [ranks[start :: experts.ep] for ranks in members(experts, "dp") for start in range(experts.ep)]
         case "embedding":  # The first stage and the last share the embedding's weights.
             return [tuple(sorted({ranks[0], ranks[-1]})) for ranks in members(parallel, "pp")]
-    size = experts.ep * experts.tp if axis == "ep_tp" else parallel.ranks
+    size = parallel.ep * parallel.expert_tp if axis == "ep_tp" else parallel.ranks
     return [tuple(range(start, start + size)) for start in range(0, parallel.ranks, size)]

@@ -11,6 +11,7 @@ from mirrorplane import Scenario, load_fabric, load_scenario, run_experiment
 from mirrorplane.experiments.scenario_file import vary
 from mirrorplane.experiments.simulated import run_simulated
 from mirrorplane.experiments.trial import draw_trial
+from netmodel.jobs.job import PAYLOAD
 from tests.topo.live import CHECKOUT
 
 SEARCH = {"planner": "search"}
@@ -46,7 +47,7 @@ def test_rings_that_alternate_do_not_make_it_flap():
 
 
 def test_a_watched_job_in_phases_is_judged_by_its_steps():
-    model = {"parameters": 400_000, "hidden": 64, "layers": 4, "sequence": 512, "microbatches": 8}
+    model = {"gradient_bytes": 2, "parameters": 400_000, "hidden": 64, "layers": 4, "sequence": 512, "microbatches": 8}
     job = {"kind": "llm", "hosts": "h1 h4 h7 h2 h5 h8 h3 h6", "parallel": {"dp": 2, "pp": 4}, "model": model}
     record = simulated(Scenario(fabric="optical:8x3@5", steps=14, settings=SEARCH, jobs=[job]))
     steps = record.jobs["job"].step_seconds
@@ -93,3 +94,21 @@ print(s.makefile().read())" """
     assert not results.failures and rewire.time_s <= record.jobs["given"].start_s
     assert set(record.jobs["chosen"].hosts) in ({"h1", "h5"}, {"h2", "h6"})
     assert '"name":"given"' in next(tmp_path.glob("logs/*/jobs.log")).read_text()
+
+
+def test_a_scenarios_job_may_be_a_workload_file_beside_it(tmp_path):
+    (tmp_path / "micro.txt").write_text("MICRO\n1\nlayer -1 0 NONE 0 0 NONE 0 0 ALLREDUCE 3000000 100\n")
+    job = "{hosts: [h1, h3], workload: micro.txt, ranks_per_host: 2, scale: 0.5, transport: roce, lease_s: 1}"
+    (tmp_path / "scenario.yaml").write_text(f"steps: 5\njobs: [{job}]\narms: {{said: {{announce: true}}}}")
+    scenario = load_scenario(tmp_path / "scenario.yaml")
+    record = run_simulated(draw_trial(scenario, load_fabric("paper"), "said", 0))
+    assert record.jobs["job"].step_seconds == pytest.approx([2 * 1.5 * 3 / 4 * 8 / 20 / PAYLOAD] * 5)
+    assert record.failures == []
+
+
+@pytest.mark.mininet
+def test_live_the_stand_in_for_nccl_uses_four_nics_and_takes_the_predicted_step(tmp_path):
+    [record] = run_experiment("nccl", tmp_path, arms=["announced"], repeats=1, steps=3).records
+    job = record.jobs["experts"]
+    assert min(job.step_seconds) == pytest.approx(job.predicted_step_s, rel=0.15)
+    assert [event.kind for event in record.events].count("job") == 1  # It was neither corrected nor contradicted.

@@ -4,6 +4,7 @@ import pytest
 
 from netmodel.control.actions import AskAdmission
 from netmodel.control.automation.jobs import IDLE_S
+from netmodel.control.observations import JobRenewed
 from netmodel.traffic.flows import Flow, FlowKey
 from tests.netmodel.control.world import BEST_RING, FIRST_RING, JOB, World
 
@@ -143,7 +144,7 @@ def test_what_is_still_measured_of_a_withdrawn_job_does_not_count_for_the_next()
     world.response(world.withdraw("old"))
     job = world.response(world.announce(pipeline())).ready.job
     world.run(1)
-    assert [flow.key for flow in world.state.rerouting.demand.flows] == list(job.megabits())
+    assert [flow.key for flow in world.state.rerouting.demand.flows] == list(job.megabits)
 
 
 def test_traffic_between_all_racks_is_not_rewired_for_the_luck_of_single_paths():
@@ -152,3 +153,39 @@ def test_traffic_between_all_racks_is_not_rewired_for_the_luck_of_single_paths()
     world.flows = [Flow(*pair, 12) for i, pair in enumerate(pairs) if i not in (1, 12, 23)]
     world.run(5)
     assert "hold" in world.kinds() and not world.moves()
+
+
+@pytest.mark.parametrize("said", [{}, {"library": "gloo", "transport": "tcp"}, {"transport": "roce"}])
+def test_a_ring_that_sends_as_nccl_does_is_corrected_and_keeps_its_circuits(said):
+    world = World()
+    world.response(world.announce(ring(**said)))
+    world.flows = [Flow(a, b, 20, "udp", roce=True) for a, b in zip(HOSTS, HOSTS[1:] + HOSTS[:1], strict=True)]
+    moves = len(world.moves())
+    for _ in range(40):
+        world.run(0.25)
+        assert state_of(world) != "contradicted"
+    [job] = world.state.stored.jobs
+    assert (state_of(world), job.library, job.roce, len(world.moves())) == ("running", "nccl", True, moves)
+    assert {flow.pair for flow in world.state.rerouting.demand.flows} == {flow.pair for flow in world.flows}
+
+
+def test_gloo_on_servers_with_several_nics_is_found_out_too():
+    world = World("optical:4x2+1x4")
+    assert world.response(world.announce(ring())).ready.job.library == "nccl"
+    world.flows = JOB
+    world.run(5)
+    [job] = world.state.stored.jobs
+    assert (state_of(world), job.library, job.roce) == ("running", "gloo", False)
+
+
+def test_a_job_lasts_while_its_lease_is_renewed_and_over_a_restart():
+    world = World(planner="static")
+    world.response(world.announce(ring(lease_s=3)))
+    for ticket in range(100, 104):
+        world.run(2)
+        world.controller.tell(JobRenewed(ticket, "job"))
+        assert world.response(ticket).ready
+    world.run(2)
+    world.controller.start()
+    assert 3 <= world.until(lambda: not world.state.stored.jobs) < 6
+    assert "its lease ran out" in world.controller.notes[-1][1].summary

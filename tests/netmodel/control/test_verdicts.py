@@ -53,7 +53,7 @@ def test_circuits_for_an_announced_job_are_judged_by_its_steps_once_it_runs(mbps
     ready = world.response(world.announce({"name": "a", "hosts": ["h1", "h2", "h3", "h4"], "groups": [group]})).ready
     world.run(5)
     assert ready.rewired and not noted(world, "outcome")
-    world.flows = [Flow(key.src, key.dst, mbps) for key in ready.job.megabits()]
+    world.flows = [Flow(key.src, key.dst, mbps) for key in ready.job.megabits]
     world.until(lambda: noted(world, "outcome"))
     [outcome] = noted(world, "outcome")
     assert outcome["verdict"] == verdict

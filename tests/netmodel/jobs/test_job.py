@@ -27,7 +27,7 @@ def job(fabric=FABRIC, **keys):
 
 
 def megabytes(made):
-    return {f"{key.src}>{key.dst}": size * PAYLOAD / 8 for key, size in made.megabits().items()}
+    return {f"{key.src}>{key.dst}": size * PAYLOAD / 8 for key, size in made.megabits.items()}
 
 
 @pytest.mark.parametrize(
@@ -50,15 +50,20 @@ def test_ranks_are_numbered_as_in_megatron():
 
 def test_ranks_on_one_host_send_nothing_over_the_network():
     model = {"parameters": 8e6, "hidden": 100, "layers": 2, "sequence": 1000}
-    made = job(groups=[], parallel={"dp": 2, "pp": 2, "tp": 4}, model=model)
+    made = job(groups=[], parallel={"dp": 2, "pp": 2, "tp": 4, "sequence_parallel": True}, model=model)
     assert megabytes(made) == pytest.approx(
-        dict.fromkeys(["h1>h2", "h2>h1", "h3>h4", "h4>h3"], 8)
+        dict.fromkeys(["h1>h2", "h2>h1", "h3>h4", "h4>h3"], 12)
         | dict.fromkeys(["h1>h3", "h3>h1", "h2>h4", "h4>h2"], 0.2)
     )
 
 
 def test_hosts_may_be_addresses_or_in_capitals():
-    assert job(hosts="10.0.0.1, H2 h3 h4").hosts == tuple(HOSTS)
+    assert job(hosts="10.0.0.1, H2 h3 h4").hosts == job(hosts="h[1-4]").hosts == tuple(HOSTS)
+
+
+def test_a_host_that_the_fabric_does_not_know_is_found_by_an_alias():
+    aliases = {"172.17.0.1": ["192.168.0.5", "10.0.0.1", "h2"]}
+    assert job(hosts=["172.17.0.1", *HOSTS[1:]], aliases=aliases).hosts == tuple(HOSTS)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +76,18 @@ def test_hosts_may_be_addresses_or_in_capitals():
         ({"groups": [RING | {"ranks": [0, 1, 1]}]}, "rank 1 is repeated"),
         ({"groups": []}, "either groups, or parallel and model"),
         ({"groups": [RING | {"phase": n} for n in range(65)]}, "65 phases"),
+        ({"groups": [RING | {"kind": "send"}]}, "a send has two ranks"),
+        ({"hosts": "h[1-"}, "not a host list"),
+        ({"nics": 2}, "nics is 2, but h1 has 1"),
+        ({"fabric": load_fabric("optical:2x2+2x4"), "hosts": 16}, "needs 16 servers.*set ranks_per_host"),
         ({"name": ".."}, "name must be"),
         (
             {
-                "fabric": load_fabric("optical:64x2"),
-                "hosts": 99,
-                "groups": [RING | {"kind": "all-to-all", "ranks": range(99)}],
+                "fabric": load_fabric("optical:130x2"),
+                "hosts": 260,
+                "groups": [RING | {"kind": "all-to-all", "ranks": range(260)}],
             },
-            "more than 4,096 pairs",
+            "more than 65,536 pairs",
         ),
     ],
 )
@@ -100,7 +109,7 @@ def test_a_scrambled_ring_is_laid_along_the_circuits(seed):
     hosts, topology = random.Random(seed).sample([f"h{i}" for i in range(1, 9)], 8), Topology.initial(FABRIC)
     made = job(hosts=hosts, groups=[RING | {"ranks": range(8)}])
     order = RankSearch(topology, made, hosts, ()).for_these_circuits()
-    racks = [[FABRIC.host[host].switch for host in key[:2]] for key in replace(made, hosts=order).megabits()]
+    racks = [[FABRIC.host[host].switch for host in key[:2]] for key in replace(made, hosts=order).megabits]
     assert sorted(order) == sorted(hosts) and {topology.distances(a)[b] for a, b in racks} == {1}
 
 

@@ -23,7 +23,12 @@ pytestmark = pytest.mark.xdist_group("torch")
 STEPS = 14
 SIZES = {"parameters": 400_000, "hidden": 96, "layers": 6, "sequence": 96, "microbatch": 2, "microbatches": 2}
 JOBS = {
-    "all four": (Parallelism(dp=2, pp=2, tp=2, ep=2), ModelSizes(**SIZES | {"layers": 2}, top_k=2), 3),
+    "all four": (
+        Parallelism(dp=2, pp=2, tp=2, ep=2),
+        ModelSizes(**SIZES | {"layers": 2}, top_k=2, expert_parameters=200_000),
+        3,
+    ),
+    "whole activations": (Parallelism(pp=2, tp=2), ModelSizes(**SIZES | {"layers": 2}), 1),
     "three stages": (Parallelism(pp=3), ModelSizes(**SIZES, bytes_per_value=4), 1),
     "rings and experts of three": (Parallelism(dp=3, ep=3), ModelSizes(**SIZES | {"layers": 1}), 2),
 }
@@ -140,6 +145,7 @@ def test_a_stage_learns_from_when_the_first_gradient_can_be_back_and_its_replica
     ("parallel", "model", "message"),
     [
         ({}, {"bytes_per_value": 1}, "must be 2 .* or 4"),
+        ({"cp": 2}, {}, "no cp"),
         ({"pp": 4}, {}, "layers must be a multiple of pp"),
         ({"tp": 5}, {}, "384 tokens .* multiple of tp"),
         ({"dp": 5, "ep": 5}, {}, "multiple of tp x ep, which is 5"),

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netmodel.errors import InputError
+from netmodel.fabric.builtin import builtin
+from netmodel.jobs.announcement import Announcement
 from topo.workloads import cifar
-from topo.workloads.collective import PATTERNS
 from topo.workloads.lifecycle import Gate
+from topo.workloads.plan import write_plan
 from topo.workloads.probes import Arrivals
 
 PEERS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
@@ -41,10 +44,16 @@ def until(program, event, condition=lambda report: True):
     return next(report for report in reports if report["event"] == event and condition(report))
 
 
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_every_worker_of_a_collective_does_every_step(start, pattern):
-    options = ["--pattern", pattern, "--peers", *PEERS, "--steps", 3, "--bytes", 5_000_000]
-    for worker in [start("collective", *options, "--rank", rank) for rank in range(3)]:
+@pytest.mark.parametrize("transport", ["tcp", "roce"])
+def test_every_worker_of_a_collective_does_every_step(start, tmp_path, transport):
+    fabric = builtin("optical:3x2+1x2")
+    fabric = replace(fabric, hosts=tuple(replace(h, ip=f"127.0.47.{i}") for i, h in enumerate(fabric.hosts, 1)))
+    kinds = ("ring", "tree", "broadcast", "pipeline", "all-to-all")
+    groups = [{"kind": kind, "ranks": range(6), "megabytes": 0.3, "phase": kind} for kind in kinds]
+    keys = {"hosts": "h[1-3]", "ranks_per_host": 2, "connections": 2, "transport": transport}
+    write_plan(tmp_path / "plan", fabric, Announcement(name="j", groups=groups, **keys))
+    options = ["--plan", tmp_path / "plan", "--steps", 3, "--nics"]
+    for worker in [start("collective", *options, *(nic.ip for nic in nics)) for nics in fabric.servers.values()]:
         assert [json.loads(line)["event"] for line in worker.stdout] == ["ready", "start", "step", "step", "step"]
         assert worker.wait() == 0
 

@@ -1,0 +1,15 @@
+"""Tells a Mirrorplane controller what a training job sends. It needs only the standard library and the node's torch.
+
+torch is loaded when a name is first used, since Slurm's head node has none.
+"""
+
+import importlib
+from typing import Any
+
+__all__ = ["announce", "announcing", "withdraw"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("mirrorplane_client.jobs"), name)

@@ -1,0 +1,158 @@
+"""Counting what a rank sends.
+
+Every collective, whether from Python, DistributedDataParallel or DTensor, passes through one of torch's `c10d`
+operators. While a job is followed, each of those has a kernel that takes a note and passes the call on. Unlike
+a dispatch mode, this hears every thread, and leaves the model's own operators and its compilation alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from mirrorplane_client.node import reduces_on_trees
+from mirrorplane_client.timing import CudaClock, HostClock, Stopwatch
+
+# What each operator does, and which of its arguments holds the whole tensor. Receiving only counts as time.
+_OPERATORS = {
+    "allreduce_": ("all-reduce", 0),
+    "allreduce_coalesced_": ("all-reduce", 0),
+    "allgather_": ("all-gather", 0),
+    "_allgather_base_": ("all-gather", 0),
+    "allgather_coalesced_": ("all-gather", 0),
+    "allgather_into_tensor_coalesced_": ("all-gather", 0),
+    "reduce_scatter_": ("reduce-scatter", 1),
+    "_reduce_scatter_base_": ("reduce-scatter", 1),
+    "reduce_scatter_tensor_coalesced_": ("reduce-scatter", 1),
+    "broadcast_": ("broadcast", 0),
+    "reduce_": ("reduce", 0),
+    "alltoall_": ("all-to-all", 1),
+    "alltoall_base_": ("all-to-all", 1),
+    "send": ("send", 0),
+    "recv_": ("wait", 0),
+    "recv_any_source_": ("wait", 0),
+    "barrier": ("wait", 0),
+}
+_KEY = torch._C.DispatchKey.BackendSelect  # Every call passes it, just before the backend's own kernel.
+
+_kernels = contextlib.ExitStack()
+_listeners: list[Listener] = []
+
+
+def library() -> str:
+    """A GPU job may have gloo beside NCCL, but only for small messages, and on another network."""
+    return "nccl" if "nccl" in str(dist.get_backend_config()).lower() and torch.cuda.is_initialized() else "gloo"
+
+
+class Listener:
+    """A fault of its own is kept for `take` to raise, so the step never feels it."""
+
+    def __init__(self) -> None:
+        self._bytes: Counter[tuple[str, tuple[int, ...]]] = Counter()
+        self._stopwatches: list[Stopwatch] = []
+        self._ranks: dict[str, tuple[int, ...]] = {}
+        self._listening = self._timing = self._nccl = False
+        self._fault: Exception | None = None
+
+    @contextlib.contextmanager
+    def listening(self, timed: bool) -> Iterator[None]:
+        with self._keeping_faults():
+            self._open()
+            self._nccl = library() == "nccl"
+            if timed:
+                self._stopwatches.append(Stopwatch(CudaClock() if self._nccl else HostClock()))
+            self._listening, self._timing = True, timed
+        try:
+            yield
+        finally:
+            with self._keeping_faults():
+                timing, self._listening, self._timing = self._timing, False, False
+                if timing:
+                    self._stopwatches[-1].stop()
+
+    def take(self) -> tuple[Counter[tuple[str, tuple[int, ...]]], list[Stopwatch]]:
+        """The bytes of each kind and group since the last call, and the timing of each pass."""
+        if self._fault:
+            raise self._fault
+        taken = self._bytes, self._stopwatches
+        self._bytes, self._stopwatches, self._ranks = Counter(), [], {}
+        return taken
+
+    def close(self) -> None:
+        if self in _listeners:
+            _listeners.remove(self)
+        if not _listeners:
+            _kernels.close()
+
+    def _open(self) -> None:
+        if not _listeners:
+            kernels = _kernels.enter_context(torch.library._scoped_library("c10d", "IMPL"))
+            for name in _OPERATORS:
+                kernels.impl(name, partial(_pass_on, name), _KEY.name, with_keyset=True)
+        if self not in _listeners:
+            _listeners.append(self)
+
+    @contextlib.contextmanager
+    def _keeping_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fault = error
+
+    def _before(self) -> Any:
+        with self._keeping_faults():
+            return self._stopwatches[-1].clock.mark() if self._timing else None
+
+    def _after(self, name: str, arguments: tuple[Any, ...], began: Any, work: Any) -> None:
+        with self._keeping_faults():
+            if self._timing and began is not None:
+                self._stopwatches[-1].time_operation(began, work)
+            self._count(*_OPERATORS[name], arguments)
+
+    def _count(self, operation: str, position: int, arguments: tuple[Any, ...]) -> None:
+        boxed = next(argument for argument in arguments if isinstance(argument, torch.ScriptObject))
+        group = dist.ProcessGroup.unbox(boxed)
+        if operation == "wait" or group.size() < 2:
+            return
+        tensors, nccl = _flattened(arguments[position]), self._nccl
+        if nccl and all(tensor.is_cpu for tensor in tensors):
+            return
+        if group.group_name not in self._ranks:
+            self._ranks[group.group_name] = tuple(dist.get_process_group_ranks(group))
+        ranks = self._ranks[group.group_name]
+        size = sum(tensor._values().nbytes if tensor.is_sparse else tensor.nbytes for tensor in tensors)
+        # Each ring is counted as the all-reduce that sends as much, which is 2S(n-1)/n from each rank.
+        if operation == "send":
+            self._bytes["send", (ranks[group.rank()], ranks[arguments[2]])] += size
+        elif operation == "all-to-all":
+            self._bytes["all-to-all", ranks] += size
+        elif operation == "broadcast":
+            self._bytes["broadcast", ranks[arguments[2] :] + ranks[: arguments[2]]] += size
+        elif operation == "reduce" and nccl:  # It passes along the ring, and ends at the root.
+            self._bytes["broadcast", ranks[arguments[3] + 1 :] + ranks[: arguments[3] + 1]] += size
+        elif operation == "all-reduce":
+            self._bytes["tree" if nccl and reduces_on_trees() else "ring", ranks] += size
+        elif operation == "all-gather" and not nccl:  # gloo's runs the other way round from its all-reduce.
+            self._bytes["ring", ranks[::-1]] += size // 2
+        elif operation == "reduce-scatter" and not nccl:  # gloo's is a whole all-reduce.
+            self._bytes["ring", ranks] += size
+        else:
+            self._bytes["ring", ranks] += size // 2
+
+
+def _pass_on(name: str, keys: Any, *arguments: Any, **named: Any) -> Any:
+    marks = [(listener, listener._before()) for listener in _listeners if listener._listening]
+    result = getattr(torch.ops.c10d, name).default.redispatch(keys.remove(_KEY), *arguments, **named)
+    for listener, began in marks:
+        listener._after(name, arguments, began, result[-1] if isinstance(result, tuple) else result)
+    return result
+
+
+def _flattened(tensors: Any) -> list[torch.Tensor]:
+    return [tensors] if isinstance(tensors, torch.Tensor) else [each for part in tensors for each in _flattened(part)]
