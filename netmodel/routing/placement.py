@@ -105,9 +105,14 @@ class _Placing:
         self._vacated_mbps: dict[int, float] = defaultdict(float)
 
     def routes(self) -> Routes:
+        """The connections of a lane need rules only if it leaves its pair's path."""
         for lane in self.demand.lanes.values():
-            if path := self.pins.get(lane.key):
-                self.pins |= dict.fromkeys(lane.keys, path)
+            path = self.pins.get(lane.key)
+            for key in lane.keys[1:] if path else ():
+                if path == self.pins.get(key.pair):
+                    self.pins.pop(key, None)
+                else:
+                    self.pins[key] = self.pins[lane.key]
         return Routes(self.tables, self.pins, self.splits)
 
     def slowdowns(self, ways: Ways) -> dict[str, float]:

@@ -7,8 +7,9 @@ may not have been made, and must be safe either way. Where a connection has no r
 has none it follows its host's, and where a host has none it follows its prefix's.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 
 from netmodel.control.forwarding.switches import SwitchState
@@ -246,8 +247,18 @@ class DestinationUpdate:
 
     def _falling(self, match: Match, switch: str) -> list[Match]:
         """The narrower matches whose packets may fall through to this one's rule at the switch."""
-        chains = (chain for key in self._apart if match in (chain := (key, *wider(self._fabric, key)))[1:])
-        return [c[0] for c in chains if all(None in self._possible(m, switch) for m in c[: c.index(match)])]
+        chains = self._narrower_than.get(match, ())
+        return [chain[0] for chain in chains if all(None in self._possible(narrower, switch) for narrower in chain)]
+
+    @cached_property
+    def _narrower_than(self) -> dict[Match, list[tuple[Match, ...]]]:
+        """For each match, the chains that lead down to it: a narrower match, and all between the two."""
+        found = defaultdict(list)
+        for key in self._apart:
+            chain = key, *wider(self._fabric, key)
+            for place in range(1, len(chain)):
+                found[chain[place]].append(chain[:place])
+        return found
 
     def _only_on_tor(self, match: Match) -> bool:
         return match in self._hosts and {self._tor}.issuperset((*self._wanted[match], *self.differing.get(match, ())))
