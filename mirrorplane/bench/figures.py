@@ -86,6 +86,13 @@ FIGURES = {
         5,
         *(_experiment(f"examples/{name}.yaml --seed 600") for name in ("connections-16", "connections-3", "announced")),
     ),
+    "nccl": _live(
+        "results.md",
+        "The stand-in for NCCL, and what freedom from deadlock costs",
+        4,
+        _experiment("nccl --seed 800"),
+        _experiment("examples/deadlock.yaml --simulate --seed 800"),
+    ),
     "harm": _live(
         "results.md",
         "The default beside fixed circuits, on traffic that rewiring cannot help",

@@ -36,6 +36,8 @@ class Interlock(Part):
         self._known: tuple[Wiring, Waits] | None = None
         """All turns that have been possible since the last round."""
         self._blocked: set[Key] = set()
+        self._losing: set[Key] = set()
+        """Those of the blocked ones whose destination has a rule that leads into a failed link."""
         self._halted: set[Key] = set()
         self._moving: set[str] = set()
         """The destinations that have had lossless traffic moved in this round."""
@@ -83,7 +85,7 @@ class Interlock(Part):
         """Whether a flow to the destination is halted."""
         return not self._halted.isdisjoint(self._keys.get(name, ()))
 
-    def passed(self, step: Step, name: str, writes: Writes, switches: Switches) -> Writes:
+    def passed(self, step: Step, name: str, writes: Writes, switches: Switches, broken: bool) -> Writes:
         """Those of one destination's changes that can close no cycle."""
         if not writes or name not in self._keys:
             return writes
@@ -93,17 +95,18 @@ class Interlock(Part):
         for key in sorted(self._keys[name]):
             for match in (key, *wider(self._topology.fabric, key)):
                 following[match].append(key)
-        by_match: dict[Match, Writes] = defaultdict(dict)
+        together: dict[tuple[Match, bool], Writes] = defaultdict(dict)
         for (switch, match), outputs in writes.items():
-            by_match[match][switch, match] = outputs
+            together[match, outputs == HALT][switch, match] = outputs
         passed: Writes = {}
-        for match, own in by_match.items():
+        for (match, _), own in together.items():
             blocked, tried = [], passed | own
             for key in following[match]:
                 before = set(self._turns(wiring, key, switches, passed))
                 if not waits.add(turn for turn in self._turns(wiring, key, switches, tried) if turn not in before):
                     blocked.append(key)
             self._blocked.update(blocked)
+            self._losing.update(blocked if broken else ())
             if not blocked:
                 passed = tried
             if following[match] and not blocked:
@@ -117,13 +120,14 @@ class Interlock(Part):
         """The flows that may try again, once the changes of those that moved are confirmed and the queues are empty."""
         if not self._moving.isdisjoint(awaited) or not step.reached(self._stirred_s + self._round_s):
             return []
-        waiting = self._blocked | self._halted
-        if not self._moving and self._blocked - self._halted:
-            step.count("halts", len(self._blocked - self._halted))
-            self._halted |= self._blocked
-        elif not self._moving:
-            self._halted = set()
-        self._known, self._blocked, self._moving, self._stirred_s = None, set(), set(), step.now_s
+        fabric, waiting = self._topology.fabric, self._blocked | self._halted
+        # While others still move, a flow that is delivered waits for them.
+        halting = self._losing if self._moving else self._blocked
+        unfinished = self._moving | {destination(fabric, key) for key in halting - self._halted}
+        step.count("halts", len(halting - self._halted))
+        self._halted = (halting - self._halted) | {k for k in self._halted if destination(fabric, k) in unfinished}
+        self._blocked, self._losing, self._moving = set(), set(), set()
+        self._known, self._stirred_s = None, step.now_s
         step.reached(step.now_s + self._round_s)
         return sorted(waiting)
 

@@ -237,7 +237,8 @@ class Forwarding(Part):
                 self._due_s[name] = drained_s  # Packets that are queued on the old route get time to leave it.
             else:
                 changes = self._changes(step, name, update, switches, refusing)
-                for (switch, match), outputs in self._interlock.passed(step, name, changes, switches).items():
+                passed = self._interlock.passed(step, name, changes, switches, update.broken)
+                for (switch, match), outputs in passed.items():
                     writes[switch][match] = outputs
                     unsettled.add(switch)
             if unsettled:

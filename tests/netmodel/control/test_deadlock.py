@@ -117,10 +117,19 @@ class Lossless:
             self.announce(name)
             for _ in range(4):
                 self.disturb()
+            self.world.until(lambda: not self.world.state.rewiring.rewire and not self.world.state.optics.change, 60)
+            self.world.until(lambda: not self.cut_off(), limit_s=3)
             self.world.equipment.set_down([])
             self.world.until(self.at_rest)
-        assert [pair for pair in self.pairs if not self.world.equipment.path(pair, "")] == []
-        assert self.world.broken() == []
+        assert self.cut_off() == self.world.broken() == []
+
+    def cut_off(self):
+        """The pairs that lose their packets, though links that work join them."""
+        equipment, host = self.world.equipment, self.world.fabric.host
+        joined = (
+            pair for pair in self.pairs if host[pair.src].switch in equipment.topology.distances(host[pair.dst].switch)
+        )
+        return [pair for pair in joined if not equipment.path(pair, "")]
 
     def at_rest(self):
         state = self.world.state
