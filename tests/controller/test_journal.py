@@ -82,7 +82,7 @@ def test_a_journal_of_format_1_opens_whole(tmp_path):
     ("script", "reason"),
     [
         ("CREATE TABLE theirs (x)", "other program's"),
-        (f"CREATE TABLE entries (x); PRAGMA application_id = {0x4D504C4E}; PRAGMA user_version = 3", "upgrade"),
+        (f"CREATE TABLE entries (x); PRAGMA application_id = {0x4D504C4E}; PRAGMA user_version = 4", "upgrade"),
     ],
 )
 def test_another_database_is_refused_and_left_as_it_was(tmp_path, opener, script, reason):
