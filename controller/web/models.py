@@ -37,6 +37,15 @@ class PreviewBody(Strict):
     circuits: list[Pair] | None = Field(default=None, description="Circuits of your own, in place of a planner's")
 
 
+class RingView(Documented):
+    group: int
+    """Its place among the job's groups."""
+    ranks: list[int]
+    """Each sends to the next."""
+    share: float
+    """Of the group's bytes."""
+
+
 class JobView(Documented):
     name: str
     hosts: list[str]
@@ -46,6 +55,7 @@ class JobView(Documented):
     library: Library
     transport: Transport
     """Both are as announced or guessed, until its traffic shows otherwise."""
+    rings: list[RingView]
     predicted_step_s: float | None
     """On the present routes, beside the other traffic. Null while it is idle or contradicted."""
     measured_step_s: float | None
@@ -78,6 +88,8 @@ class ReadyView(Documented):
     """Why the network is less ready than it might be, or empty."""
     digest: str
     """Of the announcement, for `If-Match`."""
+    rings: list[RingView]
+    """How a flexible job is to run its ring groups."""
 
 
 class AbilitiesView(Documented):

@@ -18,6 +18,7 @@ from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
+from netmodel.jobs.job import AnnouncedJob
 from netmodel.routing.routes import spread
 from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey, Key
 
@@ -117,6 +118,7 @@ def jobs(controller: Controller, owner: str = "") -> list[models.JobView]:
             name=name,
             hosts=list(known.job.hosts),
             state=known.state,
+            rings=_rings(known.job),
             library=known.job.library,
             transport="roce" if known.job.roce else "tcp",
             predicted_step_s=None if known.state == "idle" else rerouting.predicted_step_s(known.job),
@@ -125,6 +127,10 @@ def jobs(controller: Controller, owner: str = "") -> list[models.JobView]:
         for name, known in rerouting.jobs.known.items()
         if owner in ("", known.job.owner)
     ]
+
+
+def _rings(job: AnnouncedJob) -> list[models.RingView]:
+    return [models.RingView(group=group, ranks=list(ranks), share=share) for group, ranks, share in job.rings]
 
 
 def _watched_jobs(state: State) -> list[models.WatchedJobView]:
@@ -144,7 +150,7 @@ def _watched_jobs(state: State) -> list[models.WatchedJobView]:
 
 
 def ready(job: JobReady) -> models.ReadyView:
-    own = {"name": job.job.name, "hosts": job.job.hosts, "digest": job.job.digest}
+    own = {"name": job.job.name, "hosts": job.job.hosts, "digest": job.job.digest, "rings": _rings(job.job)}
     return models.ReadyView.model_validate(vars(job) | own)
 
 

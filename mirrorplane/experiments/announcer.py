@@ -13,12 +13,15 @@ from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.trial import PlacedJob
 from mirrorplane.experiments.workload_runners import JobRunner
 from mirrorplane.lab import Lab
+from netmodel.jobs.job import Ring
 
 
 def launched_late(placed: PlacedJob) -> bool:
     """Whether its workers can only be started once the controller has said where."""
     job = placed.job
-    return job.announce and (job.choose_hosts or (job.reorder and not (job.trains and job.kind == "llm")))
+    return job.announce and (
+        job.choose_hosts or job.flexible or (job.reorder and not (job.trains and job.kind == "llm"))
+    )
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Announcer:
         for job in [job for job in self.waiting if job.answer.done()]:
             (reply, waited_s), name = job.answer.result(), job.placed.job.name
             if not job.in_place:
-                self._place(job, tuple(reply.get("hosts", job.placed.hosts)))
+                self._place(job, reply)
             if job.workers.ready:
                 self.waiting.remove(job)
                 self._running.append(name)
@@ -56,17 +59,19 @@ class Announcer:
                 record.waited_s, record.predicted_step_s = waited_s, reply.get("predicted_step_s")
 
     def _post(self, placed: PlacedJob, asked_s: float) -> tuple[dict[str, Any], float]:
-        """A job that cannot be announced starts all the same."""
+        """A job that cannot be announced starts all the same. Workers connect once, so they keep their rings."""
+        body = placed.announcement.model_dump(mode="json", exclude_none=True)
         try:
-            reply = self._lab.api("POST", "/api/jobs", placed.announcement.model_dump(mode="json", exclude_none=True))
+            reply = self._lab.api("POST", "/api/jobs", body | {"keeps_rings": True})
         except requests.RequestException as error:
             self._record.failures.append(f"the job {placed.job.name} could not be announced: {error}")
             reply = {}
         return reply, time.monotonic() - asked_s
 
-    def _place(self, job: _Waiting, hosts: tuple[str, ...]) -> None:
-        job.in_place = True
+    def _place(self, job: _Waiting, reply: dict[str, Any]) -> None:
+        job.in_place, hosts = True, tuple(reply.get("hosts", job.placed.hosts))
+        rings = tuple(Ring(ring["group"], tuple(ring["ranks"]), ring["share"]) for ring in reply.get("rings", ()))
         if launched_late(job.placed):
-            job.workers.launch(replace(job.placed, hosts=hosts), self._ports)
+            job.workers.launch(replace(job.placed, hosts=hosts, rings=rings), self._ports)
         elif hosts != job.placed.hosts:
             job.workers.reorder(hosts)

@@ -99,7 +99,7 @@ class JobSpec(Timed, JobSource):
     def trains(self) -> bool:
         """Whether a live run trains a model over gloo. Other jobs only send their bytes."""
         on_gloo = self.library != "nccl" and self.transport != "roce" and self.local_ranks == 1 and not self.overlap_s
-        return self.kind in ("dml", "llm") and on_gloo and not self.command
+        return self.kind in ("dml", "llm") and on_gloo and not self.command and not self.flexible
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -117,7 +117,7 @@ class JobSpec(Timed, JobSource):
             raise InputError("an llm job takes parallel and model, and the other kinds take neither")
         if self.kind and (self.groups or self.workload):
             raise InputError("groups or a workload stand for a kind; give only one or the other")
-        if self.announce and not self.described:
+        if (self.announce or self.flexible) and not self.described:
             raise InputError("to announce a command, give the job a kind that is like it")
         return self
 
@@ -183,7 +183,8 @@ class Arm(Strict):
     announce: bool | None = None
     reorder: bool | None = None
     choose_hosts: bool | None = None
-    """If set, these three hold for every job that says what it sends."""
+    flexible: bool | None = None
+    """If set, these four hold for every job that says what it sends."""
     description: str = ""
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mirrorplane.experiments.announcements import announcement_of
@@ -43,9 +43,10 @@ _PAYLOAD = {"tcp": PAYLOAD, "udp": DATAGRAM_BYTES / DATAGRAM_FRAME_BYTES}
 @dataclass
 class _RunningJob:
     placed: PlacedJob
-    compute_s: float
-    overlap_s: float
-    phases: list[list[tuple[tuple[ConnectionKey, ...], float]]]
+    """With the hosts and the rings that it runs on."""
+    compute_s: float = 0.0
+    overlap_s: float = 0.0
+    phases: list[list[tuple[tuple[ConnectionKey, ...], float]]] = field(default_factory=list)
     """For each collective of each phase, its connections and the megabits of each."""
     sending: int = 0
     computed_s: float = 0.0
@@ -177,16 +178,21 @@ class _Simulation:
 
     def _begin_announced(self, placed: PlacedJob, asked_s: float, response: Respond) -> None:
         ready = response.ready
-        self._begin_job(placed, ready.job.hosts if ready else None)
+        self._begin_job(replace(placed, hosts=ready.job.hosts, rings=ready.job.rings) if ready else placed)
         job = self._record.jobs[placed.job.name]
         job.waited_s, job.predicted_step_s = self._now_s - asked_s, ready.predicted_step_s if ready else None
         if response.error:
             self._record.failures.append(f"the job {placed.job.name} could not be announced: {response.error}")
 
-    def _begin_job(self, placed: PlacedJob, hosts: tuple[str, ...] | None = None) -> None:
-        hosts = hosts or placed.hosts
-        step = connections_of(self._trial.fabric, announcement_of(placed.job, hosts))
-        job = _RunningJob(placed, step.compute_s, step.overlap_s, [])
+    def _begin_job(self, placed: PlacedJob) -> None:
+        self._record.jobs[placed.job.name] = JobRecord(placed.hosts, self._now_s)
+        self._open_connections(job := _RunningJob(placed))
+        self._begin_step(job)
+
+    def _open_connections(self, job: _RunningJob) -> None:
+        placed = job.placed
+        step = connections_of(self._trial.fabric, announcement_of(placed.job, placed.hosts), placed.rings)
+        job.compute_s, job.overlap_s, job.phases = step.compute_s, step.overlap_s, []
         for groups in step.phases:
             paced: dict[tuple[int, float], list[ConnectionKey]] = defaultdict(list)
             for number, group in enumerate(groups):
@@ -194,14 +200,16 @@ class _Simulation:
                     key = self._connect(src, dst, "udp", ROCE_PORT) if step.roce else self._connect(src, dst)
                     paced[number, 8 * megabytes / PAYLOAD].append(key)
             job.phases.append([(tuple(keys), megabits) for (_, megabits), keys in paced.items()])
-        self._record.jobs[placed.job.name] = JobRecord(hosts, self._now_s)
         self._stir()
-        self._begin_step(job)
 
     def _connect(self, src: str, dst: str, protocol: Protocol = "tcp", port: int = 5001) -> ConnectionKey:
         return ConnectionKey(src, dst, protocol, next(self._ports), port)
 
     def _begin_step(self, job: _RunningJob) -> None:
+        known = self._controller.state.rerouting.jobs.named(job.placed.job.name) if self._controller.running else None
+        if known and known.rings != job.placed.rings:
+            job.placed = replace(job.placed, rings=known.rings)
+            self._open_connections(job)
         job.computed_s = self._now_s + job.compute_s + job.overlap_s
         self._timeline.at(self._now_s + job.compute_s, partial(self._begin_phase, job, 0))
 

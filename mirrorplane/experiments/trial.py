@@ -22,7 +22,7 @@ from netmodel.formats.documents import DocumentError, Location
 from netmodel.formats.job_file import WORKLOAD_KEYS
 from netmodel.formats.names import names_file
 from netmodel.jobs.announcement import Announcement
-from netmodel.jobs.job import job_on
+from netmodel.jobs.job import Ring, job_on
 from netmodel.planning.proposal import prepare
 from runtime.settings import Settings
 
@@ -37,6 +37,7 @@ class PlacedJob:
     job: JobSpec
     hosts: tuple[str, ...]
     steps: int
+    rings: tuple[Ring, ...] = ()
 
     @property
     def announcement(self) -> Announcement:
@@ -116,13 +117,14 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
             if job.workload:
                 job = JobSpec.model_validate(job.model_dump(exclude=set(WORKLOAD_KEYS)) | job.workload_keys(Path()))
             rng = random.Random(f"{seed} job {i}")
-            changes = own.model_dump(include={"announce", "reorder", "choose_hosts"}, exclude_none=True)
+            changes = own.model_dump(include={"announce", "reorder", "choose_hosts", "flexible"}, exclude_none=True)
             copies[job.name] = _copies(job, fabric, _claims(start, jobs))
             for name in copies[job.name]:
                 if name in jobs or len(jobs) == MAX_ENTRIES:
                     raise InputError(f"with all copies, jobs need names of their own and are at most {MAX_ENTRIES:,}")
                 placed = _place(job, fabric, _claims(start, jobs), rng, hosts)
                 one = job.model_copy(update={"name": name} | (changes if job.described else {}))
+                one = one.model_copy(update={"announce": one.announce or one.flexible})
                 jobs[name] = PlacedJob(start, one, placed, own.steps or job.steps or steps)
             if job.described and rehearsal:
                 job_on(own_fabric, announcement_of(job, placed))

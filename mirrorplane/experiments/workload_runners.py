@@ -132,7 +132,7 @@ class JobRunner(WorkloadRunner):
 
     def _launch_senders(self, placed: PlacedJob, port: int) -> None:
         fabric, plan = self._lab.fabric, self._gate.folder / "plan.json"
-        write_plan(plan, fabric, announcement_of(placed.job, placed.hosts))
+        write_plan(plan, fabric, announcement_of(placed.job, placed.hosts), placed.rings)
         whole_servers = all(host in fabric.servers for host in placed.hosts)
         for host in placed.hosts:
             ips = [nic.ip for nic in fabric.servers[host]] if whole_servers else [self._ip(host)]

@@ -13,7 +13,7 @@ from netmodel.errors import InputError
 from netmodel.fabric.model import Circuit
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.announcement import Announcement
-from netmodel.jobs.job import PAYLOAD, AnnouncedJob, job_on
+from netmodel.jobs.job import PAYLOAD, AnnouncedJob, Ring, job_on
 from netmodel.jobs.ranks import free_servers
 from netmodel.routing.routes import Path, Routes, paths_of
 from netmodel.steps.bound import least_steps_s
@@ -48,6 +48,7 @@ class JobOutlook:
     least_step_s: float
     """No circuits give the job a shorter step on these hosts."""
     paths: tuple[RoutedTransfer, ...]
+    rings: tuple[Ring, ...]
 
 
 def try_jobs(
@@ -68,14 +69,20 @@ def try_jobs(
         if len(pool) < job.size:
             raise InputError(f"the job is too large: it needs {job.size} hosts, and {len(pool)} are free")
         question = AdmissionQuestion(
-            ProposalQuestion(present, frozenset(), settings.planner), job, pool, settings, may_rewire
+            ProposalQuestion(present, frozenset(), settings.planner),
+            job,
+            pool,
+            settings,
+            may_rewire,
+            neighbours=tuple(admitted),
         )
         admission = plan_admission(advisor, question)
         after, rewired = admission.proposal.after, bool(admission.proposal.staging.stages)
         job = admission.job
         step_s = after.steps_s.get(job.label, job.silent_step_s)
         least_s = least_steps_s(Demand(fabric, job.flows(fabric, settings.multipath))).get(job.label, step_s)
-        admitted.append(job)
+        refitted = {other.name: other for other in admission.refitted}
+        admitted = [*(refitted.get(other.name, other) for other in admitted), job]
         outlooks.append(
             JobOutlook(
                 name=job.name,
@@ -87,6 +94,7 @@ def try_jobs(
                 unchanged_step_s=admission.unchanged_step_s or step_s,
                 least_step_s=least_s,
                 paths=tuple(_routed(job, after)),
+                rings=job.rings,
             )
         )
         present = replace(present, topology=after.topology, traffic=after.traffic, current=after.routes, last=after)

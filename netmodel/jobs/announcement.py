@@ -14,6 +14,7 @@ from netmodel.formats.documents import Strict, words
 MAX_RANKS = 16_384
 MAX_GROUPS = 16_384
 MAX_CONNECTIONS = 1024
+MAX_RINGS = 32
 
 Count = Annotated[int, Field(ge=1, le=MAX_RANKS)]
 Connections = Annotated[int, Field(ge=1, le=MAX_CONNECTIONS)]
@@ -57,6 +58,7 @@ def _refuse_repeats(kind: str, items: tuple[object, ...], advice: str = "") -> N
 
 
 Hosts = Annotated[int | tuple[str, ...], BeforeValidator(_hosts)]
+_Port = Annotated[int, Field(ge=1, le=65_535)]
 _Parameters = Annotated[float, BeforeValidator(_abbreviated), Field(ge=0, le=1e15)]
 
 
@@ -70,10 +72,16 @@ class Group(Strict):
     megabytes: float = Field(gt=0, le=1e9, description="The tensor that is reduced, passed on, or dealt out")
     phase: str = Field(default="0", max_length=64, description="Groups of one phase send at once. Phases take turns")
     connections: Connections | None = Field(default=None, description="Unset: the job's")
+    flexible: bool | None = Field(default=None, description="For a ring. Unset: as the job is")
+    ports: tuple[tuple[tuple[int, int, _Port, _Port], ...], ...] = Field(
+        default=(), max_length=MAX_RINGS, description="For its kth ring: senders and receivers, each with their ports"
+    )
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         _refuse_repeats("rank", self.ranks)
+        if self.flexible and self.kind != "ring":
+            raise InputError(f"only a ring can be flexible, and this is a {self.kind}")
         if self.kind == "send" and len(self.ranks) != 2:
             raise InputError(f"a send has two ranks, its sender and its receiver, not {len(self.ranks)}")
         return self
@@ -156,6 +164,9 @@ class JobKeys(Strict):
     connections: Connections = Field(default=1, description="From each sender to each receiver")
     library: Annotated[Library | None, BeforeValidator(_keyword)] = None
     transport: Annotated[Transport | None, BeforeValidator(_keyword)] = None
+    flexible: bool = Field(default=False, description="Whether the controller chooses how its rings run")
+    max_rings: int = Field(default=MAX_RINGS, ge=1, le=MAX_RINGS, description="For each flexible group")
+    keeps_rings: bool = Field(default=False, description="Whether it cannot change its rings once it has started")
     lease_s: float | None = Field(default=None, ge=1, le=86_400, description="It is withdrawn if not renewed by then")
 
     @property

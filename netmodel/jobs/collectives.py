@@ -22,7 +22,7 @@ class Nic(NamedTuple):
 class Seating(NamedTuple):
     """Where a job's ranks are. Its NICs are numbered host by host."""
 
-    nics: Sequence[Nic]
+    nics: tuple[Nic, ...]
     nics_per_host: int
     ranks_per_host: int
     gpus_per_host: int
@@ -61,13 +61,25 @@ class _Ranks:
         self.on_rail = {seating.nics[nic].rail: nic for nic in self.parts}
 
 
-def sends_of(group: Group, library: Library, seating: Seating) -> Iterator[Send]:
-    seats = [seating.nics_of(rank, library) for rank in group.ranks]
+def _seated(ranks: Sequence[int], library: Library, seating: Seating) -> tuple[list[_Ranks], dict[int, _Ranks]]:
+    """Each rank alone, and those of each server together."""
+    seats = [seating.nics_of(rank, library) for rank in ranks]
     by_server = defaultdict(list)
     for nics in seats:
         by_server[seating.nics[nics.start].server].append(nics)
     servers = {server: _Ranks(seating, own) for server, own in by_server.items()}
-    ranks = [_Ranks(seating, [nics]) for nics in seats]
+    return [_Ranks(seating, [nics]) for nics in seats], servers
+
+
+def ring_sends(order: Sequence[int], megabytes: float, library: Library, seating: Seating) -> Iterator[Send]:
+    """An all-reduce that is made of plain sends, each to the next rank, as a flexible job's is."""
+    ranks, servers = _seated(order, library, seating)
+    size = 2 * megabytes * (len(ranks) - 1) / len(ranks)
+    return _point_to_point(pairwise([*ranks, ranks[0]]), size, servers if library == "nccl" else {}, seating)
+
+
+def sends_of(group: Group, library: Library, seating: Seating) -> Iterator[Send]:
+    ranks, servers = _seated(group.ranks, library, seating)
     nodes = list(servers.values()) if library == "nccl" else ranks
     relays = servers if library == "nccl" else {}
     size, count = group.megabytes, len(ranks)

@@ -3,16 +3,16 @@
 import contextlib
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from netmodel.errors import InputError
 from netmodel.fabric.model import Fabric, nic_host
 from netmodel.jobs.announcement import Announcement, Group, Library
-from netmodel.jobs.collectives import Seating, sends_of
+from netmodel.jobs.collectives import Seating, Send, ring_sends, sends_of
 from netmodel.jobs.layout import groups_of
 from netmodel.jobs.seating import is_roce, library_of, named_hosts, seating_of
 from netmodel.traffic.demand import estimate_demand
@@ -43,6 +43,34 @@ class Transfer(NamedTuple):
     connections: tuple[int, ...]
     megabits: tuple[float, ...]
     """Both are by phase, and headers are included."""
+    ports: tuple[Ports, ...] = ()
+    """Of its connections, where the job has said which they will be."""
+
+
+class Ring(NamedTuple):
+    group: int
+    """Its place among the job's groups."""
+    ranks: tuple[int, ...]
+    """Each sends to the next."""
+    share: float
+
+
+class FlexibleGroup(NamedTuple):
+    ranks: tuple[int, ...]
+    megabytes: float
+    phase: str
+    ports: tuple[tuple[tuple[int, int, int, int], ...], ...]
+
+
+class Flexibility(NamedTuple):
+    """What a job's transfers are made from anew, for each choice of rings."""
+
+    groups: dict[int, FlexibleGroup]
+    seating: Seating
+    other_transfers: tuple[Transfer, ...]
+    most_rings: int
+    follows: bool
+    """Whether it takes new rings while it runs."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +96,8 @@ class AnnouncedJob:
     """The name in the node token that announced it."""
     digest: str = ""
     """Of the announcement, by which a renewal is told from a replacement."""
+    flexible: Flexibility | None = None
+    rings: tuple[Ring, ...] = ()
 
     @property
     def label(self) -> str:
@@ -78,6 +108,10 @@ class AnnouncedJob:
     def silent_step_s(self) -> float:
         """Its step if sending takes no time."""
         return self.compute_s + self.overlap_s
+
+    @property
+    def follows_fabric(self) -> bool:
+        return self.flexible is not None and self.flexible.follows
 
     @cached_property
     def nics(self) -> tuple[str, ...]:
@@ -103,10 +137,25 @@ class AnnouncedJob:
             key = self.key(transfer)
             sending = Sending(self.label, transfer.megabits, self.compute_s, overlap_s=self.overlap_s)
             whole = Flow(key.src, key.dst, 0.0, key.protocol, roce=self.roce, sending=sending)
-            flows.append(
-                _in_lanes(whole, sending, transfer.connections, seen.get(key, ()), few) if multipath else whole
-            )
+            known = [replace(whole, ports=ports) for ports in transfer.ports] or seen.get(key, ())
+            flows.append(_in_lanes(whole, sending, transfer.connections, known, few) if multipath else whole)
         return estimate_demand(fabric, flows)
+
+    def on_rings(self, rings: Iterable[Ring]) -> "AnnouncedJob":
+        assert self.flexible
+        rings, transfers = tuple(rings), _Transfers(self.phases, self.flexible.other_transfers)
+        seating, places = self.flexible.seating, Counter[int]()
+        for ring in rings:
+            group = self.flexible.groups[ring.group]
+            for send in ring_sends(ring.ranks, ring.share * group.megabytes, self.library, seating):
+                transfers.add(send, group.phase, connections=1)
+            hops = set(pairwise([*ring.ranks, ring.ranks[0]]))
+            for sender, receiver, *ports in group.ports[places[ring.group]] if group.ports else ():
+                if (sender, receiver) in hops:
+                    src, dst = (seating.nics_of(rank, self.library).start for rank in (sender, receiver))
+                    transfers.ports[src, dst].append((ports[0], ports[1]))
+            places[ring.group] += 1
+        return replace(self, rings=rings, transfers=tuple(transfers))
 
     def key(self, transfer: Transfer) -> FlowKey:
         return FlowKey(self.nics[transfer.src], self.nics[transfer.dst], "udp" if self.roce else "tcp")
@@ -134,11 +183,12 @@ def job_on(fabric: Fabric, announcement: Announcement, owner: str = "") -> Annou
     groups = groups_of(announcement)
     phases = _phases(groups, seating)
     transfers = _transfers(groups, phases, announcement.connections, library, seating)
-    otherwise = transfers
+    flexible, otherwise = _flexibility(announcement, groups, seating, transfers), transfers
     with contextlib.suppress(InputError):
-        otherwise = _transfers(groups, phases, announcement.connections, _OTHER[library], seating)
+        if not flexible:
+            otherwise = _transfers(groups, phases, announcement.connections, _OTHER[library], seating)
     hosts_per_server = _hosts_per_server(seating)
-    return AnnouncedJob(
+    job = AnnouncedJob(
         name=announcement.name,
         size=announcement.size,
         hosts=hosts,
@@ -155,7 +205,23 @@ def job_on(fabric: Fabric, announcement: Announcement, owner: str = "") -> Annou
         lease_s=announcement.lease_s,
         owner=owner,
         digest=hashlib.sha256(announcement.model_dump_json().encode()).hexdigest()[:16],
+        flexible=flexible,
     )
+    return (
+        job.on_rings(Ring(number, group.ranks, 1.0) for number, group in flexible.groups.items()) if flexible else job
+    )
+
+
+def _flexibility(
+    announcement: Announcement, groups: Sequence[Group], seating: Seating, others: tuple[Transfer, ...]
+) -> Flexibility | None:
+    flexible = {
+        number: FlexibleGroup(group.ranks, group.megabytes, group.phase, group.ports)
+        for number, group in enumerate(groups)
+        if group.flexible
+    }
+    most_rings = min([announcement.max_rings, *(len(group.ports) for group in flexible.values() if group.ports)])
+    return Flexibility(flexible, seating, others, most_rings, not announcement.keeps_rings) if flexible else None
 
 
 def _phases(groups: Sequence[Group], seating: Seating) -> tuple[str, ...]:
@@ -173,21 +239,40 @@ def _phases(groups: Sequence[Group], seating: Seating) -> tuple[str, ...]:
 def _transfers(
     groups: Sequence[Group], phases: Sequence[str], usual_connections: int, library: Library, seating: Seating
 ) -> tuple[Transfer, ...]:
-    megabits: dict[tuple[int, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    connections: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
-    sends = ((group, send) for group in groups for send in sends_of(group, library, seating))
-    for count, (group, send) in enumerate(sends, 1):
-        pair = send.src, send.dst
-        megabits[pair][group.phase] += 8 * max(send.megabytes, 1e-9) / PAYLOAD
-        connections[pair][group.phase] += send.rank_pairs * (group.connections or usual_connections)
-        if len(megabits) > MAX_PAIRS:
+    """Of the groups that are not flexible."""
+    transfers = _Transfers(phases)
+    for group in (group for group in groups if not group.flexible):
+        for send in sends_of(group, library, seating):
+            transfers.add(send, group.phase, group.connections or usual_connections)
+    return tuple(transfers)
+
+
+class _Transfers:
+    """Adds up a job's sends, pair by pair."""
+
+    def __init__(self, phases: Sequence[str], start: Iterable[Transfer] = ()) -> None:
+        self.ports: dict[tuple[int, int], list[Ports]] = defaultdict(list)
+        self._place = {phase: place for place, phase in enumerate(phases)}
+        self._sums = {transfer[:2]: (list(transfer.connections), list(transfer.megabits)) for transfer in start}
+        self._sends = 0
+
+    def add(self, send: Send, phase: str, connections: int) -> None:
+        if send[:2] not in self._sums:
+            self._sums[send[:2]] = [0] * len(self._place), [0.0] * len(self._place)
+        counts, megabits = self._sums[send[:2]]
+        counts[self._place[phase]] += send.rank_pairs * connections
+        megabits[self._place[phase]] += 8 * max(send.megabytes, 1e-9) / PAYLOAD
+        self._sends += 1
+        if len(self._sums) > MAX_PAIRS:
             raise InputError(f"the job is too large: more than {MAX_PAIRS:,} pairs of NICs send to each other")
-        if count > MAX_SENDS:
+        if self._sends > MAX_SENDS:
             raise InputError(f"the job is too large: its groups make more than {MAX_SENDS:,} transfers")
-    return tuple(
-        Transfer(*pair, tuple(connections[pair][p] for p in phases), tuple(sizes.get(p, 0.0) for p in phases))
-        for pair, sizes in sorted(megabits.items())
-    )
+
+    def __iter__(self) -> Iterator[Transfer]:
+        for pair, (counts, megabits) in sorted(self._sums.items()):
+            # If only some of a pair's ports are known, all have to be seen.
+            ports = self.ports[pair] if len(self.ports.get(pair, ())) == sum(counts) else ()
+            yield Transfer(*pair, tuple(counts), tuple(megabits), tuple(ports))
 
 
 def _hosts_per_server(seating: Seating) -> int:

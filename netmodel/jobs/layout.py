@@ -26,7 +26,17 @@ def members(parallel: Parallelism, axis: Axis) -> list[tuple[int, ...]]:
 
 
 def groups_of(job: JobKeys) -> list[Group]:
-    return layout_groups(job.parallel, job.model) if job.parallel and job.model else list(job.groups)
+    """Each says whether it is flexible. Context parallelism passes values on in order, so its rings never are."""
+    groups = layout_groups(job.parallel, job.model) if job.parallel and job.model else list(job.groups)
+    for number, group in enumerate(groups):
+        if (
+            job.flexible
+            and group.flexible is None
+            and group.kind == "ring"
+            and not (job.parallel and group.phase == "cp")
+        ):
+            groups[number] = group.model_copy(update={"flexible": True})
+    return groups
 
 
 def layout_groups(parallel: Parallelism, model: ModelSizes) -> list[Group]:

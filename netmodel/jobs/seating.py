@@ -33,7 +33,7 @@ def seating_of(fabric: Fabric, announcement: Announcement, hosts: Sequence[str])
     """`hosts` are whole servers, unless one is a further NIC: then each is one NIC. With none, they are yet to come."""
     ranks = announcement.local_ranks
     if any(fabric.host[name].server for name in hosts):
-        return Seating([_nic(fabric, fabric.host[name]) for name in hosts], 1, ranks, ranks)
+        return Seating(tuple(_nic(fabric, fabric.host[name]) for name in hosts), 1, ranks, ranks)
     servers = [fabric.servers[name] for name in hosts] or _largest_servers(fabric, announcement.size)
     fewest = min(map(len, servers))
     nics = announcement.nics or fewest
@@ -42,7 +42,7 @@ def seating_of(fabric: Fabric, announcement: Announcement, hosts: Sequence[str])
     gpus = min(server[0].gpus or ranks for server in servers)
     if ranks > gpus:
         raise InputError(f"the job has {ranks} ranks on each host, but a server has only {gpus} GPUs")
-    seats = [Nic(server, rail) for server in range(announcement.size) for rail in range(nics)]
+    seats = tuple(Nic(server, rail) for server in range(announcement.size) for rail in range(nics))
     return Seating(seats, nics, ranks, ranks if announcement.nics else gpus)
 
 

@@ -29,5 +29,7 @@ def read_announcement(file: Path, **keys: Any) -> "Announcement":
 
 def print_ready(ready: Mapping[str, Any]) -> None:
     print(f"Hosts by rank: {' '.join(ready['hosts'])}")
+    for ring in ready.get("rings", ()):
+        print(f"Group {ring['group']} sends {ring['share']:.0%} round the ranks {' '.join(map(str, ring['ranks']))}")
     print(f"Predicted step: {ready['predicted_step_s']:.4g} s")
     print(f"The circuits {'change' if ready['rewired'] else 'stay'}" + f": {ready['remark']}" * bool(ready["remark"]))

@@ -38,6 +38,7 @@ def command(
         topology = topology.rewired(read_circuits(circuits, topology.fabric))
     outlook = try_jobs(topology, jobs, settings)[-1]
     document = vars(outlook) | {"circuits": [circuit.pair for circuit in sorted(outlook.circuits)]}
+    document["rings"] = [ring._asdict() for ring in outlook.rings]
     if as_json:
         print_json(document | {"paths": [vars(path) for path in outlook.paths]})
         return

@@ -3,6 +3,7 @@ description: >-
   Should you buy an optical switch? Jobs of 16 hosts fill an optical fabric, and then a leaf-spine, an expander and a
   fat tree that each cost at least as much. Packed jobs have whole racks, and scattered ones share each rack with
   another job. Every arm has the same hosts, hears the same announcements, and may put the ranks in another order.
+  For flexible jobs, every arm also chooses the rings.
 fabric: optical:8x6
 prices: 400g
 steps: 8
@@ -46,4 +47,10 @@ sweep:
         kind: llm
         parallel: {dp: 4, pp: 2, tp: 2, sequence_parallel: true}
         model: {parameters: 24000000, hidden: 256, layers: 4, sequence: 1024, microbatches: 4, gradient_bytes: 2}
+    flexible packed rings:
+      - {<<: *ring, flexible: true}
+    flexible scattered rings:
+      - {<<: *ring, packed: false, flexible: true}
+    flexible packed language models:
+      - {<<: *llm, flexible: true}
   fabric: [optical:8x6, optical:16x6, optical:32x6]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from netmodel.control.actions import AskAdmission, JobReady, Note, Respond
 from netmodel.control.automation.admission import Admission, AdmissionQuestion
 from netmodel.control.automation.leases import Leases, denial
+from netmodel.control.automation.refitting import Refitting
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
 from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobWithdrawn
@@ -30,11 +31,14 @@ class _Request(NamedTuple):
     """Set once the job is among the announced ones."""
     routed_s: float | None = None
     """Set once its circuits are as they will be."""
+    running: bool = False
+    """Whether it is the controller's own request, for a running job's rings."""
 
 
 class Announcing(Part):
     def __init__(self, settings: ControlSettings) -> None:
         self.leases = Leases()
+        self._refitting = Refitting()
         self._settings = settings
         self._orders: tuple[JobAnnounced | JobWithdrawn, ...] = ()
         self._request: _Request | None = None
@@ -75,6 +79,8 @@ class Announcing(Part):
 
     def give_up(self, step: Step, network: Network, why: str) -> None:
         """Refuse all who are waiting. A refused job is not kept."""
+        if self._request and self._request.running:
+            self._request = None
         if self._request and self._request.admission:
             network.rerouting.withdraw(step, self._request.order.job.name)
         for order in (*self._orders, *([self._request.order] if self._request else [])):
@@ -100,6 +106,10 @@ class Announcing(Part):
                 step.do(refusal)
             else:
                 self._ask(step, network, _Request(order, step.now_s, step.new_id()))
+        if not self._request and not self._settings.advise_only:
+            job = self._refitting.due(step, network.rerouting, network.forwarding.desired.topology)
+            if job:
+                self._ask(step, network, _Request(JobAnnounced(0, job), step.now_s, step.new_id(), running=True))
 
     def _withdraw(self, step: Step, network: Network, order: JobWithdrawn) -> None:
         refusal = denial(order, network.rerouting.jobs.named(order.name))
@@ -134,15 +144,22 @@ class Announcing(Part):
             present = replace(present, traffic=rerouting.jobs.demand(Traffic()), move=rerouting.may_move)
         may_rewire = bool(optics.fabric.uplinks) and settings.planner != "static"
         asked = replace(network.question(settings.planner), present=present)
-        may_rewire = may_rewire and not rerouting.paused and not settings.advise_only
+        may_rewire = may_rewire and not rerouting.paused and not settings.advise_only and not request.running
         self._request = request
-        question = AdmissionQuestion(asked, job, _pool(network, job), settings, may_rewire, optics.light.usual_s)
+        pool, light_s = _pool(network, job), optics.light.usual_s
+        question = AdmissionQuestion(
+            asked, job, pool, settings, may_rewire, light_s, request.running, rerouting.jobs.announced
+        )
         step.do(AskAdmission(request.request, question))
 
     def _admit(
         self, step: Step, network: Network, rewiring: Rewiring, request: _Request, answer: AdmissionPlanned
     ) -> None:
         forwarding, _, rerouting = network
+        if request.running:
+            self._request = None
+            self._refit(step, network, request.order.job, answer.admission)
+            return
         if not (admission := answer.admission):
             self._request = None
             step.do(Respond(request.order.ticket, error="the controller could not plan for the job"))
@@ -157,12 +174,31 @@ class Announcing(Part):
         rerouting.announce(admission.job)
         obstacle = "the links keep changing" if stale else network.obstacle(step.now_s)
         if proposal.staging.stages and not obstacle and not rerouting.paused:
+            for job in admission.refitted:
+                rerouting.withdraw(step, job.name)
+                rerouting.announce(job)
             rewiring.prepare_for(step, network, admission.job.name, proposal, request.asked_s)
         elif not stale:
             rerouting.adopt(forwarding, proposal.before)
         if proposal.staging.stages and obstacle:
             admission = replace(admission, remark=obstacle)
         self._request, step.wake_s = request._replace(admission=admission), step.now_s
+
+    def _refit(self, step: Step, network: Network, old: AnnouncedJob, admission: Admission | None) -> None:
+        """If links have come or gone meanwhile, the job is due again."""
+        forwarding, _, rerouting = network
+        if not admission or rerouting.paused or admission.proposal.before.topology != forwarding.desired.topology:
+            return
+        job, routing = admission.job, admission.proposal.before
+        step_s = routing.steps_s.get(job.label, job.silent_step_s)
+        if job.rings != old.rings:
+            rerouting.withdraw(step, job.name)
+            rerouting.announce(job)
+            rerouting.adopt(forwarding, routing)
+            summary = f"job {job.name} has new rings, predicted step {admission.unchanged_step_s:.3g} to {step_s:.3g} s"
+            step.do(Note("job", summary, {"job": job.name, "rings": len(job.rings), "predicted_step_s": step_s}))
+            step.wake_s = step.now_s
+        self._refitting.fitted(step, rerouting, job, step_s)
 
     def _answer_when_ready(
         self, step: Step, network: Network, rewiring: Rewiring, request: _Request, admission: Admission
@@ -181,6 +217,8 @@ class Announcing(Part):
         step_s = proposal.before.steps_s.get(job.label, job.silent_step_s) if step_s is None else step_s
         if not remark and not rerouting.paused and not self._settings.advise_only:
             rewiring.planned_ahead(step, network)
+        if job.flexible:
+            self._refitting.fitted(step, rerouting, job, step_s)
         took_ms = step.ms_since(request.asked_s)
         summary = (
             f"job {job.name} is ready on {listed(job.hosts)}, predicted step {step_s:.3g} s; took {took_ms:.0f} ms"

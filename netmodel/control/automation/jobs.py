@@ -81,7 +81,9 @@ class Jobs(Part):
         return best_steps_s(job.flows(self.fabric, self._multipath)).get(job.label, job.silent_step_s)
 
     def remove(self, step: Step, name: str) -> None:
-        self._ended_s |= dict.fromkeys(self.known.pop(name).job.megabits, step.now_s)
+        known = self.known.pop(name)
+        last_steps_s = 3 * known.best_step_s if known.job.flexible else 0.0  # It takes new rings only between steps.
+        self._ended_s |= dict.fromkeys(known.job.megabits, step.now_s + last_steps_s)
         self._flows.pop(name, None)
 
     def measured(self, step: Step, traffic: Traffic | None) -> None:
