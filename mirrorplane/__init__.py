@@ -31,7 +31,7 @@ _EXPORTS = {
     "netmodel.jobs.announcement": ("Announcement",),
     "netmodel.formats.job_file": ("read_job",),
     "mirrorplane.simulation.jobs": ("try_jobs",),
-    "mirrorplane_client": ("announce", "announcing", "withdraw"),
+    "mirrorplane_client": ("all_reduce", "announce", "announcing", "withdraw"),
     "mirrorplane.lab": ("Lab", "TestbedError"),
     "mirrorplane.experiments.live_env": ("LiveRewiringEnv",),
     "mirrorplane.experiments.scenario": ("Scenario",),

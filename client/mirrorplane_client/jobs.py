@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,11 +16,14 @@ import torch.distributed as dist
 from mirrorplane_client.accumulation import Accumulation
 from mirrorplane_client.api import JobsClient
 from mirrorplane_client.changes import Changes, HeardStep
+from mirrorplane_client.hooks import attach
 from mirrorplane_client.lease import LEASE_S, Lease, log
-from mirrorplane_client.listener import Listener, library
+from mirrorplane_client.listener import FLEXIBLE, Listener, library
 from mirrorplane_client.meeting import Meeting, Reply
 from mirrorplane_client.node import this_node
+from mirrorplane_client.reducer import MAX_RINGS, Reducer, reducers_for
 from mirrorplane_client.reports import RankReport, RankTraffic, joined
+from mirrorplane_client.rings import ChosenRing
 from mirrorplane_client.timing import Computing
 
 _jobs: dict[str, _Job] = {}
@@ -30,6 +34,7 @@ def announce(
     name: str,
     groups: Iterable[Sequence[Any]],
     *,
+    flexible: bool = False,
     host: str | None = None,
     controller: str | None = None,
     timeout_s: float = 10.0,
@@ -39,15 +44,24 @@ def announce(
 
     Each of `groups` is `(group, kind, megabytes)`, with a process group, one dimension of a DeviceMesh, or a list of
     ranks. They take turns, unless a fourth item gives several the same phase. `keys` are those of a job file.
+    If `flexible`, what `all_reduce` sums in its ring groups takes the controller's rings.
     """
+    job = _Job(name, host, controller, keys)
+    if flexible:
+        groups = list(groups)
+        job.make_flexible(None, [group for group, kind, *_ in groups if kind == "ring"])
 
     def transfers() -> list[RankTraffic]:
         return [
-            RankTraffic(kind, _ranks_of(group), float(megabytes), str(phase[0] if phase else position))
+            RankTraffic(
+                job.kind_of(kind, _ranks_of(group)),
+                _ranks_of(group),
+                float(megabytes),
+                str(phase[0] if phase else position),
+            )
             for position, (group, kind, megabytes, *phase) in enumerate(groups)
         ]
 
-    job = _Job(name, host, controller, keys)
     return job.announce(lambda: job.report(transfers(), Computing()), timeout_s)
 
 
@@ -55,15 +69,23 @@ def announce(
 def announcing(
     name: str,
     *,
+    model: Any = None,
+    flexible: Iterable[Any] | bool = False,
     skip: int = 0,
     host: str | None = None,
     controller: str | None = None,
     timeout_s: float = 10.0,
     **keys: Any,
 ) -> Iterator[None]:
-    """Put around the body of the training loop, on every rank. After `skip` passes it announces what one step sends."""
+    """Put around the body of the training loop, on every rank. After `skip` passes it announces what one step sends.
+
+    The gradients of `model`, and what `all_reduce` sums in the `flexible` groups, then take the controller's rings.
+    """
     if name not in _loops:
-        _loops[name] = _TrainingLoop(_Job(name, host, controller, keys), skip, timeout_s)
+        job = _Job(name, host, controller, keys)
+        if model is not None or flexible:
+            job.make_flexible(model, [dist.group.WORLD] if flexible is True else flexible or ())
+        _loops[name] = _TrainingLoop(job, skip, timeout_s)
     with _loops[name].one_pass():
         yield
 
@@ -82,17 +104,42 @@ class _Job:
         self._keys = {"lease_s": LEASE_S, **{key: value for key, value in keys.items() if value is not None}}
         self._meeting: Meeting | None = None
         self._lease: Lease | None = None
+        self._reducers: dict[tuple[int, ...], Reducer] = {}
+        self._rank_of: dict[int, int] = {}
+        """For each rank in the announcement, the real one."""
+
+    def make_flexible(self, model: Any, groups: Iterable[Any]) -> None:
+        """Every rank takes part, even one that has nothing to add."""
+        if not dist.is_initialized():
+            return
+        groups = [group for group in map(_process_group, groups) if isinstance(group, dist.ProcessGroup)]
+        try:
+            groups += attach(model) if model is not None else []
+        except Exception as error:
+            log.warning("mirrorplane: job %r reduces its model's gradients as before: %s", self._name, error)
+        self._reducers = {reducer.ranks: reducer for reducer in reducers_for(groups)}
+
+    def kind_of(self, kind: str, ranks: tuple[int, ...]) -> str:
+        return FLEXIBLE if kind == "ring" and ranks in self._reducers else kind
+
+    def begin_step(self) -> None:
+        for reducer in self._reducers.values():
+            reducer.begin_step()
 
     def report(self, transfers: list[RankTraffic], computing: Computing) -> RankReport:
         used = self._keys.get("library") or library()
         gpus = torch.cuda.device_count() if used == "nccl" else 0
         compute_s = float(self._keys.get("compute_s", computing.compute_s))
         overlap_s = float(self._keys.get("overlap_s", 0 if "compute_s" in self._keys else computing.overlap_s))
+        for place, each in enumerate(transfers):
+            if each.kind == FLEXIBLE and tuple(each.ranks) in self._reducers:
+                transfers[place] = each._replace(connections=self._reducers[tuple(each.ranks)].connections)
         return RankReport(this_node(used, self._host), used, gpus, compute_s, overlap_s, transfers)
 
     def announce(self, report: Callable[[], RankReport], timeout_s: float) -> Reply | None:
         def ask(reports: list[RankReport]) -> Reply:
-            self._lease = Lease(JobsClient.from_environment(self._controller), self._name, self._body(reports))
+            client, body = JobsClient.from_environment(self._controller), self._body(reports)
+            self._lease = Lease(client, self._name, body, self._offer_rings if "max_rings" in body else None)
             if self._name in _jobs:
                 _jobs[self._name].withdraw()
             _jobs[self._name] = self
@@ -100,6 +147,8 @@ class _Job:
 
         try:
             self._meeting = Meeting(self._name)
+            for ranks, reducer in self._reducers.items():
+                reducer.offered = partial(self._meeting.offered_rings, ranks)
             return self._meeting.hold(report, ask, timeout_s)
         except Exception as error:
             self.warn("runs unannounced", error)
@@ -114,6 +163,18 @@ class _Job:
         if self._lease and reports:
             self._lease.replace(self._body(reports))
 
+    def _offer_rings(self, reply: Reply) -> None:
+        """Where one set of ranks is several groups of the announcement, the first one's rings serve for all."""
+        with contextlib.suppress(Exception):  # A reply that makes no sense, or a job that has ended, changes nothing.
+            assert self._meeting
+            rings = []
+            first_group: dict[frozenset[int], int] = {}
+            for ring in reply["rings"]:
+                ranks = [self._rank_of[rank] for rank in ring["ranks"]]
+                if first_group.setdefault(frozenset(ranks), ring["group"]) == ring["group"]:
+                    rings.append(ChosenRing(ranks, float(ring["share"])))
+            self._meeting.offer_rings(rings)
+
     def withdraw(self) -> None:
         if self._lease:
             self._lease.end()
@@ -125,7 +186,11 @@ class _Job:
     def _body(self, reports: list[RankReport]) -> dict[str, Any]:
         """Times that were stated are in the reports, since each rank may state its own."""
         stated = {key: value for key, value in self._keys.items() if key not in Computing._fields}
-        return {**joined(reports), **stated}
+        keys, renumbered = joined(reports)
+        self._rank_of = {number: rank for rank, number in enumerate(renumbered)}
+        if any(group.get("flexible") for group in keys["groups"]):
+            stated["max_rings"] = min(stated.get("max_rings", MAX_RINGS), MAX_RINGS)
+        return {**keys, **stated}
 
 
 class _TrainingLoop:
@@ -141,6 +206,7 @@ class _TrainingLoop:
 
     @contextlib.contextmanager
     def one_pass(self) -> Iterator[None]:
+        self._job.begin_step()
         if self._stopped:
             yield
             return
@@ -204,9 +270,12 @@ def _failure() -> RankReport:
     raise RuntimeError("its step raised an exception")
 
 
+def _process_group(group: Any) -> Any:
+    return group.get_group() if hasattr(group, "get_group") else group
+
+
 def _ranks_of(group: Any) -> tuple[int, ...]:
     if group is dist.GroupMember.NON_GROUP_MEMBER:
         return ()
-    if hasattr(group, "get_group"):
-        group = group.get_group()
+    group = _process_group(group)
     return tuple(dist.get_process_group_ranks(group) if isinstance(group, dist.ProcessGroup) else map(int, group))

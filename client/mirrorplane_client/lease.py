@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Callable
 from multiprocessing.util import Finalize
 from typing import Any
 
@@ -14,13 +15,17 @@ WITHDRAWAL_S = 2.0
 
 _RENEWALS = 3  # In the length of a lease.
 _ADMISSION_S = 120.0
+_NEWS_S = 1.0
 
 log = logging.getLogger("mirrorplane")  # A filter could turn `warnings.warn` into an exception.
 
 
 class Lease:
-    def __init__(self, client: JobsClient, name: str, body: dict[str, Any]) -> None:
-        self._client, self._name = client, name
+    def __init__(
+        self, client: JobsClient, name: str, body: dict[str, Any], heard: Callable[[dict[str, Any]], None] | None = None
+    ) -> None:
+        """`heard` is given every reply. With it, renewals come often, since they bring news."""
+        self._client, self._name, self._heard = client, name, heard
         self._body = self._sent = body
         self._digest = ""
         self._confirmed = self._ended = False
@@ -55,12 +60,17 @@ class Lease:
         body = self._body
         reply = self._client.put(self._name, body, timeout_s)
         self._sent, self._digest, self._confirmed = body, str(reply.get("digest", "")), True
+        return self._told(reply)
+
+    def _told(self, reply: dict[str, Any]) -> dict[str, Any]:
+        if self._heard:
+            self._heard(reply)
         return reply
 
     def _keep(self) -> None:
         every_s, warned = self._body["lease_s"] / _RENEWALS, not self._confirmed
         while not self._ended:
-            self._wake.wait(every_s)
+            self._wake.wait(min(every_s, _NEWS_S) if self._heard else every_s)
             self._wake.clear()
             try:
                 self._renew(every_s)
@@ -75,7 +85,7 @@ class Lease:
         lost = False
         try:
             if not self._ended:
-                self._client.put(self._name, None, timeout_s, self._digest)
+                self._told(self._client.put(self._name, None, timeout_s, self._digest))
         except RefusedError as error:
             lost = error.status == 404
             if not lost:

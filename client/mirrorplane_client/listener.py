@@ -8,6 +8,7 @@ a dispatch mode, this hears every thread, and leaves the model's own operators a
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -43,6 +44,28 @@ _KEY = torch._C.DispatchKey.BackendSelect  # Every call passes it, just before t
 
 _kernels = contextlib.ExitStack()
 _listeners: list[Listener] = []
+_thread = threading.local()
+
+FLEXIBLE = "flexible"
+"""The kind under which the bytes that can take the controller's rings are counted."""
+
+
+@contextlib.contextmanager
+def unheard(really: bool = True) -> Iterator[None]:
+    """What this thread sends meanwhile is not counted."""
+    before = getattr(_thread, "unheard", False)
+    _thread.unheard = before or really
+    try:
+        yield
+    finally:
+        _thread.unheard = before
+
+
+def count_flexible(ranks: tuple[int, ...], size: int, on_rings: bool) -> None:
+    """As the all-reduce that it stands for, whatever it is made of."""
+    for listener in _listeners:
+        if listener._listening:
+            listener._bytes[FLEXIBLE if on_rings else "ring", ranks] += size
 
 
 def library() -> str:
@@ -113,7 +136,8 @@ class Listener:
         with self._keeping_faults():
             if self._timing and began is not None:
                 self._stopwatches[-1].time_operation(began, work)
-            self._count(*_OPERATORS[name], arguments)
+            if not getattr(_thread, "unheard", False):
+                self._count(*_OPERATORS[name], arguments)
 
     def _count(self, operation: str, position: int, arguments: tuple[Any, ...]) -> None:
         boxed = next(argument for argument in arguments if isinstance(argument, torch.ScriptObject))

@@ -15,6 +15,7 @@ from typing import Any
 import torch.distributed as dist
 
 from mirrorplane_client.reports import RankReport
+from mirrorplane_client.rings import ChosenRing
 
 Reply = dict[str, Any]
 
@@ -26,6 +27,7 @@ class Meeting:
         self.rank, self._ranks, self._name = dist.get_rank(), dist.get_world_size(), name
         self._reports: list[RankReport] = []
         self._changes_seen = self._changes_read = 0
+        self._offered: list[ChosenRing] | None = None
 
     @property
     def _store(self) -> dist.Store:
@@ -60,6 +62,17 @@ class Meeting:
             for ticket, _ in found:
                 store.set(ticket, "answered")
         return reply
+
+    def offer_rings(self, rings: list[ChosenRing]) -> None:
+        """For rank 0: those of all flexible groups."""
+        if rings != self._offered:
+            self._store.set("rings", json.dumps(rings))
+            self._offered = rings
+
+    def offered_rings(self, ranks: tuple[int, ...]) -> list[ChosenRing]:
+        store = self._store
+        rings = json.loads(store.get("rings")) if store.check(["rings"]) else []
+        return [ChosenRing(*ring) for ring in rings if sorted(ring[0]) == sorted(ranks)]
 
     def report_change(self, report: RankReport) -> None:
         """No rank waits for it."""

@@ -14,7 +14,11 @@ from typing import NamedTuple
 RDMA_DEVICES = Path("/sys/class/infiniband")
 
 _SIOCGIFADDR = 0x8915
+_ESTABLISHED = "01"
 _CHANNELS = 2  # NCCL doubles the one that it finds for each NIC, and has two for each peer of a send.
+
+TcpEnds = tuple[str, int, str, int]
+"""The near address and port, and the far ones."""
 
 
 class Node(NamedTuple):
@@ -47,6 +51,22 @@ def reduces_on_trees() -> bool:
     if algorithms.startswith("^"):
         return "ring" in algorithms and "tree" not in algorithms
     return "tree" in algorithms and "ring" not in algorithms
+
+
+def tcp_connections() -> set[TcpEnds]:
+    """Those that this process has now, over IPv4."""
+    own = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            own.add(os.readlink(descriptor))
+    rows = [line.split() for line in Path("/proc/self/net/tcp").read_text().splitlines()[1:]]
+    return {(*_end(row[1]), *_end(row[2])) for row in rows if row[3] == _ESTABLISHED and f"socket:[{row[9]}]" in own}
+
+
+def _end(text: str) -> tuple[str, int]:
+    """The kernel prints the address as a number in the machine's byte order."""
+    address, port = (int(part, 16) for part in text.split(":"))
+    return socket.inet_ntoa(struct.pack("=I", address)), port
 
 
 def _addresses() -> dict[str, str]:

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mirrorplane_client.node import Node
+from mirrorplane_client.listener import FLEXIBLE
+from mirrorplane_client.node import Node, TcpEnds
 
 
 class RankTraffic(NamedTuple):
@@ -17,6 +18,8 @@ class RankTraffic(NamedTuple):
     ranks: Sequence[int]
     megabytes: float
     phase: str | None = None
+    connections: Sequence[Sequence[TcpEnds]] = ()
+    """Of a flexible group: this rank's for each of its rings, as far as they are known."""
 
 
 class RankReport(NamedTuple):
@@ -33,8 +36,8 @@ class RankReport(NamedTuple):
         return report._replace(node=Node(*parts[0]), transfers=[RankTraffic(*each) for each in parts[-1]])
 
 
-def joined(reports: Sequence[RankReport]) -> dict[str, Any]:
-    """The keys of an announcement, from the reports by rank."""
+def joined(reports: Sequence[RankReport]) -> tuple[dict[str, Any], list[int]]:
+    """The keys of an announcement, from the reports by rank, and each rank's number in it."""
     first = reports[0]
     by_nic = all(report.node.host in report.node.roce_addresses for report in reports)
     hosts = _nics(reports) if by_nic else [report.node.host for report in reports]
@@ -43,7 +46,12 @@ def joined(reports: Sequence[RankReport]) -> dict[str, Any]:
     per_host = max(counts.values())
     free = {host: iter(range(i * per_host, (i + 1) * per_host)) for i, host in enumerate(counts)}
     renumbered = [next(free[host]) for host in hosts]
-    groups = [each._replace(ranks=[renumbered[rank] for rank in each.ranks]) for each in _phased(_largest(reports))]
+    groups = []
+    for kind, ranks, megabytes, phase, _ in _phased(_largest(reports)):
+        group = {"kind": kind, "ranks": [renumbered[rank] for rank in ranks], "megabytes": megabytes, "phase": phase}
+        if kind == FLEXIBLE:
+            group.update(kind="ring", flexible=True, ports=_ports(reports, ranks, renumbered))
+        groups.append(group)
     keys = {
         "hosts": list(counts),
         "ranks_per_host": per_host,
@@ -52,11 +60,28 @@ def joined(reports: Sequence[RankReport]) -> dict[str, Any]:
         "connections": first.node.connections,
         "compute_s": max(report.compute_s for report in reports),
         "overlap_s": max(report.overlap_s for report in reports),
-        "groups": [group._asdict() for group in groups],
+        "groups": groups,
     }
     if by_nic:
-        return {**keys, "nics": 1}
-    return {**keys, "aliases": {report.node.host: report.node.aliases for report in reports if report.node.aliases}}
+        return {**keys, "nics": 1}, renumbered
+    aliases = {report.node.host: report.node.aliases for report in reports if report.node.aliases}
+    return {**keys, "aliases": aliases}, renumbered
+
+
+def _ports(reports: Sequence[RankReport], ranks: Sequence[int], renumbered: Sequence[int]) -> list[list[list[int]]]:
+    """For each ring, the connections that two of the group's ranks both report. They get routes before they send."""
+    rank_at: dict[int, dict[TcpEnds, int]] = defaultdict(dict)
+    for rank in ranks:
+        for each in reports[rank].transfers:
+            if each.kind == FLEXIBLE and list(each.ranks) == list(ranks):
+                for ring, connections in enumerate(each.connections):
+                    for near, a, far, b in connections:
+                        rank_at[ring][near, a, far, b] = renumbered[rank]
+    ports = [
+        [[rank, own[far, b, near, a], a, b] for (near, a, far, b), rank in own.items() if (far, b, near, a) in own]
+        for own in rank_at.values()
+    ]
+    return ports if any(ports) else []
 
 
 def _nics(reports: Sequence[RankReport]) -> list[str]:
@@ -74,7 +99,7 @@ def _nics(reports: Sequence[RankReport]) -> list[str]:
 def _largest(reports: Sequence[RankReport]) -> list[RankTraffic]:
     """The members of a group each report it. If they differ, the largest sets the pace."""
     largest: dict[tuple[str, tuple[int, ...], str | None], float] = defaultdict(float)
-    for kind, ranks, megabytes, phase in (each for report in reports for each in report.transfers):
+    for kind, ranks, megabytes, phase, _ in (each for report in reports for each in report.transfers):
         if len(ranks) > 1 and megabytes > 0:
             key = kind, tuple(ranks), phase
             largest[key] = max(largest[key], megabytes)

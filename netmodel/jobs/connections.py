@@ -32,7 +32,7 @@ class StepConnections(NamedTuple):
 
 
 def connections_of(fabric: Fabric, announcement: Announcement, rings: Sequence[Ring] = ()) -> StepConnections:
-    """The announcement must name its hosts. A group that has `rings` runs as those, and any other as its library does."""
+    """The announcement must name its hosts. A group with `rings` runs as those, any other as its library does."""
     hosts = named_hosts(fabric, announcement)
     seating = seating_of(fabric, announcement, hosts)
     library = library_of(announcement, seating)

@@ -68,7 +68,7 @@ def test_each_rank_of_a_gpu_job_is_announced_on_its_own_nic(machine):
     first = machine("nccl", NCCL_IB_HCA="^mlx5_0,mlx5_1")
     others = [address.replace(".5", ".6") for address in first.roce_addresses]
     nodes = [first] * 4 + [first._replace(host=others[0], roce_addresses=others)] * 4
-    keys = joined([RankReport(each, "nccl", 4, 0, 0, [RankTraffic("ring", range(8), 1)]) for each in nodes])
+    keys, _ = joined([RankReport(each, "nccl", 4, 0, 0, [RankTraffic("ring", range(8), 1)]) for each in nodes])
     assert keys["hosts"] == ["10.0.0.5", "10.1.0.5", "10.0.0.6", "10.1.0.6"]
     assert [keys[key] for key in ("ranks_per_host", "nics", "library", "transport")] == [2, 1, "nccl", "roce"]
 

@@ -183,7 +183,17 @@ def test_the_comments_in_the_manual_are_valid():
 
 def test_the_keys_of_a_comment_are_those_of_an_announcement():
     schema = Announcement.model_json_schema()
-    assert {*comments.JSON_KEYS, "name", "hosts", "aliases", "reorder", "lease_s"} == {
+    assert {
+        *comments.JSON_KEYS,
+        "name",
+        "hosts",
+        "aliases",
+        "reorder",
+        "lease_s",
+        "flexible",
+        "max_rings",
+        "keeps_rings",
+    } == {
         *schema["properties"],
         "launcher",
     }
