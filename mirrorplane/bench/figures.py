@@ -86,6 +86,12 @@ FIGURES = {
         5,
         *(_experiment(f"examples/{name}.yaml --seed 600") for name in ("connections-16", "connections-3", "announced")),
     ),
+    "flexible": _live(
+        "results.md",
+        "A real data-parallel script on the controller's rings, on two fabrics and through faults",
+        5,
+        *(_experiment(f"examples/{name}.yaml --seed 600") for name in ("flexible", "flexible-faults")),
+    ),
     "nccl": _live(
         "results.md",
         "The stand-in for NCCL, and what freedom from deadlock costs",

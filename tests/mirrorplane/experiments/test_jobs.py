@@ -32,6 +32,15 @@ def test_an_announced_jobs_first_step_is_like_the_rest_and_as_predicted(kind):
     assert done.step_seconds == pytest.approx([done.predicted_step_s] * 4, rel=0.05)
 
 
+def test_a_flexible_job_runs_on_the_rings_that_were_chosen_for_it():
+    job = {"kind": "ring", "hosts": "h[1-6]", "announce": True}
+    arms = {"plain": {}, "flexible": {"flexible": True}}
+    scenario = Scenario(fabric="optical:6x4", steps=2, settings=SEARCH, jobs=[job], arms=arms)
+    plain, flexible = (simulated(scenario, arm).jobs["job"] for arm in arms)
+    assert flexible.step_seconds == pytest.approx([flexible.predicted_step_s] * 2, rel=0.05)
+    assert flexible.step_seconds[0] < 0.3 * plain.step_seconds[0]
+
+
 def test_paced_flows_that_are_served_cause_no_rewire():
     paced = {"kind": "tcp", "mbps": 5.5, "pairs": ["h1 h4", "h4 h3", "h3 h2", "h2 h1"]}
     udp = {"kind": "udp", "mbps": 7, "pairs": ["h5 h6"]}

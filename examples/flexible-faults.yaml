@@ -1,0 +1,14 @@
+format: 1
+description: >-
+  The script of flexible.yaml loses a circuit for good, and later its controller for a while. It gets new rings after
+  the first, keeps them through the second, and fails unless it ends with the right weights.
+fabric: optical:6x6@2
+steps: 14
+congestion_control: cubic
+jobs:
+  - name: train
+    hosts: h[1-6]
+    command: python examples/flexible.py
+faults:
+  - {kind: link, target: "s1:1", after_step: 3, seconds: 600}
+  - {kind: controller, after_step: 10, seconds: 5}
