@@ -10,5 +10,5 @@ jobs:
     hosts: h[1-6]
     command: python examples/flexible.py
 faults:
-  - {kind: link, target: "s1:1", after_step: 3, seconds: 600}
+  - {kind: link, after_step: 3, seconds: 600}
   - {kind: controller, after_step: 10, seconds: 5}

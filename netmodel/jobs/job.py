@@ -157,6 +157,11 @@ class AnnouncedJob:
             places[ring.group] += 1
         return replace(self, rings=rings, transfers=tuple(transfers))
 
+    def replaces(self, flows: Iterable[Flow]) -> set[FlowKey]:
+        """The measured pairs that its rings take the place of. Until it has them, it sends on its library's own."""
+        nics = set(self.nics) if self.flexible else set()
+        return {flow.pair for flow in flows if flow.elastic and flow.src in nics and flow.dst in nics}
+
     def key(self, transfer: Transfer) -> FlowKey:
         return FlowKey(self.nics[transfer.src], self.nics[transfer.dst], "udp" if self.roce else "tcp")
 

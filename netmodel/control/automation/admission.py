@@ -221,11 +221,13 @@ def _announced(flow: Flow) -> bool:
 
 
 def _without(present: RoutesQuestion, job: AnnouncedJob) -> RoutesQuestion:
-    """Without an earlier job of the same name, which this one replaces."""
+    """Without an earlier job of the same name, and the measured traffic, that this one replaces."""
     if not present.traffic:
         return present
-    others = tuple(flow for flow in present.traffic.flows if not flow.sending or flow.sending.job != job.label)
-    return replace(present, traffic=replace(present.traffic, flows=others))
+    replaced = job.replaces(present.traffic.flows)
+    others = [flow for flow in present.traffic.flows if not flow.sending or flow.sending.job != job.label]
+    others = [flow for flow in others if flow.pair not in replaced or _announced(flow)]
+    return replace(present, traffic=replace(present.traffic, flows=tuple(others)))
 
 
 def _felt(option: _Option, last: RoutingState | None) -> list[float]:

@@ -130,6 +130,8 @@ class Jobs(Part):
         announced: dict[FlowKey, list[Flow]] = {}
         trusted_mbps: dict[FlowKey, float] = defaultdict(float)
         for known in (known for known in self.known.values() if known.state != "contradicted"):
+            for key in known.job.replaces(traffic.flows) if known.job.flexible else ():
+                flows.pop(key, None)
             for flow in self._flows_of(known, seen):
                 announced.setdefault(flow.pair, []).append(flow)
                 trusted_mbps[flow.pair] += flow.mbps * (known.state != "idle")

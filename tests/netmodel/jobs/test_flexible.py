@@ -12,6 +12,7 @@ from netmodel.control.actions import Intent
 from netmodel.fabric.model import Port
 from netmodel.jobs.job import PAYLOAD, job_on
 from netmodel.jobs.rings import regular_tours
+from netmodel.traffic.flows import Flow
 from tests.netmodel.control.world import World
 
 RING = {"kind": "ring", "megabytes": 20}
@@ -108,6 +109,14 @@ def test_after_a_link_fails_a_job_gets_better_rings_unless_it_cannot_change_them
     world.controller.start()
     world.run(2)
     assert world.state.rerouting.jobs.announced == (after,) and not world.broken()
+
+
+def test_what_a_job_sent_before_it_had_rings_is_no_rival_to_them():
+    world, hosts = World("leafspine:6x4"), [f"h{i}" for i in range(1, 7)]
+    world.flows = [Flow(a, b, 20) for a, b in zip(hosts[1:] + hosts[:1], hosts, strict=True)]
+    world.run(2)
+    ready = world.response(world.announce(flexible(hosts))).ready
+    assert ready.predicted_step_s == pytest.approx(tried("leafspine:6x4", [flexible(hosts)])[0].predicted_step_s)
 
 
 def test_the_journal_keeps_a_jobs_rings_and_its_freedom_to_change_them(tmp_path):
