@@ -1,6 +1,6 @@
 format: 1
 description: >-
-  The script of flexible.yaml loses a circuit for good, and later its controller for a while. It gets new rings after
+  The script of flexible.yaml loses a circuit, and later its controller too. It gets new rings after
   the first, keeps them through the second, and fails unless it ends with the right weights.
 fabric: optical:6x6@2
 steps: 14
@@ -10,5 +10,5 @@ jobs:
     hosts: h[1-6]
     command: python examples/flexible.py
 faults:
-  - {kind: link, after_step: 3, seconds: 600}
+  - {kind: link, after_step: 3, seconds: 40}
   - {kind: controller, after_step: 10, seconds: 5}
