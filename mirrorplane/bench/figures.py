@@ -89,8 +89,9 @@ FIGURES = {
     "flexible": _live(
         "results.md",
         "A real data-parallel script on the controller's rings, on two fabrics and through faults",
-        5,
-        *(_experiment(f"examples/{name}.yaml --seed 600") for name in ("flexible", "flexible-faults")),
+        9,
+        _experiment("examples/flexible.yaml --seed 600 --repeats 3"),
+        _experiment("examples/flexible-faults.yaml --seed 600"),
     ),
     "nccl": _live(
         "results.md",
@@ -175,7 +176,7 @@ FIGURES = {
         _experiment("shifting --simulate --seed 500 --fabric optical:8x7@10 --arms reroute"),
     ),
     "fabrics": _offline(
-        "comparing.md", "The optical fabric beside others of equal cost", 20, _experiment("fabrics --simulate")
+        "comparing.md", "The optical fabric beside others of equal cost", 25, _experiment("fabrics --simulate")
     ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(
