@@ -111,6 +111,17 @@ def test_after_a_link_fails_a_job_gets_better_rings_unless_it_cannot_change_them
     assert world.state.rerouting.jobs.announced == (after,) and not world.broken()
 
 
+def test_a_job_that_relays_through_idle_racks_takes_new_rings_when_another_gets_them():
+    world = World("optical:8x4")
+    first = world.response(world.announce(flexible(["h1", "h2", "h3", "h4"], "first"))).ready.job
+    second = world.response(world.announce(flexible(["h5", "h6", "h7", "h8"], "second"))).ready.job
+    world.run(2)
+    rerouting = world.state.rerouting
+    on_three_links_s = 20 * 8 / PAYLOAD * 2 * 3 / 4 / 60
+    steps_s = [rerouting.predicted_step_s(rerouting.jobs.named(job.name)) for job in (first, second)]
+    assert rerouting.jobs.named("first").rings != first.rings and max(steps_s) < 1.05 * on_three_links_s
+
+
 def test_what_a_job_sent_before_it_had_rings_is_no_rival_to_them():
     world, hosts = World("leafspine:6x4"), [f"h{i}" for i in range(1, 7)]
     world.flows = [Flow(a, b, 20) for a, b in zip(hosts[1:] + hosts[:1], hosts, strict=True)]
