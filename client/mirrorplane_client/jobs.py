@@ -52,15 +52,11 @@ def announce(
         job.make_flexible(None, [group for group, kind, *_ in groups if kind == "ring"])
 
     def transfers() -> list[RankTraffic]:
-        return [
-            RankTraffic(
-                job.kind_of(kind, _ranks_of(group)),
-                _ranks_of(group),
-                float(megabytes),
-                str(phase[0] if phase else position),
-            )
-            for position, (group, kind, megabytes, *phase) in enumerate(groups)
-        ]
+        found = []
+        for position, (group, kind, megabytes, *phase) in enumerate(groups):
+            ranks, named = _ranks_of(group), str(phase[0] if phase else position)
+            found.append(RankTraffic(job.kind_of(kind, ranks), ranks, float(megabytes), named))
+        return found
 
     return job.announce(lambda: job.report(transfers(), Computing()), timeout_s)
 

@@ -60,14 +60,14 @@ class Reducer:
         """Of each further group, if its library opens them at once."""
         self._groups: list[weakref.ref[dist.ProcessGroup]] = []
         self._stepping = self._step_began = False
+        member = dist.get_rank() in ranks
+        open_now = tcp_connections if member and len(ranks) <= _MAX_RANKS_WITH_PORTS else set[TcpEnds]
         for _ in range(MAX_RINGS):
-            before = tcp_connections()
+            before = open_now()
             group = dist.new_group(list(ranks), backend=backend)
-            if dist.get_rank() in ranks:
+            if member:
                 self._groups.append(weakref.ref(group))  # So that `destroy_process_group` frees it.
-                self.connections.append(
-                    sorted(tcp_connections() - before) if len(ranks) <= _MAX_RANKS_WITH_PORTS else []
-                )
+                self.connections.append(sorted(open_now() - before))
 
     def begin_step(self) -> None:
         self._stepping = self._step_began = True

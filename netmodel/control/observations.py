@@ -173,7 +173,9 @@ class JobAnnounced:
 
 
 @dataclass(frozen=True)
-class JobWithdrawn:
+class JobRequest:
+    """About a job that is announced already."""
+
     ticket: int
     name: str
     owner: str = ""
@@ -182,11 +184,13 @@ class JobWithdrawn:
 
 
 @dataclass(frozen=True)
-class JobRenewed:
-    ticket: int
-    name: str
-    owner: str = ""
-    digest: str = ""
+class JobWithdrawn(JobRequest):
+    pass
+
+
+@dataclass(frozen=True)
+class JobRenewed(JobRequest):
+    pass
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,9 @@ class Seating(NamedTuple):
     gpus_per_host: int
     """A host's NICs are dealt out to its GPUs, of which the ranks take the first."""
 
+    def server_of(self, rank: int) -> int:
+        return self.nics[rank // self.ranks_per_host * self.nics_per_host].server
+
     def nics_of(self, rank: int, library: Library) -> range:
         host, gpu = divmod(rank, self.ranks_per_host)
         base = host * self.nics_per_host

@@ -16,7 +16,7 @@ from netmodel.jobs.collectives import Seating, Send, ring_sends, sends_of
 from netmodel.jobs.layout import groups_of
 from netmodel.jobs.seating import is_roce, library_of, named_hosts, seating_of
 from netmodel.traffic.demand import estimate_demand
-from netmodel.traffic.flows import Flow, FlowKey, Ports, Sending
+from netmodel.traffic.flows import Flow, FlowKey, Ports, Sending, best_steps_s
 from netmodel.traffic.heavy import FEW_CONNECTIONS
 
 MAX_PAIRS = 65_536
@@ -141,6 +141,10 @@ class AnnouncedJob:
             flows.append(_in_lanes(whole, sending, transfer.connections, known, few) if multipath else whole)
         return estimate_demand(fabric, flows)
 
+    def best_step_s(self, fabric: Fabric, multipath: bool) -> float:
+        """The shortest that its hosts and racks allow."""
+        return best_steps_s(self.flows(fabric, multipath)).get(self.label, self.silent_step_s)
+
     def on_rings(self, rings: Iterable[Ring]) -> "AnnouncedJob":
         assert self.flexible
         rings, transfers = tuple(rings), _Transfers(self.phases, self.flexible.other_transfers)
@@ -159,7 +163,9 @@ class AnnouncedJob:
 
     def replaces(self, flows: Iterable[Flow]) -> set[FlowKey]:
         """The measured pairs that its rings take the place of. Until it has them, it sends on its library's own."""
-        nics = set(self.nics) if self.flexible else set()
+        if not self.flexible:
+            return set()
+        nics = set(self.nics)
         return {flow.pair for flow in flows if flow.elastic and flow.src in nics and flow.dst in nics}
 
     def key(self, transfer: Transfer) -> FlowKey:
@@ -233,7 +239,7 @@ def _phases(groups: Sequence[Group], seating: Seating) -> tuple[str, ...]:
     """Those in which anything leaves a server."""
     phases: dict[str, None] = {}
     for group in groups:
-        servers = {seating.nics[seating.nics_of(rank, "gloo").start].server for rank in group.ranks}
+        servers = {seating.server_of(rank) for rank in group.ranks}
         if len(servers) > 1:
             phases[group.phase] = None
     if len(phases) > MAX_PHASES:

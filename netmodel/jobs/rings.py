@@ -82,7 +82,7 @@ class RingChoices:
         fabric, seating = self._fabric, self._flexible.seating
         servers = defaultdict(list)
         for rank in ranks:
-            servers[seating.nics[seating.nics_of(rank, "gloo").start].server].append(rank)
+            servers[seating.server_of(rank)].append(rank)
         seats = defaultdict(list)
         for own in servers.values():
             first_nic = self._job.nics[seating.nics_of(own[0], self._job.library).start]

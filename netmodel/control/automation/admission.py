@@ -19,7 +19,7 @@ from netmodel.jobs.ranks import RankSearch
 from netmodel.jobs.rings import RingChoices
 from netmodel.planning.staging import Staging
 from netmodel.steps.goal import gain
-from netmodel.traffic.flows import Flow, best_steps_s, route_keys
+from netmodel.traffic.flows import Flow, route_keys
 from netmodel.traffic.tracker import Traffic
 
 KEPT_PACE = 0.8
@@ -201,8 +201,7 @@ class _Planning:
     def _least_step_s(self, job: AnnouncedJob) -> float:
         """Of a flexible job whose rings have all the links of its racks."""
         choices = RingChoices(self._fabric, job)
-        flows = choices.for_new_circuits(choices.links).flows(self._fabric, self._settings.multipath)
-        return best_steps_s(flows).get(job.label, job.silent_step_s)
+        return choices.for_new_circuits(choices.links).best_step_s(self._fabric, self._settings.multipath)
 
     def _option(self, job: AnnouncedJob, afresh: bool = False) -> _Option:
         """On the present circuits. Other traffic that has its routes keeps them."""

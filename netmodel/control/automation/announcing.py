@@ -9,7 +9,7 @@ from netmodel.control.automation.leases import Leases, denial
 from netmodel.control.automation.refitting import Refitting
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
-from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobWithdrawn
+from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobRequest, JobWithdrawn
 from netmodel.control.part import Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.jobs.job import AnnouncedJob
@@ -124,7 +124,7 @@ class Announcing(Part):
     def _refusal(self, network: Network, order: JobAnnounced) -> Respond | None:
         job, known = order.job, network.rerouting.jobs.known
         if job.name in known and order.replacing:
-            if refusal := denial(JobWithdrawn(order.ticket, job.name, job.owner), known[job.name].job):
+            if refusal := denial(JobRequest(order.ticket, job.name, job.owner), known[job.name].job):
                 return refusal
         elif job.name in known:
             return Respond(order.ticket, error=f"a job named {job.name!r} exists; withdraw it first", bad_input=True)
@@ -169,14 +169,11 @@ class Announcing(Part):
         if stale and request.attempts < _ATTEMPTS:
             self._ask(step, network, request._replace(request=step.new_id(), attempts=request.attempts + 1))
             return
-        if admission.job.name in rerouting.jobs.known:
-            rerouting.withdraw(step, admission.job.name)
-        rerouting.announce(admission.job)
+        rerouting.announce(step, admission.job)
         obstacle = "the links keep changing" if stale else network.obstacle(step.now_s)
         if proposal.staging.stages and not obstacle and not rerouting.paused:
             for job in admission.refitted:
-                rerouting.withdraw(step, job.name)
-                rerouting.announce(job)
+                rerouting.announce(step, job)
             rewiring.prepare_for(step, network, admission.job.name, proposal, request.asked_s)
         elif not stale:
             rerouting.adopt(forwarding, proposal.before)
@@ -192,8 +189,7 @@ class Announcing(Part):
         job, routing = admission.job, admission.proposal.before
         step_s = routing.steps_s.get(job.label, job.silent_step_s)
         if job.rings != old.rings:
-            rerouting.withdraw(step, job.name)
-            rerouting.announce(job)
+            rerouting.announce(step, job)
             rerouting.adopt(forwarding, routing)
             summary = f"job {job.name} has new rings, predicted step {admission.unchanged_step_s:.3g} to {step_s:.3g} s"
             step.do(Note("job", summary, {"job": job.name, "rings": len(job.rings), "predicted_step_s": step_s}))

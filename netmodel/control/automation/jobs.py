@@ -11,7 +11,7 @@ from netmodel.control.actions import Note
 from netmodel.control.part import Part, Step
 from netmodel.fabric.model import Fabric
 from netmodel.jobs.job import AnnouncedJob
-from netmodel.traffic.flows import Flow, FlowKey, best_steps_s
+from netmodel.traffic.flows import Flow, FlowKey
 from netmodel.traffic.tracker import Traffic
 
 JobState = Literal["waiting", "running", "idle", "contradicted"]
@@ -75,10 +75,7 @@ class Jobs(Part):
         return self.known[name].job if name in self.known else None
 
     def add(self, job: AnnouncedJob) -> None:
-        self.known[job.name] = KnownJob(job, self._best_step_s(job))
-
-    def _best_step_s(self, job: AnnouncedJob) -> float:
-        return best_steps_s(job.flows(self.fabric, self._multipath)).get(job.label, job.silent_step_s)
+        self.known[job.name] = KnownJob(job, job.best_step_s(self.fabric, self._multipath))
 
     def remove(self, step: Step, name: str) -> None:
         known = self.known.pop(name)
@@ -117,7 +114,7 @@ class Jobs(Part):
         self._flows.pop(job.name, None)
         details = {"job": job.name, "library": job.library, "transport": "roce" if job.roce else "tcp"}
         step.do(Note("job", f"job {job.name} sends as {job.library} does, over {details['transport']}", details))
-        return known._replace(job=job, best_step_s=self._best_step_s(job))
+        return known._replace(job=job, best_step_s=job.best_step_s(self.fabric, self._multipath))
 
     def demand(self, traffic: Traffic) -> Traffic:
         """The measured traffic, with each job that is not contradicted as it was announced."""
@@ -130,7 +127,7 @@ class Jobs(Part):
         announced: dict[FlowKey, list[Flow]] = {}
         trusted_mbps: dict[FlowKey, float] = defaultdict(float)
         for known in (known for known in self.known.values() if known.state != "contradicted"):
-            for key in known.job.replaces(traffic.flows) if known.job.flexible else ():
+            for key in known.job.replaces(traffic.flows):
                 flows.pop(key, None)
             for flow in self._flows_of(known, seen):
                 announced.setdefault(flow.pair, []).append(flow)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from netmodel.control.actions import Respond
-from netmodel.control.observations import JobRenewed, JobWithdrawn
+from netmodel.control.observations import JobRequest
 from netmodel.control.part import Part, Step
 from netmodel.jobs.job import AnnouncedJob
 
@@ -25,7 +25,7 @@ class Leases(Part):
         return [name for name, length_s in lengths_s.items() if step.reached(self._renewed_s[name] + length_s)]
 
 
-def denial(request: JobRenewed | JobWithdrawn, job: AnnouncedJob | None) -> Respond | None:
+def denial(request: JobRequest, job: AnnouncedJob | None) -> Respond | None:
     """The answer, if the request is not for this job or not by one who may change it."""
     ticket, name = request.ticket, request.name
     if job is None:

@@ -64,7 +64,10 @@ class Rerouting(Part):
             if (matrix := rack_demand(self.routing.topology, known)) or any(self._history):
                 self._history, self._sampled_s = (*self._history, matrix)[-HISTORY:], step.now_s
 
-    def announce(self, job: AnnouncedJob) -> None:
+    def announce(self, step: Step, job: AnnouncedJob) -> None:
+        """It takes the place of any job of its name."""
+        if job.name in self.jobs.known:
+            self.withdraw(step, job.name)
         self.jobs.add(job)
         self._demand_changed()
 
