@@ -18,6 +18,7 @@ import torch
 import torch.distributed as dist
 
 from mirrorplane_client.node import reduces_on_trees
+from mirrorplane_client.operations import as_group
 from mirrorplane_client.timing import CudaClock, HostClock, Stopwatch
 
 # What each operator does, and which of its arguments holds the whole tensor. Receiving only counts as time.
@@ -40,6 +41,7 @@ _OPERATORS = {
     "recv_any_source_": ("wait", 0),
     "barrier": ("wait", 0),
 }
+_ROOT_ARGUMENT = {"broadcast": 2, "reduce": 3}
 _KEY = torch._C.DispatchKey.BackendSelect  # Every call passes it, just before the backend's own kernel.
 
 _kernels = contextlib.ExitStack()
@@ -151,23 +153,13 @@ class Listener:
             self._ranks[group.group_name] = tuple(dist.get_process_group_ranks(group))
         ranks = self._ranks[group.group_name]
         size = sum(tensor._values().nbytes if tensor.is_sparse else tensor.nbytes for tensor in tensors)
-        # Each ring is counted as the all-reduce that sends as much, which is 2S(n-1)/n from each rank.
         if operation == "send":
-            self._bytes["send", (ranks[group.rank()], ranks[arguments[2]])] += size
-        elif operation == "all-to-all":
-            self._bytes["all-to-all", ranks] += size
-        elif operation == "broadcast":
-            self._bytes["broadcast", ranks[arguments[2] :] + ranks[: arguments[2]]] += size
-        elif operation == "reduce" and nccl:  # It passes along the ring, and ends at the root.
-            self._bytes["broadcast", ranks[arguments[3] + 1 :] + ranks[: arguments[3] + 1]] += size
-        elif operation == "all-reduce":
-            self._bytes["tree" if nccl and reduces_on_trees() else "ring", ranks] += size
-        elif operation == "all-gather" and not nccl:  # gloo's runs the other way round from its all-reduce.
-            self._bytes["ring", ranks[::-1]] += size // 2
-        elif operation == "reduce-scatter" and not nccl:  # gloo's is a whole all-reduce.
-            self._bytes["ring", ranks] += size
-        else:
-            self._bytes["ring", ranks] += size // 2
+            ranks = ranks[group.rank()], ranks[arguments[2]]
+        root = arguments[_ROOT_ARGUMENT[operation]] if operation in _ROOT_ARGUMENT else 0
+        kind, ranks, counted = as_group(operation, ranks, root, nccl)
+        if operation == "all-reduce" and nccl and reduces_on_trees():
+            kind = "tree"
+        self._bytes[kind, ranks] += int(counted * size)
 
 
 def _pass_on(name: str, keys: Any, *arguments: Any, **named: Any) -> Any:

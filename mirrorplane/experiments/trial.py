@@ -115,7 +115,9 @@ def draw_trial(scenario: Scenario, fabric: Fabric, arm: str, seed: int, rehearsa
         with _blaming(("jobs", i)):
             start = _start(job, jobs, copies)
             if job.workload:
-                job = JobSpec.model_validate(job.model_dump(exclude=set(WORKLOAD_KEYS)) | job.workload_keys(Path()))
+                job = JobSpec.model_validate(
+                    job.model_dump(exclude=set(WORKLOAD_KEYS)) | job.workload_keys(Path()).keys
+                )
             rng = random.Random(f"{seed} job {i}")
             changes = own.model_dump(include={"announce", "reorder", "choose_hosts", "flexible"}, exclude_none=True)
             copies[job.name] = _copies(job, fabric, _claims(start, jobs))

@@ -3,7 +3,7 @@
 import pytest
 
 from netmodel.errors import InputError
-from netmodel.formats.job_file import read_job, workload_job
+from netmodel.formats.job_file import read_job
 from netmodel.jobs.announcement import Announcement
 
 WORKLOAD = """HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 2
@@ -63,8 +63,8 @@ def test_ranks_per_host_gives_the_ranks_and_compute_s_replaces_the_workloads(rea
 def test_arguments_replace_the_files_keys_and_a_bare_workload_gives_the_same_job(read, folder):
     job = read("name: tiny\nhosts: 2\nworkload: data/tiny.txt\nranks: 4\n", hosts="a,b,c", scale=0.1, ranks=6)
     assert (job.hosts, job.ranks_per_host, job.compute_s) == (("a", "b", "c"), 2, 0.2)
-    assert workload_job(folder / "data" / "tiny.txt", hosts=["a", "b", "c"], scale=0.1, ranks=6) == job
-    assert workload_job(folder / "data" / "tiny.txt", hosts=2, ranks=4, name="mine").name == "mine"
+    assert read_job(folder / "data" / "tiny.txt", hosts=["a", "b", "c"], scale=0.1, ranks=6) == job
+    assert read_job(folder / "data" / "tiny.txt", hosts=2, ranks=4, name="mine").name == "mine"
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_a_refusal_names_the_file_and_the_cause(read, text, cause):
 @pytest.mark.parametrize("scale", [0, -1, float("nan"), float("inf")])
 def test_a_bare_workload_refuses_a_scale_that_is_no_positive_number(folder, scale):
     with pytest.raises(InputError, match="scale"):
-        workload_job(folder / "data" / "tiny.txt", hosts=2, scale=scale, ranks=4)
+        read_job(folder / "data" / "tiny.txt", hosts=2, scale=scale, ranks=4)

@@ -1,6 +1,7 @@
 """What the `job` commands share."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,22 +10,28 @@ import typer
 if TYPE_CHECKING:
     from netmodel.jobs.announcement import Announcement
 
-JobFile = Annotated[Path, typer.Argument(help="A job's YAML file, or a workload file of AICB (.csv) or SimAI (.txt).")]
+SOURCES = (
+    "A job's YAML file, a trace of torch.profiler or a folder of them, or a workload of AICB (.csv) or SimAI (.txt)."
+)
+JobFile = Annotated[Path, typer.Argument(help=SOURCES)]
 JobHosts = Annotated[str | None, typer.Option("--hosts", help="By rank, as h1,h3 or h[1-4], or how many to choose.")]
-Scale = Annotated[float | None, typer.Option(help="Multiply a workload file's bytes and compute time.")]
+Scale = Annotated[float | None, typer.Option(help="Multiply a workload's or a trace's bytes and compute time.")]
 Ranks = Annotated[int | None, typer.Option(help="The job's size, if a workload file does not give it.")]
 Experts = Annotated[int | None, typer.Option("--ep", help="Ranks that share the experts, if a workload file omits it.")]
+Replicas = Annotated[int | None, typer.Option("--dp", help="Scale a traced job to this many data-parallel replicas.")]
 
 
 def read_announcement(file: Path, **keys: Any) -> "Announcement":
-    from netmodel.errors import InputError
-    from netmodel.formats.job_file import read_job, workload_job
+    from netmodel.formats.job_file import read_source
 
-    if file.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return read_job(file, **keys)
-    if keys.get("hosts") is None:
-        raise InputError(f"{file}: a workload file names no hosts; give them, or how many, with --hosts")
-    return workload_job(file, **keys)
+    source = read_source(file, **keys)
+    print_notes(source.notes)
+    return source.announcement
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(note, file=sys.stderr)
 
 
 def print_ready(ready: Mapping[str, Any]) -> None:

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.job.options import Experts, JobFile, JobHosts, Ranks, Scale, print_ready, read_announcement
+from mirrorplane.cli.job.options import (
+    Experts,
+    JobFile,
+    JobHosts,
+    Ranks,
+    Replicas,
+    Scale,
+    print_ready,
+    read_announcement,
+)
 from mirrorplane.cli.options import Circuits, Config, FabricName, Json, PlannerName, RouterName, print_json
 
 
@@ -15,6 +24,7 @@ def command(
     scale: Scale = None,
     ranks: Ranks = None,
     ep: Experts = None,
+    dp: Replicas = None,
     beside: Annotated[list[Path] | None, typer.Option(help="The file of a job that is announced first.")] = None,
     fabric: FabricName = None,
     circuits: Circuits = None,
@@ -31,7 +41,7 @@ def command(
     from runtime.settings import load_settings
 
     jobs = [read_announcement(other) for other in beside or ()]
-    jobs.append(read_announcement(file, hosts=hosts, scale=scale, ranks=ranks, ep=ep))
+    jobs.append(read_announcement(file, hosts=hosts, scale=scale, ranks=ranks, ep=ep, dp=dp))
     settings = load_settings(config, fabric=fabric, planner=planner, router=router)
     topology = Topology.initial(load_fabric(settings.fabric or "paper"))
     if circuits:
