@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system's packages and fills .venv. Safe to repeat: it does only what is still missing.
-# usage: deploy/setup.sh [browser] [vm] [slurm] [systemd]
+# usage: deploy/setup.sh [python-only] [browser] [vm] [slurm] [systemd]
 # `a >&2 | b` runs two steps side by side, so that Ctrl-C ends both and a failure of either ends the script.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
@@ -108,13 +108,17 @@ install_python_packages() {
     echo "$wanted" >.venv/installed
 }
 
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+PATH=${PATH//"$PWD/.venv/bin:"/}
+python=$(find_python)
+if [ "${1:-}" = python-only ] && has_venv; then
+    install_python_packages
+    exit
+fi
 if [ "$(uname)" != Linux ]; then
     echo "The testbed needs Linux. docs/deployment.md says how to get the same lab in a virtual machine." >&2
     exit 1
 fi
-export PIP_DISABLE_PIP_VERSION_CHECK=1
-PATH=${PATH//"$PWD/.venv/bin:"/}
-python=$(find_python)
 find_missing_packages "$@"
 if has_venv; then
     install_system_packages >&2 | install_python_packages

@@ -37,10 +37,20 @@ class Prices(Strict):
     ocs_port: Price
     ocs_transceiver: Price | None = None
     """In place of `transceiver`, on uplinks to an OCS."""
+    switch_port_watts: Price | None = None
+    """With its transceiver."""
+    ocs_port_watts: Price = 0.0
+    source: str = Field("", max_length=1000)
+    """Where the figures come from."""
 
     def cost(self, parts: Parts) -> float:
         dearer = 0.0 if self.ocs_transceiver is None else self.ocs_transceiver - self.transceiver
         return parts.switch_ports * (self.switch_port + self.transceiver) + parts.ocs_ports * (self.ocs_port + dearer)
+
+    def watts(self, parts: Parts) -> float | None:
+        if self.switch_port_watts is None:
+            return None
+        return parts.switch_ports * self.switch_port_watts + parts.ocs_ports * self.ocs_port_watts
 
 
 def load_prices(given: Prices | str | Path) -> Prices:

@@ -147,6 +147,12 @@ def read_source(path: Path, usual_ranks_per_host: int | None = None, **keys: Any
     return SourcedJob(announcement, workload.measured_step_s, workload.notes)
 
 
+def keys_for(path: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    """Those of `ranks`, `ep` and `dp` that this kind of source takes."""
+    taken = ("ranks", "ep") if path.suffix.lower() in _WORKLOAD_SUFFIXES else ("dp",) if is_profile(path) else ()
+    return {key: value for key, value in keys.items() if key in taken}
+
+
 def _name(path: Path) -> str:
     if path.is_dir():
         return path.resolve().name

@@ -14,6 +14,7 @@ from netmodel.fabric.model import Fabric
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob, Ring
 from netmodel.jobs.tours import Tour, TourPacking
+from netmodel.planning.mlu import capacity_matrix
 from netmodel.traffic.flows import Flow, demand_matrix
 
 _Seats = dict[int, list[list[int]]]
@@ -68,9 +69,10 @@ class RingChoices:
         """With one ring that visits each rack once, and then with more and more rings packed into the links."""
         working = min(len(topology.neighbours[self._fabric.switches[rack].name]) for rack in self.racks)
         counts = dict.fromkeys([1, working, 2 * working - 2, 2 * working, self._flexible.most_rings * (working > 8)])
+        capacity_mbps, others_mbps = capacity_matrix(topology), demand_matrix(self._fabric, others)
         for count in (count for count in counts if count > 0):
             rings: list[Ring] = []
-            packings = defaultdict[str, TourPacking](lambda: TourPacking(topology, demand_matrix(self._fabric, others)))
+            packings = defaultdict[str, TourPacking](lambda: TourPacking(capacity_mbps, others_mbps))
             for crew in self._crews:
                 total = len(crew.groups) * self._each(crew, count if crew.racks[1:] else 1)
                 if total:

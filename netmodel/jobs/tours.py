@@ -7,10 +7,8 @@ import random
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
-
-from netmodel.fabric.topology import Topology
-from netmodel.planning.mlu import capacity_matrix
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 
 Tour = list[int]
 """Switches by number. The last sends to the first."""
@@ -22,35 +20,48 @@ _FAR = 1e12  # Between switches that failures have cut apart.
 
 
 class TourPacking:
-    def __init__(self, topology: Topology, others_mbps: np.ndarray) -> None:
-        self._capacity_mbps = capacity_matrix(topology)
-        self._linked = self._capacity_mbps > 0
-        self._taken = np.divide(others_mbps, self._capacity_mbps, out=np.zeros_like(others_mbps), where=self._linked)
+    def __init__(self, capacity_mbps: np.ndarray, others_mbps: np.ndarray, work: int = _WORK) -> None:
+        self._capacity_mbps, self._work = capacity_mbps, work
+        self._links = csr_array(capacity_mbps)
+        self._number = np.zeros(capacity_mbps.shape, int)
+        self._number[self._links.nonzero()] = np.arange(self._links.nnz)
+        self._taken = others_mbps[self._links.nonzero()] / self._links.data
         """The part of each link that other traffic has."""
         self._rng = random.Random(0)
 
     def pack(self, racks: Sequence[int], count: int) -> list[Tour]:
         """That many tours of equal weight. They are left in the links, for the next call to reckon with."""
         uplinks_mbps = self._capacity_mbps[list(racks)].sum(1).min()
-        tours = [list(racks) for _ in range(count)]
         if len(racks) < 3 or not uplinks_mbps:
-            return tours
-        weight = np.divide(
-            uplinks_mbps / count, self._capacity_mbps, out=np.zeros_like(self._taken), where=self._linked
-        )
-        loads = [np.zeros_like(weight) for _ in tours]
-        least, best, taken = np.inf, list(tours), self._taken
-        for power in _POWERS[-max(1, _WORK // (count * len(racks))) :]:
+            return [list(racks) for _ in range(count)]
+        # Links are numbered as a sparse matrix holds them, and stops by their place among the racks.
+        weight = uplinks_mbps / count / self._links.data
+        stops = np.array(racks)
+        orders = [list(range(len(racks))) for _ in range(count)]
+        loads = np.zeros((count, len(weight)))
+        least, best, taken = np.inf, list(orders), self._taken
+        for power in _POWERS[-max(1, self._work // (count * len(racks))) :]:
             for number in self._rng.sample(range(count), count):
-                used = self._taken + sum(loads) - loads[number]
-                distances, before = shortest_path((used + weight) ** power - used**power, return_predecessors=True)
-                tours[number] = self._shortened(tours[number], np.minimum(distances, _FAR))
-                loads[number] = weight * _crossings(tours[number], before)
-            used = self._taken + sum(loads)
+                used = self._taken + loads.sum(0) - loads[number]
+                prices = self._links.copy()
+                prices.data = (used + weight) ** power - used**power
+                distances, before = dijkstra(prices, indices=stops, return_predecessors=True)
+                orders[number] = self._shortened(orders[number], np.minimum(distances[:, stops], _FAR))
+                loads[number] = weight * self._crossings(orders[number], stops, before)
+            used = self._taken + loads.sum(0)
             if (cost := (used ** _POWERS[-1]).sum()) < least:
-                least, best, taken = cost, list(tours), used
+                least, best, taken = cost, list(orders), used
         self._taken = taken
-        return best
+        return stops[best].tolist()
+
+    def _crossings(self, order: Tour, stops: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """How often the tour crosses each link, given the switch before each on the shortest paths from each stop."""
+        crossings = np.zeros(self._links.nnz)
+        for src, here in zip(order, stops[order[1:] + order[:1]].tolist(), strict=True):
+            while (previous := before[src, here]) >= 0:
+                crossings[self._number[previous, here]] += 1
+                here = previous
+        return crossings
 
     def _shortened(self, tour: Tour, distances: np.ndarray) -> Tour:
         """The best of descents from the tour, from its reverse, and from the best so far with a part turned round."""
@@ -83,13 +94,3 @@ def _descended(tour: Tour, distances: np.ndarray) -> Tour:
                 break
         else:
             return tour
-
-
-def _crossings(tour: Tour, before: np.ndarray) -> np.ndarray:
-    """How often the tour crosses each link, given the switch before each on the shortest paths."""
-    crossings = np.zeros(before.shape)
-    for src, here in zip(tour, tour[1:] + tour[:1], strict=True):
-        while (previous := before[src, here]) >= 0:
-            crossings[previous, here] += 1
-            here = previous
-    return crossings

@@ -28,7 +28,12 @@ def is_quick(fabric: Fabric, demand_mbps: np.ndarray) -> bool:
 
 def mlu_bound(topology: Topology, demand_mbps: np.ndarray) -> float:
     """No less than `mlu`, and infinite if some demand has no path."""
-    capacity = csr_array(capacity_matrix(topology))
+    return mlu_bound_on(capacity_matrix(topology), demand_mbps)
+
+
+def mlu_bound_on(capacity_mbps: np.ndarray, demand_mbps: np.ndarray, enough: float = 0.0) -> float:
+    """The search ends once it has found a splitting with no more than `enough`."""
+    capacity = csr_array(capacity_mbps)
     demand = demand_mbps * (1 - np.eye(len(demand_mbps)))
     if not len(senders := np.flatnonzero(demand.any(1))):
         return 0.0
@@ -56,6 +61,8 @@ def mlu_bound(topology: Topology, demand_mbps: np.ndarray) -> float:
     own = np.array(first)
     least = own.sum(0).max()
     for sharpness in np.geomspace(*_SHARPNESS, max(12, min(30, 10_000 // len(demand)))):
+        if least <= enough:
+            break
         for k, group in enumerate(groups):
             used = own.sum(0)
             scale = sharpness / used.max()

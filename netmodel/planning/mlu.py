@@ -36,7 +36,10 @@ def reachable(capacity: np.ndarray) -> np.ndarray:
 
 def mlu(topology: Topology, demand_mbps: np.ndarray) -> float:
     """The least utilization of the busiest switch-to-switch link. Infinite if some demand has no path."""
-    capacity = capacity_matrix(topology)
+    return mlu_on(capacity_matrix(topology), demand_mbps)
+
+
+def mlu_on(capacity: np.ndarray, demand_mbps: np.ndarray) -> float:
     demand = np.where(np.eye(len(capacity), dtype=bool), 0.0, demand_mbps)
     if not demand.any():
         return 0.0

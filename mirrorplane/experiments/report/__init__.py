@@ -23,25 +23,26 @@ MAX_EVENTS = 300
 def write_report(results: Results | SweepResults, folder: Path) -> None:
     """Write `report.html` and, unless it is of a sweep, its first plot over time as `timeline.png`."""
     if isinstance(results, SweepResults):
-        page = _templates().get_template("sweep.html").render(results=results, first=results.begun[0].results)
+        page = templates().get_template("sweep.html").render(results=results, first=results.begun[0].results)
     else:
         plots = list(time_plots(results))
-        page = _templates().get_template("experiment.html").render(results=results, first=results, plots=plots)
+        page = templates().get_template("experiment.html").render(results=results, first=results, plots=plots)
         if plots:
             draw_picture(plots[0], folder / "timeline.png")
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    templates = jinja2.Environment(
+def templates(*folders: Path) -> jinja2.Environment:
+    """Those of the report, and those in other folders, which may use its parts."""
+    loader = jinja2.FileSystemLoader([*folders, Path(__file__).parent])
+    found = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters |= {"counted": counted, "number": number}
-    templates.globals |= {"charts": charts, "tables": tables, "verdict": verdict, "deciding_metric": deciding_metric}
-    templates.globals |= {"as_yaml": _as_yaml, "MARKS": MARKS, "MAX_EVENTS": MAX_EVENTS, "CARRIER_S": CARRIER_S}
-    return templates
+    found.filters |= {"counted": counted, "number": number}
+    found.globals |= {"charts": charts, "tables": tables, "verdict": verdict, "deciding_metric": deciding_metric}
+    found.globals |= {"as_yaml": _as_yaml, "MARKS": MARKS, "MAX_EVENTS": MAX_EVENTS, "CARRIER_S": CARRIER_S}
+    return found
 
 
 def _as_yaml(scenario: Scenario) -> str:

@@ -17,7 +17,11 @@ class Axis(NamedTuple):
     most: float
 
     def at(self, value: float) -> float:
-        return round(100 * (min(max(value, self.least), self.most) - self.least) / (self.most - self.least or 1), 2)
+        return self.beyond(min(max(value, self.least), self.most))
+
+    def beyond(self, value: float) -> float:
+        """As `at`, but it may lie past either end."""
+        return round(100 * (value - self.least) / (self.most - self.least or 1), 2)
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
         values = MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(self.least, self.most)

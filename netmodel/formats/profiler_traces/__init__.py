@@ -8,8 +8,9 @@ makes the job's groups.
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -77,9 +78,7 @@ class Profile:
         self.library: Library = "gloo" if all(exchange.gloo for exchange in traced) else "nccl"
         self.usual_ranks_per_host = 1 if self.library == "gloo" else min(traces[0].gpus or 1, world)
         # Ranks keep time with each other, but one whose profiler starts early waits for the others in its first step.
-        # In a pipeline, a stage may also be done before the step is.
-        steps_us = [trace.step_us for trace in self._traces]
-        self.measured_step_s = (median if self._pipeline.stride < world else min)(steps_us) / 1e6
+        self.measured_step_s = median_low(trace.step_us for trace in self._traces) / 1e6
 
     def job(self, ranks_per_host: int) -> ProfiledJob:
         def is_local(ranks: Sequence[int]) -> bool:
@@ -102,7 +101,8 @@ def _read_ranks(path: Path) -> tuple[list[RankSteps], list[str]]:
     if not files:
         raise InputError(f"{path}: the folder has no traces, which end in .json or .json.gz")
     traces: dict[int, RankSteps] = {}
-    notes, operations = {}, 0
+    notes: dict[str, None] = {}
+    operations = 0
     for file in files:
         try:
             trace = rank_steps(read_events(file))
@@ -135,7 +135,7 @@ def _on_the_same_steps(traces: Sequence[RankSteps]) -> list[RankSteps]:
     count, cut = min(len(trace.steps) for trace in traces), []
     for trace in traces:
         first = len(trace.steps) - count
-        operations = [operation for operation in trace.operations if operation.step >= first]
+        operations = [replace(each, step=each.step - first) for each in trace.operations if each.step >= first]
         cut.append(trace._replace(steps=trace.steps[first:], operations=operations))
     return cut
 

@@ -56,9 +56,9 @@ def traced_bytes(traces: Iterable[RankSteps]) -> dict[Exchange, float]:
         sums: dict[Exchange, float] = defaultdict(float)
         for operation in trace.operations:
             if len(operation.ranks) > 1:
-                sums[exchange_of(operation)] += sent_bytes(operation) / len(trace.steps)
+                sums[exchange_of(operation)] += sent_bytes(operation)
         for exchange, size in sums.items():
-            reports[exchange].append(size)
+            reports[exchange].append(size / len(trace.steps))
     return {exchange: sum(sizes) / len(sizes) for exchange, sizes in reports.items() if any(sizes)}
 
 

@@ -9,6 +9,7 @@ from netmodel.formats.profiler_traces.operations import Operation, RankSteps
 
 _OPPOSITE = {"send": "recv", "recv": "send"}
 _CLOCK_ERROR_US = 2000.0
+_TWINS_APART = 4  # Other ranks of the machine may make threads in between.
 _MAX_WITNESSES = 16  # Other members whose traces are consulted.
 
 Ranks = tuple[int, ...]
@@ -41,8 +42,9 @@ class Membership:
             call = operation.call
             if call not in peers:
                 peers[call] = self._peer(trace, operation)
-            if peers[call] is not None:
-                ends = trace.rank, peers[call]
+            peer = peers[call]
+            if peer is not None:
+                ends = trace.rank, peer
                 operation.ranks = ends if call.operation == "send" else ends[::-1]
         return {peer for peer in peers.values() if peer is not None}
 
@@ -52,7 +54,10 @@ class Membership:
         if call.ranks and call.peer is not None and call.peer < len(call.ranks):
             return None if call.ranks[call.peer] == rank else call.ranks[call.peer]
         confirmed, possible = [], []
-        for group in [call.ranks] if call.ranks else dict.fromkeys([self._everyone, *trace.process_groups]):
+        groups = (
+            [call.ranks] if call.ranks else [group for group in (self._everyone, *trace.process_groups) if group[1:]]
+        )
+        for group in sorted(groups, key=lambda group: -abs(group[1] - group[0]) if group[1:] else 0):
             for peer in group if call.peer is None else group[call.peer : call.peer + 1]:
                 halves = self._alike.get((peer, _OPPOSITE[call.operation], call.size_bytes), ())
                 places = {half.call.peer for half in halves}
@@ -61,12 +66,14 @@ class Membership:
                 elif peer != rank and call.peer is not None and peer not in self._traces:
                     possible.append(peer)
         if not confirmed and len(set(possible)) > 1:
-            self.notes["Sends do not name their group, so each is taken to go to the farthest rank that fits."] = None
+            self.notes[
+                "Sends do not name their group, so each is taken to be in the most widely spread one that fits."
+            ] = None
         if not (confirmed or possible) and call.operation == "send":
             raise InputError(
                 f"rank {rank} has a send whose receiver is unknown; give the traces of all ranks, from the same steps"
             )
-        return max(confirmed or possible, key=lambda peer: abs(peer - rank), default=None)
+        return next(iter(confirmed or possible), None)
 
     def _settle_collectives(self, trace: RankSteps, partners: set[int]) -> None:
         unnamed = []
@@ -106,6 +113,7 @@ class Membership:
         tests = [
             lambda number: len(groups[number]) == size,
             lambda number: self._all_have(groups[number], rank, largest),
+            lambda number: self._agreed(groups[number], rank, largest),
             lambda number: number < before,
             lambda number: self._at_one_time(groups[number], rank, largest),
             lambda number: partners.isdisjoint(groups[number]),
@@ -122,6 +130,11 @@ class Membership:
 
     def _all_have(self, group: Ranks, rank: int, operation: Operation) -> bool:
         return all(self._witnesses(group, rank, operation))
+
+    def _agreed(self, group: Ranks, rank: int, operation: Operation) -> bool:
+        """With the members whose groups have been settled."""
+        settled = [{each.ranks for each in alike} - {()} for alike in self._witnesses(group, rank, operation)[1:]]
+        return all(group in groups for groups in settled if groups)
 
     def _at_one_time(self, group: Ranks, rank: int, operation: Operation) -> bool:
         """It cannot end for one member before it has begun for another."""
@@ -171,7 +184,8 @@ def _by_channel(operations: Iterable[Operation]) -> list[list[Operation]]:
 def _twin_threads(first: Sequence[Operation], second: Sequence[Operation]) -> bool:
     """gloo gives a group two threads, made one after the other, and each takes whichever operation comes next."""
     sizes = {operation.call.group_size for operation in (*first, *second)} - {None}
-    adjacent = (second[0].channel or 0) - (first[0].channel or 0) == 1
+    apart = (second[0].channel or 0) - (first[0].channel or 0)
+    adjacent = apart == 1 or (apart <= _TWINS_APART and min(len(first), len(second)) > 1)
     shared = {_signature(0, each) for each in first} & {_signature(0, each) for each in second}
     return len(sizes) < 2 and (adjacent or bool(shared))
 

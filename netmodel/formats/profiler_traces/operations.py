@@ -1,7 +1,7 @@
 """From a rank's events to its whole steps and their operations: each once, with the time that it held the rank up."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -16,6 +16,7 @@ HOW_TO_RECORD = "record it with torch.profiler.profile(record_shapes=True), and 
 
 _WARM_UP = 1.25  # A first step that is this many times as long as any other is left out.
 _SURE_WAIT_US = 1000.0  # A GPU's stream has gaps between its kernels, in which an operation may just happen to end.
+_LATE_US = 20_000.0  # The longest that a thread of gloo is taken to wait for a core.
 
 
 @dataclass(slots=True)
@@ -163,6 +164,8 @@ def _measure_waits(operations: list[Operation], computing: np.ndarray) -> None:
     busy = np.vstack([computing, np.column_stack([starts_us, starts_us])])
     busy = busy[busy[:, 0].argsort()]
     busy_until_us = np.maximum.accumulate(busy[:, 1])
+    long_gaps = np.flatnonzero(busy[1:, 0] - busy_until_us[:-1] > _SURE_WAIT_US)
+    _mend_late_ends(operations, zip(busy_until_us[long_gaps].tolist(), busy[long_gaps + 1, 0].tolist(), strict=True))
     by_end = sorted(operations, key=lambda operation: operation.end_us)
     last_busy = np.ascontiguousarray(busy[:, 0]).searchsorted([operation.end_us for operation in by_end]) - 1
     previous_end_us = -np.inf
@@ -171,3 +174,15 @@ def _measure_waits(operations: list[Operation], computing: np.ndarray) -> None:
         if idle_us > min(_SURE_WAIT_US, (operation.end_us - operation.start_us) / 2):
             operation.waited_us = operation.end_us - max(idle_since_us, previous_end_us)
             previous_end_us = operation.end_us
+
+
+def _mend_late_ends(operations: Sequence[Operation], gaps: Iterable[tuple[float, float]]) -> None:
+    """gloo's worker wakes the rank first, and records the operation's end when it next gets to run."""
+    by_end = sorted((each for each in operations if each.call.gloo), key=lambda each: each.end_us)
+    ends_us = [operation.end_us for operation in by_end]
+    for idle_us, woken_us in gaps:
+        first = bisect_left(ends_us, woken_us - _SURE_WAIT_US)
+        for operation in by_end[first : first + 1]:
+            late_us = operation.end_us - woken_us
+            if operation.start_us < woken_us and 0 < late_us < min(_LATE_US, (woken_us - idle_us) / 2):
+                operation.end_us = woken_us

@@ -31,7 +31,8 @@ def phased_groups(
             for phase, part in ((name, 1 - alone), (f"{name}, turn {turns[exchange] + 1}", alone)):
                 for ranks in replicas.copies(exchange.ranks) if part else ():
                     kind, order, counted = as_group(operation, ranks, exchange.root, nccl=not exchange.gloo)
-                    yield Group(kind=kind, ranks=order, megabytes=counted * part * size / 1e6, phase=phase)
+                    megabytes = float(f"{counted * part * size / 1e6:.9g}")
+                    yield Group(kind=kind, ranks=order, megabytes=megabytes, phase=phase)
 
 
 def _turns(

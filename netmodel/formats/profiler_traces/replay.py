@@ -5,7 +5,7 @@ the chain of events that decides its length shows which transfers take turns, an
 Only each rank's own durations are used, so the machines' clocks need not agree.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -36,6 +36,8 @@ class _Turn(NamedTuple):
 class _Action(NamedTuple):
     at_us: float
     """On the rank's own clock, which stands still while it waits."""
+    traced_us: float
+    """It orders those that the clock cannot tell apart."""
     waits: bool
     turn: _Turn
 
@@ -80,7 +82,7 @@ class _Plan:
         for operation in trace.operations:
             if len(operation.ranks) > 1:
                 by_exchange[exchange_of(operation)].append(operation)
-        turns: list[tuple[Operation, _Turn]] = []
+        turns: list[tuple[Operation, _Turn, float]] = []
         waits: list[tuple[float, float]] = []
         sends = [each for exchange, own in by_exchange.items() if exchange.operation == "send" for each in own]
         for exchange, own in by_exchange.items():
@@ -88,32 +90,35 @@ class _Plan:
                 alike = sends if exchange.operation == "send" else own
                 part = 1.0 if traced.issuperset(exchange.ranks) else _sending_part(alike)
                 waits += [(each.end_us, part * each.waited_us) for each in own if each.waited_us]
-                turns += [(each, _Turn(exchange, number)) for number, each in enumerate(own)]
+                turns += [(each, _Turn(exchange, number), part) for number, each in enumerate(own)]
         waits.sort()
         self._wait_ends_us = [end_us for end_us, _ in waits]
         self._waited_us = [0.0, *accumulate(waited_us for _, waited_us in waits)]
-        self._origin_us = trace.steps[0][0]
+        before_us = accumulate((end - start for start, end in trace.steps), initial=0.0)
+        self._origins_us = [start - before for (start, _), before in zip(trace.steps, before_us, strict=False)]
         self.computing_us = max(len(trace.steps) * trace.step_us - self._waited_us[-1], 0.0)
-        self.actions = sorted(self._actions(turns), key=lambda action: action[:2])
+        self.actions = sorted(self._actions(turns), key=lambda action: action[:3])
         self._fit(self.actions)
-        for operation, turn in turns:
+        for operation, turn, _ in turns:
             sizes[turn] = max(sizes[turn], sent_bytes(operation))
 
-    def _clock_us(self, time_us: float) -> float:
-        """No operation begins during a wait, so this never runs backwards."""
-        return time_us - self._origin_us - self._waited_us[bisect_left(self._wait_ends_us, time_us + 1e-3)]
+    def _clock_us(self, step: int, time_us: float) -> float:
+        """It stands still between steps too."""
+        return round(time_us - self._origins_us[step] - self._waited_us[bisect_right(self._wait_ends_us, time_us)])
 
-    def _actions(self, turns: Sequence[tuple[Operation, _Turn]]) -> Iterable[_Action]:
-        """One that ended unnoticed is taken to be needed at the next wait, or after its step's last operation."""
+    def _actions(self, turns: Sequence[tuple[Operation, _Turn, float]]) -> Iterable[_Action]:
+        """One that ended unnoticed is taken to be needed by the next wait or send, or when its step's last one ends."""
+        sends_us = [each.start_us for each, _, _ in turns if each.call.operation == "send"]
+        needs_us = sorted([*self._wait_ends_us, *sends_us])
         last_ends_us: dict[int, float] = {}
-        for operation, _ in turns:
+        for operation, _, _ in turns:
             last_ends_us[operation.step] = max(last_ends_us.get(operation.step, -np.inf), operation.end_us)
-        for operation, turn in turns:
-            following = bisect_left(self._wait_ends_us, operation.end_us)
-            needed_us = min([last_ends_us[operation.step], *self._wait_ends_us[following : following + 1]])
-            begun_us = self._clock_us(operation.start_us)
-            yield _Action(round(begun_us), False, turn)
-            yield _Action(round(max(self._clock_us(needed_us), begun_us)), True, turn)
+        for operation, turn, sending_part in turns:
+            following = bisect_left(needs_us, operation.end_us)
+            needed_us = min([last_ends_us[operation.step], *needs_us[following : following + 1]])
+            begun_us = self._clock_us(operation.step, operation.start_us) + (1 - sending_part) * operation.waited_us
+            yield _Action(begun_us, operation.start_us, False, turn)
+            yield _Action(max(self._clock_us(operation.step, needed_us), begun_us), operation.end_us, True, turn)
 
     def _fit(self, actions: list[_Action]) -> None:
         """A GPU may run most of a step behind the CPU that marks the steps."""
@@ -157,7 +162,7 @@ class _Playback:
     def _advance(self, rank: int) -> bool:
         actions, first = self._plans[rank].actions, self._done[rank]
         while self._done[rank] < len(actions):
-            at_us, waits, turn = actions[self._done[rank]]
+            at_us, _, waits, turn = actions[self._done[rank]]
             if not waits:
                 self._arrive(turn, _later_by(self._delays[rank], at_us))
             elif turn in self._ended:

@@ -1,0 +1,1 @@
+"""Which fabric to buy for some jobs: `mirrorplane compare`."""
