@@ -1,6 +1,6 @@
 """Fabrics in which traffic may pass through other ToRs: expanders, optical ones, and those from a user's file.
 
-Each phase is split over the paths as well as a search finds. Circuits are made by the planner's own construction.
+Circuits are made by the planner's own construction.
 """
 
 import math
@@ -9,21 +9,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mirrorplane.comparison.clos import busiest_s
+from mirrorplane.comparison.splitting import split_s
 from mirrorplane.comparison.traffic import TorPhase, add_tours
 from netmodel.fabric.expander import expander_pairs
 from netmodel.fabric.model import CircuitSwitch, Fabric, Port, Switch, Uplink
 from netmodel.fabric.topology import Topology
 from netmodel.fabric.wiring import FREE, Wiring
 from netmodel.jobs.tours import TourPacking
-from netmodel.planning.bound import mlu_bound_on
 from netmodel.planning.construction import DirectCircuits, Needs
-from netmodel.planning.mlu import mlu_on
 from netmodel.planning.sketch import Sketch
 from netmodel.routing.search import Bundle
 from netmodel.steps.demand import DemandJob, Phase
 
 _SPREADS = (0.5, 0.15)  # Those of the construction that did best for jobs with several phases.
-_EXACT_VARIABLES = 2000
 _MAX_TOURS = 16
 _PACKING_WORK = 250
 _NEAR = 1.005  # A splitting that comes this near to the bound ends the search.
@@ -82,9 +80,7 @@ def routed_s(links: np.ndarray, phase: TorPhase, packed: bool) -> float:
     least_s = max(phase.nics_s, busiest_s(matrix, np.maximum(links.sum(1), 1e-9)))
     if packed and phase.rings_s:
         matrix = _with_packed_rings(links, phase, least_s)
-    if np.count_nonzero(matrix.any(1)) * np.count_nonzero(links) <= _EXACT_VARIABLES:
-        return max(phase.nics_s, mlu_on(links, matrix))
-    return max(phase.nics_s, mlu_bound_on(links, matrix, enough=_NEAR * least_s))
+    return max(phase.nics_s, split_s(links, matrix, _NEAR * least_s))
 
 
 def _with_packed_rings(links: np.ndarray, phase: TorPhase, least_s: float) -> np.ndarray:

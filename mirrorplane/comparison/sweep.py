@@ -22,6 +22,7 @@ NEARLY_FULL_SPEED = 1.05
 """A step over its step on a perfect network."""
 
 _AT_THE_BOUND = 1.002  # Of a step. No other wiring is tried for less.
+_MANY_TORS, _FAR_OFF = 64, 1.15  # Nor is one on a large fabric that cannot come nearer to a perfect network than this.
 
 
 class Conditions(NamedTuple):
@@ -224,9 +225,10 @@ class _Sweep:
         if (name, design) not in self._phases_s:
             job, phases = self._jobs[name], self._between_tors(name, design)
             least_s, tried = job.step_s(design.least_phases_s(phases)), []
+            far_off = design.nodes > _MANY_TORS and least_s > _FAR_OFF * job.step_s(job.nics_s)
             for phases_s in design.phases_s(phases):
                 tried.append(phases_s)
-                if job.step_s(phases_s) <= _AT_THE_BOUND * least_s:
+                if job.step_s(phases_s) <= _AT_THE_BOUND * least_s or far_off:
                     break
             if math.isinf(sum(best := min(tried, key=sum))):
                 raise InputError(f"on {design.name}, job {name} has traffic with no path")

@@ -31,8 +31,7 @@ def mlu_bound(topology: Topology, demand_mbps: np.ndarray) -> float:
     return mlu_bound_on(capacity_matrix(topology), demand_mbps)
 
 
-def mlu_bound_on(capacity_mbps: np.ndarray, demand_mbps: np.ndarray, enough: float = 0.0) -> float:
-    """The search ends once it has found a splitting with no more than `enough`."""
+def mlu_bound_on(capacity_mbps: np.ndarray, demand_mbps: np.ndarray) -> float:
     capacity = csr_array(capacity_mbps)
     demand = demand_mbps * (1 - np.eye(len(demand_mbps)))
     if not len(senders := np.flatnonzero(demand.any(1))):
@@ -61,13 +60,13 @@ def mlu_bound_on(capacity_mbps: np.ndarray, demand_mbps: np.ndarray, enough: flo
     own = np.array(first)
     least = own.sum(0).max()
     for sharpness in np.geomspace(*_SHARPNESS, max(12, min(30, 10_000 // len(demand)))):
-        if least <= enough:
-            break
         for k, group in enumerate(groups):
             used = own.sum(0)
             scale = sharpness / used.max()
             change = on_shortest_paths(group, np.exp(scale * (used - used.max())) + 1e-9) - own[k]
-            tried = np.logaddexp.reduce(scale * (used + _PARTS[:, None] * change), axis=1)
+            powers = scale * (used + _PARTS[:, None] * change)
+            peaks = powers.max(1)
+            tried = peaks + np.log(np.exp(powers - peaks[:, None]).sum(1))
             own[k] += _PARTS[tried.argmin()] * change
             least = min(least, own.sum(0).max())
     return float(least)

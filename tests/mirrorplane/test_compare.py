@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -9,10 +10,12 @@ from mirrorplane.cli import build
 from mirrorplane.comparison import answer
 from mirrorplane.comparison.clos import Clos
 from mirrorplane.comparison.cluster import GpuCluster
-from mirrorplane.comparison.direct import optical_fabric
+from mirrorplane.comparison.direct import expander_links, optical_fabric
+from mirrorplane.comparison.splitting import split_s
 from mirrorplane.comparison.sweep import choice, compare
 from mirrorplane.experiments.costs import load_prices
 from netmodel.formats.job_file import SourcedJob
+from netmodel.planning.mlu import mlu_on
 from tests.controller.web.browser import chromium
 from tests.netmodel.profiler_traces.written import ddp_trace
 
@@ -58,6 +61,14 @@ def test_it_agrees_with_what_the_controller_would_do(kind, flexible, gap):
     for name in ("optical:6x4", "leafspine:6x4"):
         (outlook,) = try_jobs(Topology.initial(load_fabric(f"{name}+1x8@400G")), [own])
         assert 0.95 < outlook.predicted_step_s / offers[name].steps_s["job"] < gap
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_fabrics_are_split_nearly_as_well_as_the_linear_programme_would(seed):
+    rng, links = np.random.default_rng(seed), expander_links(20, 6 + seed)
+    traffic_s = np.eye(20)[rng.permutation(20)] if seed % 2 else rng.random((20, 20))
+    np.fill_diagonal(traffic_s, 0)
+    assert 1 - 1e-6 <= split_s(links, traffic_s, 0) / mlu_on(links, traffic_s) < 1.08
 
 
 def test_the_answer_flips_at_the_price_that_it_names():
