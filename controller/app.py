@@ -77,8 +77,9 @@ class Mirrorplane(App):
             channel = self._channels[datapath] = Channel(
                 datapath.id,
                 send=lambda data: self._outbox.put(lambda: datapath.send(data)),
-                hang_up=lambda: self._outbox.put(lambda: datapath.socket.shutdown(socket.SHUT_RDWR)),
+                hang_up=lambda: self._outbox.put(lambda: datapath.socket.shutdown(socket.SHUT_RDWR), urgent=True),
             )
+            channel.send_at_once = lambda data: self._outbox.put(lambda: datapath.send(data), urgent=True)
             channel.table_count = self._table_counts.pop(datapath.id, channel.table_count)
             # The ports again, since one may have changed while the framework was shaking hands.
             channel.send(encode(parser.OFPPortDescStatsRequest(ANY_SWITCH)))
@@ -130,7 +131,7 @@ class Mirrorplane(App):
     def _send_loop(self) -> None:
         watched_s = 0.0
         while self.is_active:
-            self._outbox.deliver(_WATCH_S)
+            self._outbox.deliver(_WATCH_S, lambda: self.service.controller.charge.certain)
             if time.monotonic() > watched_s + _WATCH_S:
                 watched_s = time.monotonic()
                 # os-ken neither reports a closed connection nor ends its threads until a write to it fails.

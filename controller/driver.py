@@ -6,29 +6,34 @@ a thread of their own, so none of them can hold up another, or the switches.
 
 import itertools
 import logging
+import math
 import secrets
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from controller.agent.advisor import AgentAdvisor
 from controller.agent.client import AgentClient
+from controller.charge import BEAT_S, Charge
 from controller.journal import Journal
 from controller.ocs.driver import load_driver
 from controller.ocs.link import OcsLink
+from controller.openflow.beats import Beats
 from controller.openflow.connections import Connections, News
 from controller.recorder import Recorder
 from controller.status import Status
 from controller.telemetry.monitor import Telemetry
 from controller.worker import JobQueue, Worker
 from netmodel.control import actions, observations
-from netmodel.control.answers import answer
+from netmodel.control.answers import answer, without
 from netmodel.control.automation.advisor import NotNow
 from netmodel.control.automation.proposal import Proposal, make_proposal, while_paused
-from netmodel.control.core import NOT_STARTED, STANDING_BY, Setup, State, step
+from netmodel.control.core import Setup, State, step
 from netmodel.control.health import health
 from netmodel.control.observations import Observation, Seniority
 from netmodel.errors import InputError
@@ -39,9 +44,14 @@ from runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
 _REST, _LONGEST_REST_S = 2, 0.6  # After a measurement, for the time that it took.
 _IDLE_S = 1.0
 _WAIT_S = 10.0
+_REQUEST_LIMIT_S = 280.0
+_ERROR_SHOWN_S = 60.0
+_STUCK_S = 60.0  # A core that has taken no step for this long leaves the switches to a standby.
 
 
 def clock() -> float:
@@ -70,9 +80,16 @@ class Controller:
         """The core's latest state, which is replaced and never changed."""
         self._news: deque[News] = deque()
         self._core = Worker("decisions", self._step)
+        self.charge = Charge(clock, lambda: self.state.now_s)
+        self._beats = Beats(lambda: self.state, lambda frames: self.connections.broadcast(frames), self.tell)
+        learning = settings.max_learned_hosts > 0
         self.connections = Connections(
-            self.fabric, self.status, self.tell, lambda: self.state.seniority, settings.max_learned_hosts > 0
+            self.fabric, self.status, self.tell, lambda: self.state.seniority, learning, self._beats.heard
         )
+        self._epoch_s = time.time() - clock()
+        self._stepping_s = math.inf
+        """When the step that is under way began."""
+        self._error: tuple[float, str] = -math.inf, ""
         addresses = settings.ocs_addresses(fabric.ocs)
         self.ocs = {name: OcsLink(fabric, name, load_driver(at, settings), self.tell) for name, at in addresses.items()}
         self.telemetry = Telemetry(fabric, settings, self.status)
@@ -88,7 +105,7 @@ class Controller:
         self._routing, self._planning = JobQueue("routing"), JobQueue("planning")
         self._switching, self._storing = {name: JobQueue(f"switching {name}") for name in self.ocs}, JobQueue("storing")
         self._workers = [self._core, self._routing, self._planning, *self._switching.values(), self._storing]
-        self._workers += [Worker("measuring", self._measure), self.advisor.worker]
+        self._workers += [Worker("measuring", self._measure), Worker("beating", self._beat), self.advisor.worker]
         self._workers += [Worker(f"polling {name}", partial(self._poll_ocs, link)) for name, link in self.ocs.items()]
 
     def start(self) -> None:
@@ -117,7 +134,12 @@ class Controller:
     def health(self) -> dict[str, str | None]:
         """Every part, with what is wrong with it or None."""
         crashed = {worker.name: worker.fault for worker in self._workers if worker.fault}
-        return self.status.health | health(self.state, clock()) | crashed
+        if clock() < self._error[0] + _ERROR_SHOWN_S:
+            crashed[self._core.name] = self._error[1]
+        return self.status.health | health(self.state, clock(), self._time_of_day) | crashed
+
+    def _time_of_day(self, time_s: float) -> str:
+        return time.strftime("%H:%M:%S", time.localtime(self._epoch_s + time_s))
 
     def degraded(self) -> dict[str, str]:
         return {part: fault for part, fault in self.health().items() if fault}
@@ -134,7 +156,7 @@ class Controller:
         self._wait_for(lambda: not self.state.optics.change)
         state = self.state
         if state.started_s is None:
-            raise NotNow(NOT_STARTED if state.rival_s is None else STANDING_BY)
+            raise NotNow(state.idle_because)
         if pairs is None and state.rerouting.traffic is None:
             raise NotNow(f"the traffic is not known: {self.status.health['collector'] or 'starting'}")
         source = (planner or self.settings.planner) if pairs is None else tuple(pairs)
@@ -186,7 +208,11 @@ class Controller:
         ticket = next(self._tickets)
         waiting = self._waiting[ticket] = Future()
         self.tell(observation(ticket))
-        response = waiting.result()
+        try:
+            response = waiting.result(_REQUEST_LIMIT_S)
+        except TimeoutError:
+            self._waiting.pop(ticket, None)
+            raise NotNow(f"no answer within {_REQUEST_LIMIT_S:g} s; the request may still take effect") from None
         if response.denied:
             raise Denied(response.error, response.denied)
         if response.error:
@@ -198,25 +224,69 @@ class Controller:
             waiting.set_result(response)
 
     def _step(self) -> float:
+        """If a step raises, its observations are taken one at a time, and only those that raise are lost."""
         taken = [self._news.popleft() for _ in range(len(self._news))]
-        news = [found for item in taken if (found := item() if callable(item) else item)]
-        now_s = clock()
-        try:
-            self.state, decided = step(self.state, news, now_s)
-        except Exception as error:
-            for ticket in list(self._waiting):
-                self._respond(actions.Respond(ticket, error=f"the controller failed: {error!r}"))
-            raise
-        self.status.follow(self.state)
-        if self.fabric is not self.connections.fabric:
-            self.connections.refit(self.fabric)
-        for action in decided:
-            self._carry_out(action)
-        if self._recorder:
-            self._storing.put(partial(self._recorder.write, now_s, news, decided))
+        news = [found for item in taken if (found := self._attempt(item) if callable(item) else item)]
+        if not self._stepped_with(news):
+            if self._stepped_with([]):
+                self._step_singly(news)
+            else:
+                self._begin_again()
         with self._stepped:
             self._stepped.notify_all()
         return min(max(self.state.wake_s - clock(), 0.0), _IDLE_S)
+
+    def _step_singly(self, news: list[Observation]) -> None:
+        for observation in news:
+            if self._stepped_with([observation]):
+                continue
+            if failure := without(observation):
+                self._stepped_with([failure])
+            if ticket := getattr(observation, "ticket", None):
+                self._respond(actions.Respond(ticket, error=f"the controller failed: {self._error[1]}"))
+
+    def _begin_again(self) -> None:
+        """The state itself makes every step raise, so start from the intent and the switches, as after a crash."""
+        old, self.state = self.state, State(replace(self.state.setup, intent=self.state.stored))
+        self.state.last_id, self.state.now_s = old.last_id, old.now_s
+        self._drop_orders()
+        for ticket in list(self._waiting):
+            self._respond(actions.Respond(ticket, error=f"the controller failed: {self._error[1]}"))
+
+    def _drop_orders(self) -> None:
+        """What still waits to be sent to the switches goes with their connections."""
+        for channel in self.connections.channels.values():
+            channel.hang_up()
+        self.charge.losses += 1
+
+    def _stepped_with(self, news: list[Observation]) -> bool:
+        now_s = self._stepping_s = clock()
+        result = self._attempt(partial(step, self.state, news, now_s))
+        self._stepping_s = math.inf
+        if result is None:
+            return False
+        state, decided = result
+        if self.state.started_s is not None and state.started_s is None:
+            self._drop_orders()
+        self.state = state
+        self.status.follow(state)
+        if self.fabric is not self.connections.fabric:
+            self.connections.refit(self.fabric)
+        for action in decided:
+            self._attempt(partial(self._carry_out, action))
+        if self._recorder:
+            self._storing.put(partial(self._recorder.write, now_s, news, decided))
+        return True
+
+    def _attempt(self, work: Callable[[], Result]) -> Result | None:
+        try:
+            return work()
+        except Exception as error:
+            text = f"an error in the controller lost an observation or an action: {error!r:.200}"
+            if text != self._error[1] or clock() > self._error[0] + _ERROR_SHOWN_S:
+                log.exception("a step failed")
+            self._error = clock(), text
+            return None
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:
@@ -229,14 +299,17 @@ class Controller:
                 self._planning.put(partial(self._answer, action, observations.AdmissionPlanned(action.request, None)))
             case actions.Intent():
                 self._storing.put(partial(self.journal.store, self.fabric, action))
+                self._storing.put(partial(self._beats.publish, action))
             case actions.Note():
                 details = {"run": self.status.run, **action.details}
                 self._storing.put(partial(self.journal.record, action.kind, action.summary, **details))
-            # These two queue behind the journal, so that what they follow from is stored first.
+            # These two queue behind the journal and the standby, so that what they follow from is stored first.
             case actions.Respond():
                 self._storing.put(partial(self._respond, action))
             case actions.MoveMirrors():
-                self._storing.put(partial(self._switching[action.ocs].put, partial(self.ocs[action.ocs].move, action)))
+                self._storing.put(
+                    partial(self._switching[action.ocs].put, partial(self._move, action, self.charge.losses))
+                )
             case _:
                 self.connections.carry_out(action)
 
@@ -249,6 +322,18 @@ class Controller:
             self.tell(result)
         if isinstance(ask, actions.AskRoutes):
             self.turn_s += clock() - started_s
+
+    def _move(self, move: actions.MoveMirrors, losses: int) -> None:
+        if self.charge.kept_since(losses):
+            self.ocs[move.ocs].move(move)
+
+    def _beat(self) -> float:
+        if clock() < self._stepping_s + _STUCK_S:
+            self.charge.beat()
+            self._beats.send()
+        if not self.charge.certain:
+            self._core.wake()
+        return BEAT_S
 
     def _measure(self) -> float:
         begun_s = clock()

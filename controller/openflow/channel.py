@@ -45,6 +45,8 @@ class Channel:
     def __init__(self, dpid: int, send: Callable[[bytes], None], hang_up: Callable[[], None]) -> None:
         self.dpid = dpid
         self.send = send
+        self.send_at_once: Callable[[bytes], None] = lambda data: self.send(data)
+        """Even while other messages wait, because the controller may have been replaced."""
         self.hang_up = hang_up
         self.closed = False
         self.description: str | None = None

@@ -52,17 +52,20 @@ class Connections:
         tell: Callable[[News], None],
         seniority: Callable[[], Seniority],
         learning: bool,
+        beat_heard: Callable[[bytes], None],
     ) -> None:
         self.fabric = fabric
         """Replaced as hosts are learned."""
         self.channels: dict[str, Channel] = {}
         """By switch name. Replaced, never changed, so any thread may read it."""
         self._status, self._tell, self._seniority = status, tell, seniority
+        self._beat_heard = beat_heard
         self.macs: dict[str, str] = {}
         """By IP address, the MAC address from which each host last sent ARP."""
         self._learning, self._arp = learning, ArpRelay(learning)
         self._names = {switch.dpid: switch.name for switch in fabric.switches}
         self._sessions: dict[str, _Session] = {}
+        self._broadcasts = 0
 
     def refit(self, fabric: Fabric) -> None:
         """On the core's thread."""
@@ -103,6 +106,9 @@ class Connections:
 
     def packet_in(self, channel: Channel, number: int, frame: bytes) -> None:
         name = self.name_of(channel)
+        if name and number == ofp.OFPP_CONTROLLER:
+            self._beat_heard(frame)
+            return
         if name and (arp := Arp.of(frame)):
             self._arp_in(arp, Port(name, number), frame)
         if name is None or len(frame) < _PROBE.size or Port(name, number) not in self.fabric.trunks:
@@ -128,6 +134,13 @@ class Connections:
             if leaving.node in channels:
                 channels[leaving.node].send(_packet_out(leaving.number, frame))
 
+    def broadcast(self, frames: list[bytes]) -> None:
+        """To all controllers, by the first switch and by one more in turn, since any may be stalled."""
+        channels, self._broadcasts = list(self.channels.values()), self._broadcasts + 1
+        data = b"".join(_packet_out(ofp.OFPP_CONTROLLER, frame) for frame in frames)
+        for channel in {channels[0], channels[self._broadcasts % len(channels)]} if channels else ():
+            channel.send_at_once(data)
+
     def carry_out(self, action: actions.SwitchAction) -> None:
         session = self._sessions[action.switch]
         channel = session.channel
@@ -138,6 +151,7 @@ class Connections:
                 self._then(channel.barrier(probes), lambda _: observations.Confirmed(action.switch, action.request))
             case actions.WriteRules():
                 messages = session.pipeline.messages(action.rules, action.prepare)
+                messages += [] if action.bypass is None else session.pipeline.bypass_messages(action.bypass)
                 self._status.flow_changes += sum(message[1] != ofp.OFPT_BARRIER_REQUEST for message in messages)
                 session.unanswered += 1
                 self._then(
@@ -170,6 +184,8 @@ class Connections:
         self, session: _Session, write: actions.WriteRules, sent_for: Abilities, answer: Answer
     ) -> Observation:
         session.unanswered -= 1
+        if answer.errors and write.bypass is not None:
+            return observations.Refused(write.switch, write.request, describe(answer.errors[0]))
         if answer.errors:
             adapted = session.pipeline.refused(answer.errors, sent_for)
             full = any(_no_place(error) for error in answer.errors)
@@ -182,7 +198,7 @@ class Connections:
 
 
 def _packet_out(number: int, frame: bytes) -> bytes:
-    output = [parser.OFPActionOutput(number)]
+    output = [parser.OFPActionOutput(number, ofp.OFPCML_NO_BUFFER)]
     return encode(parser.OFPPacketOut(ANY_SWITCH, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, output, frame))
 
 
@@ -206,7 +222,15 @@ def _read(session: _Session, read: actions.ReadTables, groups: Answer, flows: An
     found, abilities = pipeline.load(flows.entries, groups.entries), pipeline.abilities
     splits = abilities.groups and not groups.errors
     return observations.TablesRead(
-        read.switch, read.request, found.rules, splits, found.prepared, found.foreign, abilities, found.room
+        read.switch,
+        read.request,
+        found.rules,
+        splits,
+        found.prepared,
+        found.foreign,
+        abilities,
+        found.room,
+        found.bypassed,
     )
 
 

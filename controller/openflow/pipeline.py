@@ -17,6 +17,7 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
 from typing import Any, NamedTuple
 
+from controller.openflow.bypass import PRIORITIES, bypass_entries
 from controller.openflow.entries import (
     BARRIER,
     COOKIE,
@@ -34,6 +35,7 @@ from controller.openflow.entries import (
 from controller.openflow.features import after_refusal, overridden
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
 from netmodel.control.forwarding.abilities import Abilities
+from netmodel.control.forwarding.bypass import Bypass
 from netmodel.fabric.model import SUBPORT, Fabric, Port
 from netmodel.routing.rules import HALT, SLOTS, Match, Outputs, destination
 from netmodel.traffic.flows import ConnectionKey, FlowKey, Protocol
@@ -60,6 +62,7 @@ class Tables(NamedTuple):
     """Other people's rules that take traffic away from ours."""
     room: int | None
     """How many flows and connections can have a rule of their own."""
+    bypassed: bool
 
 
 class Pipeline:
@@ -77,6 +80,7 @@ class Pipeline:
         self._slot_order = random.Random(switch).sample(range(SLOTS), SLOTS)
         self._stray_groups: list[int] = []
         self._preparation: list[bytes] = []
+        self._bypass_slots: set[Slot] = set()
 
     def adapt(self, abilities: Abilities) -> None:
         self.abilities = abilities = overridden(
@@ -113,6 +117,7 @@ class Pipeline:
         rules: dict[Match, Outputs] = {}
         self._split_rules = {}
         self._preparation = [flow_mod(s, a) for s, a in self._fixed.items() if found.get(s, theirs.get(s)) != a]
+        self._bypass_slots = {slot for slot in found if slot[0] == self.table and slot[1] in PRIORITIES}
         for slot, action in found.items():
             if match := self._match_at(slot):
                 whole = all(found.get(twin) == action for twin in self._slots(match))
@@ -126,7 +131,7 @@ class Pipeline:
                     self._preparation.append(self._rule(slot, action))
                 if action[0] == "group":
                     self._split_rules[match] = named.get(action, ())
-            elif slot not in self._fixed:
+            elif slot not in self._fixed and slot not in self._bypass_slots:
                 self._preparation.append(flow_mod(slot, None))
         foreign = tuple(
             shown(s) for s, action in theirs.items() if s not in self._fixed and self._intercepts(s, action)
@@ -134,7 +139,16 @@ class Pipeline:
         others = sum(slot[0] == self.table for slot in {*theirs, *self._fixed})
         permanent = sum(map(self._permanent, (*self.fabric.prefixes, *self.fabric.host)))
         taken, most = others + permanent * (1 + self.abilities.arp_match), self.abilities.max_rules
-        return Tables(rules, not self._preparation, foreign, None if most is None else max(most - taken, 0))
+        room = None if most is None else max(most - taken, 0)
+        return Tables(rules, not self._preparation, foreign, room, bool(self._bypass_slots))
+
+    def bypass_messages(self, bypass: Bypass) -> list[bytes]:
+        """A bypass without exits keeps the other entries that are there."""
+        entries = bypass_entries(self.fabric, self._switch, bypass, self.table, self.abilities.arp_match)
+        kept = {slot for slot in self._bypass_slots if bypass.exits and not entries and slot[1] != PRIORITIES[0]}
+        gone, self._bypass_slots = self._bypass_slots - entries.keys() - kept, {*entries, *kept}
+        deletions = [flow_mod(slot, None) for slot in sorted(gone, key=lambda slot: slot[1])]
+        return deletions + [flow_mod(slot, action) for slot, action in entries.items()]
 
     def messages(self, rules: Mapping[Match, Outputs | None], prepare: bool = False) -> list[bytes]:
         """What to send for these changes, new groups first.

@@ -11,7 +11,7 @@ from controller.web import models
 from netmodel.control.actions import JobReady
 from netmodel.control.automation import cause
 from netmodel.control.automation.proposal import Proposal
-from netmodel.control.core import NOT_STARTED, STANDING_BY, State
+from netmodel.control.core import State
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.control.health import left_alone
 from netmodel.errors import InputError, unknown
@@ -95,7 +95,7 @@ def _undo(state: State) -> models.UndoView | None:
 
 def _obstacle(state: State) -> str | None:
     if state.started_s is None:
-        return NOT_STARTED if state.rival_s is None else STANDING_BY
+        return state.idle_because
     return state.network.obstacle(clock())
 
 

@@ -78,6 +78,18 @@ class SimulatedController:
         for name in self.equipment.switch:
             self.equipment.connect(name)
 
+    def hand_over(self) -> None:
+        """To a standby with an empty journal, which has heard the last beat of this one."""
+        intent, self._stored = self._stored, actions.Intent()
+        self.start()
+        self._stored = intent
+        self.timeline.after(0.1, partial(self._hear_last_beat, intent, self._run))
+
+    def _hear_last_beat(self, intent: actions.Intent, run: object) -> None:
+        if run is self._run:
+            self.tell(observations.RivalHeard(observations.Seniority(False, 0, 0)))
+            self.tell(observations.IntentHeard(intent))
+
     def stop(self) -> None:
         for name in self.equipment.switch:
             self.equipment.disconnect(name)

@@ -7,14 +7,15 @@ from functools import partial
 
 from mirrorplane.simulation.timeline import Timeline
 from netmodel.control import actions, observations
+from netmodel.control.forwarding.bypass import Bypass
 from netmodel.control.observations import Observation
 from netmodel.control.optics.patch import Patch
 from netmodel.fabric.circuits import beams
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Path, Shares, delivers, walk
-from netmodel.routing.rules import Match, Outputs, destinations, wider
-from netmodel.traffic.flows import Key
+from netmodel.routing.rules import Match, Outputs, destination, destinations, wider
+from netmodel.traffic.flows import ConnectionKey, Key
 
 SWITCHING_S = 0.025
 """How long a circuit is dark after its mirrors are told to move."""
@@ -29,6 +30,7 @@ _RECONNECT_S = 1.0
 class SimulatedSwitch:
     rules: dict[Match, Outputs] = field(default_factory=dict)
     prepared: bool = False
+    bypass: Bypass = Bypass()  # noqa: RUF009
     connection: object | None = None
     refuses: Callable[[Match, Outputs | None], bool] = lambda match, outputs: False
     groups: bool = True
@@ -93,9 +95,34 @@ class Equipment:
         """The way of a connection from its host, as the switches hash it. Empty if it is lost."""
         host = self.fabric.host[key.src]
         table = _Followed(self.switch, (key, *wider(self.fabric, key)))
-        path = walk(self.topology, table, host.switch, salt)
+        bypassed = self.switch[host.switch].bypass.exits
+        path = self._by_bypass(key, table, salt) if bypassed else walk(self.topology, table, host.switch, salt)
         works = host.nic in self.topology.peer and delivers(self.topology, path, host.switch, key.dst)
         return (host.nic, *path) if works and self.dropping.isdisjoint(path) else ()
+
+    def _by_bypass(self, key: Key, table: _Followed, salt: str) -> Path:
+        name, path = destination(self.fabric, key), list[Port]()
+        here, arrival = self.fabric.host[key.src].switch, None
+        while here in self.switch and here not in (port.node for port in path):
+            switch = self.switch[here]
+            exits = {name: port for name, port in switch.bypass.exits if port or arrival}
+            if (
+                name not in exits
+                or key in switch.rules
+                or (isinstance(key, ConnectionKey) and key.pair in switch.rules)
+            ):
+                path += walk(self.topology, table, here, salt)[:1]
+            elif exits[name] and switch.bypass.halts_roce and key.protocol == "udp":
+                break
+            elif arrival:
+                path += (port for port in self.fabric.trunks_of[here] if port != arrival)
+            else:
+                path.append(Port(here, exits[name]))
+            if not path or path[-1].node != here or path[-1] == arrival or path[-1] not in self.topology.peer:
+                break
+            arrival = self.topology.peer[path[-1]]
+            here = arrival.node
+        return tuple(path)
 
     def connect(self, name: str) -> None:
         switch = self.switch[name]
@@ -150,7 +177,8 @@ class Equipment:
         name, switch = action.switch, self.switch[action.switch]
         match action:
             case actions.ReadTables(request=request):
-                self._say(name, observations.TablesRead(name, request, dict(switch.rules), True, switch.prepared))
+                rules, bypassed = dict(switch.rules), bool(switch.bypass.exits)
+                self._say(name, observations.TablesRead(name, request, rules, True, switch.prepared, bypassed=bypassed))
             case actions.WriteRules():
                 self._say(name, self._write(switch, action))
             case actions.CountPackets(request=request):
@@ -171,6 +199,9 @@ class Equipment:
     def _write(self, switch: SimulatedSwitch, write: actions.WriteRules) -> Observation:
         answer: Observation = observations.Confirmed(write.switch, write.request)
         switch.prepared |= write.prepare
+        if write.bypass is not None:
+            switch.bypass = write.bypass
+            self.changes = self.changed[None] = self.changes + 1
         self.changes += bool(write.rules)
         self.changed |= dict.fromkeys(destinations(self.fabric, write.rules), self.changes)
         for match, outputs in write.rules.items():

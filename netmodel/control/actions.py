@@ -7,6 +7,7 @@ from typing import Any, Literal
 from netmodel.control.automation.admission import AdmissionQuestion
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.routing import RoutesQuestion
+from netmodel.control.forwarding.bypass import Bypass
 from netmodel.fabric.learning import Sighting
 from netmodel.fabric.model import Circuit, Port
 from netmodel.jobs.job import AnnouncedJob
@@ -34,6 +35,8 @@ class WriteRules:
     """None removes a rule."""
     prepare: bool = False
     """Whether to write the fixed rules too."""
+    bypass: Bypass | None = None
+    """To take the place of the one that the switch has."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from netmodel.control.observations import Observation, Seniority
 from netmodel.control.optics.reconciler import Optics
 from netmodel.control.part import Part, Step
 from netmodel.control.settings import ControlSettings
+from netmodel.control.standby import STANDING_BY, Standby
 from netmodel.errors import unknown
 from netmodel.fabric.model import Fabric
 from netmodel.routing.deadlock import with_acknowledgements
@@ -36,7 +37,6 @@ COUNTERS = {
     "fallbacks": "Routes that came from ksp because the router's own was invalid or missing",
 }
 
-STANDING_BY = "another controller runs these switches, so this one changes nothing"
 NOT_STARTED = "the switches have not connected yet"
 
 _LATE_S = 0.25  # A step that comes later than this after it was due shows that nobody was watching.
@@ -62,15 +62,13 @@ class State(Part):
 
     def __init__(self, setup: Setup) -> None:
         settings = setup.settings
-        self.hosts = LearnedHosts(setup.fabric, settings.max_learned_hosts, setup.intent.hosts)
+        self.setup = setup
+        self.standby = Standby(setup.seniority)
+        self.begin_from(setup.intent)
         fabric = self.hosts.fabric
         for name in sorted(set(settings.protect) - fabric.host.keys()):
             raise unknown("host to protect", name, fabric.host)
-        self.setup = setup
         self.forwarding = Forwarding(fabric, settings.drain_s, setup.periodic_checks)
-        self.optics = Optics(fabric, settings, setup.intent)
-        jobs = (job for job in setup.intent.jobs if fabric.host.keys() >= set(job.nics))
-        self.rerouting = Rerouting(fabric, settings, setup.intent.paused, jobs)
         self.tracker = Tracker(fabric, settings.multipath)
         self.rewiring = Rewiring(settings)
         self.announcing = Announcing(settings)
@@ -80,8 +78,6 @@ class State(Part):
         """When the next step is due, if nothing is observed before then."""
         self.started_s: float | None = None
         """When this controller took charge: the switches had been read, and no other controller was heard."""
-        self.rival_s: float | None = None
-        """When another controller was last heard, while this one stands by."""
         self.listening_s: float | None = None
         """Since when it has been able to hear another controller."""
         self.stored = setup.intent
@@ -89,13 +85,30 @@ class State(Part):
         """Requests to pause that have no answer yet, and when each came."""
         self.last_id = 0
 
+    def begin_from(self, intent: Intent) -> None:
+        settings = self.setup.settings
+        self.hosts = LearnedHosts(self.setup.fabric, settings.max_learned_hosts, intent.hosts)
+        fabric = self.hosts.fabric
+        self.optics = Optics(fabric, settings, intent)
+        jobs = (job for job in intent.jobs if fabric.host.keys() >= set(job.nics))
+        self.rerouting = Rerouting(fabric, settings, intent.paused, jobs)
+
+    @property
+    def rival_s(self) -> float | None:
+        return self.standby.rival_s
+
+    @property
+    def idle_because(self) -> str:
+        """While it has not taken charge."""
+        return NOT_STARTED if self.rival_s is None else self.standby.reason
+
     @property
     def network(self) -> Network:
         return Network(self.forwarding, self.optics, self.rerouting)
 
     @property
     def seniority(self) -> Seniority:
-        return self.setup.seniority._replace(starting=self.started_s is None)
+        return self.standby.seniority._replace(starting=self.started_s is None)
 
     @property
     def ready(self) -> bool:
@@ -147,6 +160,10 @@ def _observe(state: State, this: Step, news: Observation) -> None:
             state.hosts.heard(this, news)
         case seen.RivalHeard() if news.seniority < state.seniority:
             _yield_to_rival(state, this)
+            state.standby.heard(this, news.seniority)
+        case seen.IntentHeard() if state.standby.inherits(news.intent, state.setup.fabric):
+            assert news.intent
+            _stand_by_with(state, news.intent)
         case seen.RouterSeen():
             rerouting.router = news.availability
         case seen.RoutesFound():
@@ -160,7 +177,7 @@ def _observe(state: State, this: Step, news: Observation) -> None:
         case seen.RewireRequested() | seen.JobAnnounced() | seen.JobRenewed() | seen.JobWithdrawn() if (
             state.started_s is None
         ):
-            this.do(Respond(news.ticket, error=NOT_STARTED if state.rival_s is None else STANDING_BY))
+            this.do(Respond(news.ticket, error=state.idle_because))
         case seen.RewireRequested():
             state.rewiring.order(news)
         case seen.JobRenewed():
@@ -217,7 +234,7 @@ def _look_again(state: State, this: Step, late_s: float) -> None:
     state.optics.look_again(this)
     state.announcing.leases.restart()
     if state.rival_s is not None:
-        state.rival_s = this.now_s
+        state.standby.rival_s = this.now_s
 
 
 def _may_start(state: State, this: Step) -> bool:
@@ -234,23 +251,27 @@ def _may_start(state: State, this: Step) -> bool:
 def _yield_to_rival(state: State, this: Step) -> None:
     if state.rival_s is None:
         _give_up(state, this, STANDING_BY)
-        setup, old = state.setup, state.rerouting
-        state.started_s, kept = None, Intent(circuits=state.optics.desired, light_s=state.optics.light.measured_s)
-        state.optics = Optics(setup.fabric, setup.settings, kept)
-        state.rerouting = Rerouting(state.hosts.fabric, setup.settings, old.paused, old.jobs.announced)
-        state.rerouting.router = old.router
-        state.forwarding.avoided, state.forwarding.hurried = frozenset(), False
-    state.rival_s = this.now_s
+        state.started_s = None
+        _stand_by_with(state, replace(state.stored, unfinished=False))
+        state.forwarding.release()
+
+
+def _stand_by_with(state: State, intent: Intent) -> None:
+    router = state.rerouting.router
+    state.begin_from(intent)
+    state.rerouting.router = router
 
 
 def _stands_by(state: State, this: Step) -> bool:
-    if state.rival_s is not None and this.reached(state.rival_s + _rival_limit_s(state)):
-        state.rival_s = state.listening_s = None
+    if not state.forwarding.switches.connected:
+        state.standby.deaf()
+    if state.standby.takes_over(this, _rival_limit_s(state)):
+        state.listening_s = None
         state.forwarding.take_over(this)
         state.announcing.leases.restart()
     if state.rival_s is not None:
         for ticket in state.pauses:
-            this.do(Respond(ticket, error=STANDING_BY))
+            this.do(Respond(ticket, error=state.standby.reason))
         state.pauses.clear()
     return state.rival_s is not None
 

@@ -1,8 +1,8 @@
 """What is wrong with each part of the network, in words, as far as the core knows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from netmodel.control.core import STANDING_BY, State
+from netmodel.control.core import State
 from netmodel.control.part import listed
 
 STARTING = "starting"
@@ -11,17 +11,17 @@ _SHOWN = 8
 _REFUSAL_SHOWN_S = 10.0  # So that a refusal that stopped a rewire can still be seen afterwards.
 
 
-def health(state: State, now_s: float) -> dict[str, str | None]:
-    """For each part, what is wrong with it, or None."""
+def health(state: State, now_s: float, when: Callable[[float], str] = "{:.0f} s".format) -> dict[str, str | None]:
+    """For each part, what is wrong with it, or None. `when` writes a time of the core's clock for a reader."""
     if state.rival_s is not None:
-        return {"controller": STANDING_BY}
+        return {"controller": state.standby.reason}
     return {
         "controller": None,
         "switches": _joined(_switches(state, now_s)),
         "links": _joined(_links(state)),
         "rules": _joined(_rules(state, now_s)),
         "ocs": _joined(_ocs(state)),
-        "circuits": _joined(_circuits(state)),
+        "circuits": _joined(_circuits(state, when)),
     }
 
 
@@ -90,10 +90,15 @@ def _ocs(state: State) -> Iterator[str]:
         yield STARTING
 
 
-def _circuits(state: State) -> Iterator[str]:
+def _circuits(state: State, when: Callable[[float], str]) -> Iterator[str]:
     optics = state.optics
     unusable = optics.patch.unusable if optics.patch else frozenset()
-    yield from (f"{circuit} has no light" for circuit in sorted(optics.failed))
+    for circuit, since_s in sorted(optics.failed.items()):
+        if not optics.patch or circuit in optics.patch.circuits:
+            yield f"{circuit} has no light"
+        else:
+            until = when(since_s + state.setup.settings.quarantine_s)
+            yield f"the uplinks {circuit.a} and {circuit.b} are avoided until {until}: their circuit did not light"
     yield from (f"the OCS port of {port} is failed, disabled or taken" for port in sorted(unusable))
     if optics.held_back:
         yield "not as desired, since restoring them now would split the fabric"

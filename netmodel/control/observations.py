@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from netmodel.control.actions import Intent
 from netmodel.control.automation.admission import Admission
 from netmodel.control.automation.proposal import Proposal
 from netmodel.control.automation.routing import RoutingState
@@ -59,9 +60,16 @@ class HostHeard:
 
 @dataclass(frozen=True)
 class RivalHeard:
-    """A switch passed on another controller's probe."""
+    """A switch passed on another controller's beat or probe."""
 
     seniority: Seniority
+
+
+@dataclass(frozen=True)
+class IntentHeard:
+    """That of the controller in charge. None if it has a newer one, which has not arrived."""
+
+    intent: Intent | None
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,7 @@ class TablesRead:
     abilities: Abilities = Abilities()  # noqa: RUF009
     room: int | None = None
     """How many flows and connections can have a rule of their own. None if no limit is known."""
+    bypassed: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,6 +224,7 @@ Observation = (
     | ProbeHeard
     | HostHeard
     | RivalHeard
+    | IntentHeard
     | SwitchAnswer
     | RuleRemoved
     | OcsRead

@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from netmodel.control.actions import Action
 
 
+ANSWER_LIMIT_S = 180.0
+"""For routes, a plan or an admission. An answer that has not come by then counts as failed."""
+
+
 class Part:
     """A piece of the state. Its methods may change its own attributes, dicts and sets, but no value inside those."""
 

@@ -10,7 +10,7 @@ from netmodel.control.automation.refitting import Refitting
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
 from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobRequest, JobWithdrawn
-from netmodel.control.part import Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.jobs.ranks import free_servers
@@ -93,6 +93,8 @@ class Announcing(Part):
         if not self._request:
             for name in self.leases.expired(step, network.rerouting.jobs.announced):
                 self._remove(step, network, name, ", since its lease ran out")
+        if self._request and not self._request.admission and step.reached(self._request.asked_s + ANSWER_LIMIT_S):
+            self._answer = self._answer or AdmissionPlanned(self._request.request, None)
         if self._request and self._answer:
             answer, self._answer = self._answer, None
             self._admit(step, network, rewiring, self._request, answer)

@@ -8,7 +8,7 @@ from netmodel.control.automation.jobs import Jobs
 from netmodel.control.automation.routing import MANY_FLOWS, RoutesQuestion, RoutingState
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Availability, RoutesFound
-from netmodel.control.part import Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
@@ -113,6 +113,8 @@ class Rerouting(Part):
 
     def advance(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
         """Returns whether a turn has ended: whether rerouting has done what it can for the latest measurement."""
+        if self._request and step.reached(self._asked_s + ANSWER_LIMIT_S):
+            self._request = None
         answer, self._answer = self._answer, None
         due = not self._request and (self._turn_due or (self.routing is None and not answer))
         if answer and answer.routing and answer.routing.topology == forwarding.desired.topology:

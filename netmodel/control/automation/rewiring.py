@@ -16,7 +16,7 @@ from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import ProposalMade, RewireRequested
 from netmodel.control.optics.change import ChangeStopped
 from netmodel.control.optics.reconciler import Optics
-from netmodel.control.part import Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
 from netmodel.control.settings import ControlSettings
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.planning.detours import FixedLoad
@@ -132,6 +132,8 @@ class Rewiring(Part):
         giving_way = rerouting.paused or self._orders or admitting
         if self.rewire and self.automatic and not self.rewire.proposal and giving_way:
             self.rewire = self._answer = None
+        if self.rewire and not self.rewire.proposal and step.reached(self.rewire.asked_s + ANSWER_LIMIT_S):
+            self._answer = self._answer or ProposalMade(self.rewire.request, None, "no plan came in time")
         if self.rewire and self._answer:
             answer, self._answer = self._answer, None
             self._decide(step, network, self.rewire, answer)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from netmodel.control.actions import ReadTables, WriteRules
+from netmodel.control.forwarding.bypass import Bypass
 from netmodel.control.forwarding.desired import Desired
 from netmodel.control.forwarding.discovery import Discovery
 from netmodel.control.forwarding.interlock import Interlock
@@ -40,6 +41,8 @@ class Forwarding(Part):
         """Ports that routes keep off, since their mirrors are about to move."""
         self.hurried = False
         """Whether to leave queued packets no time between one change and the next."""
+        self.bypasses: Mapping[str, Bypass] = {}
+        """Those that the switches should have, while a rewire splits a ring."""
         self.gathering = True
         """Whether rules are left alone while the switches connect, are read and have their links traced."""
         self.left_s = -math.inf
@@ -62,6 +65,16 @@ class Forwarding(Part):
         """Whether the connected switches have confirmed the desired rules."""
         unsure = (switch.doubted or not switch.prepared for switch in self.switches.connected.values())
         return not self.gathering and not self._due_s and not any(unsure)
+
+    @property
+    def bypassed(self) -> bool:
+        """Whether the switches have answered for the bypasses that they should have."""
+        switches = ((self.switches.connected.get(name), bypass) for name, bypass in self.bypasses.items())
+        return all(switch and switch.bypass == bypass and not switch.awaits(WriteRules) for switch, bypass in switches)
+
+    def release(self) -> None:
+        """No change of circuits is under way any more."""
+        self.avoided, self.hurried, self.bypasses = frozenset(), False, {}
 
     def reachable(self) -> Topology:
         """The working links between switches that we control."""
@@ -176,8 +189,11 @@ class Forwarding(Part):
 
     def reconcile(self, step: Step) -> None:
         """Send each switch the changes that are safe now."""
-        if not self._due_s:
-            return
+        if self._due_s:
+            self._send_routes(step)
+        self._send_bypasses(step)
+
+    def _send_routes(self, step: Step) -> None:
         unread, connected = self.switches.unread(), self.switches.connected
         least_s = _SLOW_IN_FAILOVER_S if step.now_s < self._failure_s + _FAILOVER_S else _SLOW_S
         slow = frozenset(
@@ -192,6 +208,19 @@ class Forwarding(Part):
             self._next_round(step)
         if due := sorted(name for name, due_s in self._due_s.items() if step.reached(due_s)):
             self._update(step, due, {name: connected[name] for name in self.fabric.index if name not in unread})
+
+    def _send_bypasses(self, step: Step) -> None:
+        """They go only once the routes under them are in place: first all exits, and then the rest."""
+        connected = self.switches.connected
+        left = {name: switch.bypass for name, switch in connected.items() if switch.bypass.exits}
+        wanted = dict(self.bypasses)
+        if left and not wanted and not self._due_s and not any(each.awaits(WriteRules) for each in connected.values()):
+            wanted = {name: bypass.without_exits() for name, bypass in left.items()}
+            wanted = dict.fromkeys(left, Bypass()) if wanted == left else wanted
+        for name, bypass in wanted.items():
+            switch = connected.get(name)
+            if switch and switch.bypass != bypass and not switch.reading and not switch.doubted:
+                self.switches.send(step, WriteRules(name, step.new_id(), {}, bypass=bypass))
 
     def _next_round(self, step: Step) -> None:
         """Flows that the interlock held back try again. Any of them may have been halted or let go."""

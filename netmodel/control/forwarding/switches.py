@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from netmodel.control.actions import CountPackets, HangUp, ReadTables, SendProbes, WriteRules
 from netmodel.control.forwarding.abilities import Abilities
+from netmodel.control.forwarding.bypass import UNKNOWN, Bypass
 from netmodel.control.observations import Confirmed, Refused, SwitchAnswer, TablesRead
 from netmodel.control.part import Part, Step
 from netmodel.routing.rules import Match, Outputs
@@ -49,6 +50,8 @@ class SwitchState(NamedTuple):
     found_room: int | None = None
     """How many it had room for then."""
     prepared: bool = False
+    bypass: Bypass = Bypass()
+    """The last that it was sent, whether or not it took it."""
     foreign: tuple[str, ...] = ()
     doubted: bool = True
     """Whether there is reason to think that its tables are not as confirmed."""
@@ -127,6 +130,8 @@ class Switches(Part):
         switch = self.connected[request.switch]
         sent = {**switch.sent, **request.rules} if isinstance(request, WriteRules) else switch.sent
         self.update(request.switch, requests={**switch.requests, request.request: (step.now_s, request)}, sent=sent)
+        if isinstance(request, WriteRules) and request.bypass is not None:
+            self.update(request.switch, bypass=request.bypass)
         step.do(request)
 
     def heard_since(self, step: Step, name: str, time_s: float) -> bool:
@@ -153,6 +158,8 @@ class Switches(Part):
                 switch = _read(switch, answer)
             case Confirmed(), WriteRules():
                 switch = _written(switch, request)
+            case Refused(), WriteRules(bypass=Bypass()):
+                pass  # A switch that lacks room or matches for a bypass does without.
             case Refused(group=True), WriteRules():
                 switch = switch._replace(groups=False, doubted=True)
             case Refused(adapted=True), WriteRules():
@@ -223,6 +230,7 @@ def _read(switch: SwitchState, found: TablesRead) -> SwitchState:
         sent={},
         groups=switch.groups and found.groups,
         prepared=found.prepared,
+        bypass=UNKNOWN if found.bypassed and not switch.bypass.exits else switch.bypass,
         foreign=found.foreign,
         doubted=False,
         reading=False,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from netmodel.control.actions import MoveMirrors
+from netmodel.control.forwarding.bypass import bypasses
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import OcsRead, PacketsCounted, Refused
 from netmodel.control.optics.drain import Drain
@@ -157,7 +158,12 @@ class CircuitChange(Part):
             # A stage that splits the fabric stops traffic from here on, so nothing waits for queued packets.
             forwarding.hurried = not keeps_together(now, now.without(ports))
             self._waiting_for, self._deadline_s, self._detours = "detours", step.now_s, 0
+            if forwarding.hurried:
+                forwarding.bypasses = bypasses(now, now.without(ports), forwarding.desired.routes)
+                self._deadline_s += _DETOURS_LIMIT_S * bool(forwarding.bypasses)
         if self._waiting_for == "detours":
+            if not forwarding.bypassed and not step.reached(self._deadline_s):
+                return False
             if not forwarding.in_sync and not step.reached(self._deadline_s):
                 return False
             if not forwarding.hurried and self._detour(step, forwarding, traffic):

@@ -112,7 +112,7 @@ class Optics(Part):
         if self.patch:
             self._connections = self._assumed(forwarding, self.patch).connections
         self.change, self.repairing, self._check_due = None, None, True
-        forwarding.avoided, forwarding.hurried = frozenset(), False
+        forwarding.release()
 
     def advance(self, step: Step, forwarding: Forwarding, traffic: Traffic | None) -> None:
         if self.repairing:

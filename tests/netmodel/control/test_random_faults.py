@@ -11,6 +11,8 @@ from contextlib import contextmanager
 import pytest
 
 from netmodel.control.actions import AskProposal, AskRoutes, MoveMirrors, Note, Respond
+from netmodel.control.answers import without
+from netmodel.control.forwarding.bypass import Bypass
 from netmodel.control.observations import Confirmed, ProbeHeard, TablesRead
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.traffic.flows import Flow
@@ -80,6 +82,7 @@ class Storm:
             equipment.topology.circuits == equipment.circuits == (state.optics.desired or frozenset())
             and state.forwarding.desired.topology == equipment.topology
             and all(s.rules == {m: r[n] for m, r in rules.items() if n in r} for n, s in equipment.switch.items())
+            and not any(switch.bypass.exits for switch in equipment.switch.values())
             and self.world.degraded().keys() <= {"rules"}  # A refusal is shown for a while.
         )
 
@@ -163,7 +166,7 @@ class Storm:
         self.equipment.disconnect(name)
         switch.reachable = False
         if self.rng.random() < 0.5:
-            switch.rules, switch.prepared = {}, False
+            switch.rules, switch.prepared, switch.bypass = {}, False, Bypass()
         yield
         switch.reachable = True
         self.equipment.connect(name)
@@ -187,6 +190,27 @@ class Storm:
         self.controller.stop()
         yield
         self.controller.start()
+
+    def standby_takes_over(self, _):
+        """What was stored must be in force afterwards, though the standby's own journal is empty."""
+        self.controller.hand_over()
+        yield
+
+    def controller_dies_as_mirrors_move(self, _):
+        moves = len(self.world.moves())
+        next(self.rewire(_))
+        self.world.timeline.run_until(self.world.timeline.now_s + 0.5, lambda: len(self.world.moves()) > moves)
+        self.controller.stop()
+        yield
+        self.controller.start()
+
+    def agent_hangs(self, _):
+        def failing(ask):
+            return without(answer(ask)) or answer(ask)
+
+        answer, self.controller.answer = self.controller.answer, failing
+        yield
+        self.controller.answer = answer
 
     def controller_freezes(self, _):
         self.controller.freeze(True)
@@ -238,6 +262,9 @@ OF_THE_WHOLE = [
     Storm.agent_is_slow,
     Storm.controller_restarts,
     Storm.controller_freezes,
+    Storm.standby_takes_over,
+    Storm.controller_dies_as_mirrors_move,
+    Storm.agent_hangs,
     Storm.user_pauses,
 ]
 SEVERAL_AT_ONCE = [

@@ -2,8 +2,8 @@
 
 import pytest
 
-from netmodel.control.actions import AskProposal, AskRoutes, MoveMirrors, Note, WriteRules
-from netmodel.control.observations import RivalHeard, Seniority
+from netmodel.control.actions import AskProposal, AskRoutes, Intent, MoveMirrors, Note, WriteRules
+from netmodel.control.observations import IntentHeard, RivalHeard, Seniority
 from netmodel.traffic.flows import Flow, FlowKey
 from tests.netmodel.control.world import BEST_RING, FIRST_RING, SWAPPED, TWO_STAGES, World
 
@@ -174,6 +174,7 @@ def test_a_controller_that_hears_one_in_charge_changes_nothing_until_that_one_ha
         world.run(0.5)
     assert "another controller" in world.degraded()["controller"] and not world.state.ready
     assert not [action for action in world.actions if isinstance(action, WriteRules | MoveMirrors | Note)]
+    world.controller.tell(IntentHeard(Intent()))
     world.until(lambda: world.pairs() == BEST_RING and not world.degraded(), 10)
 
 

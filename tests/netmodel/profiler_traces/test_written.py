@@ -56,7 +56,7 @@ def test_one_rank_of_a_megatron_job_stands_for_all(tmp_path):
     assert found["all-reduce TENSOR", tuple(range(88, 96))] == 200
     assert found["send, turn 1", (0, 32)] == found["send, turn 2", (63, 95)] == 2
     assert found["reduce-scatter DATA", (7, 15, 23, 31)] == found["all-gather DATA", (64, 72, 80, 88)] == 4
-    assert job.compute_s == pytest.approx(0.075, abs=1e-3)  # Tensor parallelism stays inside a server.
+    assert job.compute_s + job.overlap_s == pytest.approx(0.075, abs=1e-3)  # Tensor parallelism stays inside a server.
     wider = read_job(tmp_path / "t.json", dp=8)
     assert {len(group.ranks) for group in wider.groups if "DATA" in group.phase} == {8}
     assert {group.ranks[1] - group.ranks[0] for group in wider.groups if group.kind == "send"} == {64}
