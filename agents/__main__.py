@@ -15,9 +15,11 @@ DEFAULT_ADDRESS = "127.0.0.1:5555"
 def run(settings: Settings) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Decisions are small, and the other cores carry packets.
     from agents.server import serve
+    from agents.watchdog import keep_watch
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to save, and a solver may not return soon.
+    threading.Thread(target=keep_watch, args=(settings.agent_timeout_s,), name="watchdog", daemon=True).start()
     serve(Address.parse(settings.agent or DEFAULT_ADDRESS), settings.curve_keys, (settings.router, settings.planner))
 
 

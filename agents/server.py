@@ -14,6 +14,7 @@ from zmq.auth import load_certificate
 from zmq.auth.thread import ThreadAuthenticator
 
 from agents import catalogue
+from agents.watchdog import planning_s, watched
 from netmodel.errors import InputError, UserCodeError, explain
 from netmodel.formats.documents import Strict
 from netmodel.formats.python_file import PythonName
@@ -59,6 +60,15 @@ def _with_own_files(question: Question, own: Sequence[str]) -> Question:
 
 
 def answer(question: Question) -> Strict:
+    with watched("load", loading=True):
+        _router(question.router)
+        if isinstance(question, AskPlan):
+            _planner(question.planner)
+    with watched(question.ask, loading=isinstance(question, Prepare)):
+        return _answer(question)
+
+
+def _answer(question: Question) -> Strict:
     topology = question.network.topology()
     hosts = list(topology.fabric.host)
     match question:
@@ -71,6 +81,7 @@ def answer(question: Question) -> Strict:
                 routers=list(catalogue.routers()),
                 planners=list(catalogue.planners()),
                 splits=_router(router).splits,
+                planning_s=planning_s(),
             )
         case AskTables(router=router):
             return RoutesMessage.of(Routes(_router(router).tables(topology, {}, hosts)))

@@ -4,13 +4,12 @@ import sys
 
 from collector.server import serve
 from netmodel.errors import InputError
-from runtime.settings import Address, load_settings
+from runtime.settings import load_settings
 
 try:
     if sys.argv[1:]:
         raise InputError("takes MIRRORPLANE_* variables and no arguments; for flags, run `mirrorplane collector`")
-    settings = load_settings()
-    serve(Address.parse(settings.sflow), Address.parse(settings.collector), settings.token)
+    serve(load_settings())
 except InputError as error:
     print(f"collector: {error}", file=sys.stderr)
     sys.exit(2)

@@ -48,6 +48,8 @@ class Api:
             return 400, f"bad URL: {error}"
         path = [unquote(part) for part in url.path.strip("/").split("/")]
         try:
+            if method == "GET" and len(path) == 4 and path[::3] == ["activeflows", "json"]:
+                return 200, self._active(_among(path[1]), path[2], _ActiveQuery.model_validate(query))
             with self._store.lock:
                 return self._get(path, query) if method == "GET" else self._change(method, path, body)
         except ValidationError as error:
@@ -83,8 +85,6 @@ class Api:
                 return 200, {name: t.definition.model_dump(exclude_none=True) for name, t in store.tables.items()}
             case ["flow", name, "json"] if name in store.tables:
                 return 200, store.tables[name].definition.model_dump(exclude_none=True)
-            case ["activeflows", agents, name, "json"]:
-                return 200, self._active(_among(agents), name, _ActiveQuery.model_validate(query))
             case ["flows", "json"]:
                 return 200, self._logged(_LogQuery.model_validate(query))
             case ["metrics", "json"]:
@@ -102,15 +102,18 @@ class Api:
         return 404, "not found"
 
     def _active(self, wanted: Callable[[str], bool], name: str, query: _ActiveQuery) -> list[dict[str, Any]]:
+        """Listing many flows takes long, so datagrams are taken in meanwhile."""
+        with self._store.lock:
+            largest_flows = self._store.tables[name].largest(self._clock()) if name in self._store.tables else ()
         seen: dict[str, list[tuple[Rate, Source]]] = {}
-        for source, rates in self._store.tables[name].largest(self._clock()) if name in self._store.tables else ():
+        for source, rates in largest_flows:
             for rate in rates if wanted(source[0]) else ():
                 seen.setdefault(rate.key, []).append((rate, source))
         flows: list[dict[str, Any]] = []
         for key, sightings in seen.items():
             largest, (agent, index) = max(sightings)
             value = largest.value if query.aggMode == "max" else sum(rate.value for rate, _ in sightings)
-            if value >= query.minValue and fnmatchcase(key, query.filter):
+            if value >= query.minValue and (query.filter == "*" or fnmatchcase(key, query.filter)):
                 flows.append(
                     {
                         "key": key,

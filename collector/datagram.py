@@ -14,6 +14,7 @@ _OPENFLOW_PORT = struct.Struct("!QI")
 _FAMILIES = {1: (socket.AF_INET, 4), 2: (socket.AF_INET6, 16)}
 _FRAME = struct.Struct("!I6s2x6s2xI")
 _IP_RECORDS = {3: (0x0800, struct.Struct("!II4s4sII")), 4: (0x86DD, struct.Struct("!II16s16sII"))}
+_BARE_HEADERS = {11: 0x0800, 12: 0x86DD}
 _FRAMING_BYTES = 18  # Ethernet's header and checksum.
 _MAX_NAME_BYTES = 255
 
@@ -46,9 +47,10 @@ class FlowSample(NamedTuple):
     input: int  # An ifIndex, one of the three codes above, or 0 if it is not known.
     output: int
     frame_bytes: int  # With the checksum. 0 if the sample does not say.
-    header: bytes  # The start of the frame. Empty unless it is Ethernet.
+    header: bytes  # The start of the frame. Empty unless it is Ethernet or IP.
     vlan: int | None
     decoded: Decoded | None = None
+    bare: int | None = None  # The ethertype of a header that begins with IP.
 
 
 class Counters(NamedTuple):
@@ -125,7 +127,7 @@ def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
         sequence, source, rate, _, _, in_port, out_port, count = _FLOW(body)
         kind, index, end = source >> 24, source & 0xFFFFFF, 32
         in_port, out_port = (_interface(port >> 30, port % 2**30, 30) for port in (in_port, out_port))
-    frame_bytes, header, vlan, decoded = 0, b"", None, None
+    frame_bytes, header, vlan, decoded, bare = 0, b"", None, None, None
     for _ in range(count):
         tag, length = _TWO(body, end)
         start, end = end + 8, end + 8 + length
@@ -133,7 +135,9 @@ def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
             protocol, frame_bytes, _, size = _FOUR(body, start)
             if 16 + size > length:
                 raise Malformed("a packet header runs past the end of its record")
-            header = body[start + 16 : start + 16 + size] if protocol == 1 else b""
+            bare = _BARE_HEADERS.get(protocol)
+            header = body[start + 16 : start + 16 + size] if protocol == 1 or bare else b""
+            frame_bytes += _FRAMING_BYTES if bare else 0
         elif tag == 1001 and length >= 16:
             (vlan,) = _WORD(body, start)
         elif tag == 2 and length >= _FRAME.size:
@@ -149,7 +153,7 @@ def _flow_sample(body: bytes, expanded: bool) -> FlowSample:
         raise Malformed("a record runs past the end of its sample")
     # Open vSwitch has one sampler for a whole bridge (class 2), so the input port serves as the data source.
     source = index if kind == 0 and index else max(in_port, 0)
-    return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan, decoded)
+    return FlowSample(sequence, source, rate, in_port, out_port, frame_bytes, header, vlan, decoded, bare)
 
 
 def _interface(form: int, value: int, bits: int) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from collector.packet import KEYS, POSITIONS, Packet
 from netmodel.errors import InputError, unknown
-from netmodel.formats.documents import Strict
+from netmodel.formats.documents import Checked
 
 MAX_FILTER_DEPTH = 16
 
@@ -19,7 +19,7 @@ _TEST = re.compile(r"""(\w+)\s*(!?[=~])\s*((?:"[^"]*"|'[^']*'|[^&|()"'])+)""")
 _VALUE = re.compile(r""""([^"]*)"|'([^']*)'|([^,\s]+)""")
 
 
-class Definition(Strict):
+class Definition(Checked):
     keys: str | None = Field(None, max_length=1024)
     value: Literal["bytes", "frames"]
     filter: str | None = Field(None, max_length=4096)

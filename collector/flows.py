@@ -3,6 +3,9 @@
 Samples arrive in batches, up to a second late. Decaying a rate by the clock would make it a sawtooth that
 sags between batches. So a batch is spread over the time since the one before it, and a rate is read as of the
 time up to which its switch has reported.
+
+Datagrams that are lost, as by a collector that has fallen behind, are known from their numbers. A switch's rates are
+scaled by those that it has lately sent over those that have arrived.
 """
 
 import heapq
@@ -12,7 +15,7 @@ from math import exp, expm1
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from collector.agents import SubAgent
+from collector.agents import Batch, SubAgent
 from collector.definition import Definition, compile_filter
 from collector.packet import KEYS, POSITIONS, Packet
 
@@ -49,6 +52,14 @@ class _Flow:
     rate: float = 0.0
 
 
+class _Delivery(NamedTuple):
+    """A stream's datagrams a second, smoothed as its flows' rates are."""
+
+    updated_s: float
+    sent: float
+    arrived: float
+
+
 class FlowTable:
     def __init__(self, definition: Definition, log: Callable[[LoggedFlow], None]) -> None:
         self.definition = definition
@@ -61,12 +72,16 @@ class FlowTable:
         self._key_of: Callable[[Packet], Any] = itemgetter(*positions) if positions[1:] else itemgetter(few)
         self._filter = compile_filter(definition.filter) if definition.filter else None
         self._sources: dict[Source, dict[Packet, _Flow]] = {}
+        self._delivery: dict[SubAgent, _Delivery] = {}
         self._size = 0
 
-    def add(self, stream: SubAgent, span_s: float, samples: Iterable[Sighting]) -> None:
-        """Add a batch of samples, taken during the `span_s` before the stream's latest datagram."""
+    def add(self, batch: Batch, samples: Iterable[Sighting]) -> None:
+        stream, span_s, sent = batch
         now_s, t, in_bytes = stream.heard_s, self.definition.t, self.definition.value == "bytes"
         weight = -expm1(-span_s / t) / span_s if span_s > 0 else 1 / t
+        lately = self._delivery.get(stream) or _Delivery(now_s, 0.0, 0.0)
+        kept = exp((lately.updated_s - now_s) / t)
+        self._delivery[stream] = _Delivery(now_s, lately.sent * kept + sent * weight, lately.arrived * kept + weight)
         key_of, keep, sources = self._key_of, self._filter, self._sources
         for source, frames, frame_bytes, packet in samples:
             if keep and not keep(packet):
@@ -83,18 +98,22 @@ class FlowTable:
             flow.total += amount
 
     def largest(self, now_s: float) -> Iterator[tuple[Source, list[Rate]]]:
-        """Each data source with its `n` largest flows, largest first."""
-        t = self.definition.t
-        for source, flows in self._sources.items():
-            rates = [
-                Rate(flow.rate * exp((flow.updated_s - flow.stream.known_until(now_s)) / t), flow.key, flow.updated_s)
-                for flow in flows.values()
-            ]
-            yield source, heapq.nlargest(self.definition.n, rates)
+        """Each data source with its `n` largest flows, largest first. Only the call needs the store's lock."""
+        t, most = self.definition.t, self.definition.n
+        sources = [(source, list(flows.values())) for source, flows in self._sources.items()]
+        scales = {stream: max(lately.sent / lately.arrived, 1.0) for stream, lately in self._delivery.items()}
+
+        def rate(flow: _Flow) -> Rate:
+            decay = exp(min(flow.updated_s - flow.stream.known_until(now_s), 0.0) / t)
+            return Rate(flow.rate * decay * scales.get(flow.stream, 1.0), flow.key, flow.updated_s)
+
+        return ((source, heapq.nlargest(most, map(rate, flows))) for source, flows in sources)
 
     def sweep(self, now_s: float) -> None:
         """Remove expired flows. Log them, and the flows that have reached the active timeout."""
         definition = self.definition
+        faded_s = now_s - 2 * _FADED * definition.t
+        self._delivery = {stream: lately for stream, lately in self._delivery.items() if lately.updated_s > faded_s}
         for source, flows in list(self._sources.items()):
             for key, flow in list(flows.items()):
                 ended = flow.stream.known_until(now_s) - flow.updated_s > _FADED * definition.t

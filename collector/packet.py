@@ -49,7 +49,9 @@ Packet = tuple[int | bytes | None, ...]
 
 def dissect(sample: FlowSample) -> Packet:
     """A value for each of `KEYS`, or None where the packet has none or the sampled header ends before it."""
-    _, _, _, in_port, out_port, _, header, vlan, decoded = sample
+    _, _, _, in_port, out_port, _, header, vlan, decoded, bare = sample
+    if bare:
+        return in_port, out_port, None, None, *_by_layer(bytes(12) + bare.to_bytes(2) + header, vlan)[2:]
     if decoded and not header:
         return in_port, out_port, *_from_records(decoded, vlan)
     if len(header) >= _PLAIN.size:  # Fast path: plain TCP or UDP over IPv4 needs only one unpack.

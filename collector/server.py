@@ -10,6 +10,7 @@ import select
 import signal
 import socket
 import socketserver
+import ssl
 import sys
 import threading
 import time
@@ -22,7 +23,8 @@ from collector.api import Api
 from collector.store import Store
 from netmodel.errors import InputError
 from runtime.http_access import CROWDED, MAX_CONNECTIONS, RateLimiter, check_listener, refusal
-from runtime.settings import Address
+from runtime.settings import Address, Settings
+from runtime.tls import server_context
 
 MAX_BODY_BYTES = 65536
 PATIENCE_S = 30.0
@@ -39,12 +41,14 @@ log = logging.getLogger(__name__)
 class Collector:
     """Binds both sockets when entered, and serves from threads of its own until the context exits."""
 
-    def __init__(self, sflow: Address, http: Address, token: str | None = None) -> None:
+    def __init__(
+        self, sflow: Address, http: Address, token: str | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
         check_listener(http, token)
         self.sflow = sflow  # Port 0 becomes a free port.
         self.http = http
         self.store = Store()
-        self._token = token
+        self._token, self._tls = token, tls
         self._stopping = threading.Event()
 
     def __enter__(self) -> Self:
@@ -55,6 +59,10 @@ class Collector:
                 udp.bind(address)
                 address = self.http
                 web = stack.enter_context(_HttpServer(address, Api(self.store), self._token))
+                if self._tls:  # A handshake is left to the thread of its request.
+                    web.socket = stack.enter_context(
+                        self._tls.wrap_socket(web.socket, True, do_handshake_on_connect=False)
+                    )
             except OSError as error:
                 raise InputError(f"the collector cannot listen on {address}: {error.strerror}") from None
             self.sflow = Address(self.sflow.host, udp.getsockname()[1])
@@ -98,12 +106,14 @@ class Collector:
                 time.sleep(_GATHER_S)
 
 
-def serve(sflow: Address, http: Address, token: str | None) -> None:
+def serve(settings: Settings) -> None:
     """Run a collector until SIGINT or SIGTERM."""
     endings = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, endings)
-    with Collector(sflow, http, token) as collector:
-        print(f"Collector: sFlow on {collector.sflow} (UDP), REST on http://{collector.http}", flush=True)
+    tls = server_context(settings, "collector")
+    with Collector(Address.parse(settings.sflow), Address.parse(settings.collector), settings.token, tls) as collector:
+        url = f"{'https' if tls else 'http'}://{collector.http}"
+        print(f"Collector: sFlow on {collector.sflow} (UDP), REST on {url}", flush=True)
         signal.sigwait(endings)
 
 
@@ -124,7 +134,8 @@ class _HttpServer(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         self.deadlines_s[request] = time.monotonic() + PATIENCE_S
-        if crowded := len(self.deadlines_s) > MAX_CONNECTIONS:
+        crowded = len(self.deadlines_s) > MAX_CONNECTIONS
+        if crowded and not isinstance(request, ssl.SSLSocket):
             with suppress(OSError):
                 request.send(CROWDED)
         return not crowded

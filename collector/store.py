@@ -55,7 +55,7 @@ class Store:
         if self.tables:
             samples = [((datagram.agent, s.source), s.rate, s.frame_bytes, dissect(s)) for s in datagram.flows]
             for table in self.tables.values():
-                table.add(*heard, samples)
+                table.add(heard, samples)
         for sample in datagram.counters:
             if sample.counters:
                 source = datagram.agent, sample.counters.ifindex

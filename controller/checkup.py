@@ -21,6 +21,7 @@ from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from runtime.messages import Offer, Prepare, TopologyMessage
 from runtime.settings import Address, Settings
+from runtime.tls import client_session
 
 _TIMEOUT_S = 2.0
 _SHOWN = 8
@@ -125,9 +126,12 @@ def _controller(settings: Settings, patch: Patch | None) -> Iterator[Finding]:
     """Only a controller can send probes. One in advise-only mode traces the fibres and moves no mirror."""
     address = Address.parse(settings.http).dialled
     try:
-        status = _status(address, settings.token)
+        status = _status(settings)
         abilities = [_abilities(name, able) for name, able in status.get("abilities", {}).items()]
         degraded, traced = dict(status["degraded"]), set(status["circuit_ports"])
+    except requests.exceptions.SSLError:
+        yield Finding("controller", False, f"the one at {address} has no certificate that http_ca vouches for")
+        return
     except requests.ConnectionError:
         yield Finding("controller", True, f"none runs at {address}, so no cable is traced and no switch is asked")
         return
@@ -150,10 +154,8 @@ def _abilities(name: str, able: Any) -> tuple[str, str]:
     return name, ", ".join(has) + "".join(f"; {loss}" for loss in able["losses"] or ["nothing is lost"])
 
 
-def _status(address: Address, token: str | None) -> Any:
-    with requests.Session() as session:
-        session.trust_env = False
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        reply = session.get(f"http://{address}/api/status", headers=headers, timeout=_TIMEOUT_S, allow_redirects=False)
+def _status(settings: Settings) -> Any:
+    with client_session(settings) as session:
+        reply = session.get(f"{settings.url('http')}/api/status", timeout=_TIMEOUT_S, allow_redirects=False)
         reply.raise_for_status()
         return reply.json()

@@ -46,6 +46,9 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+MAX_JOB_PAIRS, MAX_ALL_PAIRS = 8192, 16_384
+"""Of NICs, in one announced job and in all. With more, a step of the core would hold up a failover for a second."""
+
 _REST, _LONGEST_REST_S = 2, 0.6  # After a measurement, for the time that it took.
 _IDLE_S = 1.0
 _WAIT_S = 10.0
@@ -172,7 +175,10 @@ class Controller:
 
     def announce(self, announcement: Announcement, owner: str = "", replacing: bool = False) -> actions.JobReady:
         """Returns once the job is stored, and its circuits and routes are ready."""
-        job = job_on(self.fabric, announcement, owner)
+        job = job_on(self.fabric, announcement, owner, MAX_JOB_PAIRS)
+        others = [other for other in self.state.rerouting.jobs.announced if other.name != job.name]
+        if sum(len(each.transfers) for each in (job, *others)) > MAX_ALL_PAIRS:
+            raise NotNow(f"with this job, more than {MAX_ALL_PAIRS:,} pairs of NICs would send; withdraw another first")
         ready = self._request(partial(observations.JobAnnounced, job=job, replacing=replacing)).ready
         assert ready
         return ready

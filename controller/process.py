@@ -34,8 +34,10 @@ class ControllerProcess:
         self.web = WebServer(settings, lambda: self.controller)
         self._give_up = give_up
         self._process = None if settings.agent else AgentProcess(settings)
-        address = self._process.address if self._process else Address.parse(str(settings.agent))
-        self._agent = AgentClient(address, settings.curve_keys)
+        if self._process:
+            self._agent = self._process.client
+        else:
+            self._agent = AgentClient(Address.parse(str(settings.agent)), settings.curve_keys)
         self._complaint = ""
         self.controller = self._build(fabric)
         """Replaced if a testbed with another fabric connects."""

@@ -9,25 +9,29 @@ import requests
 
 from netmodel.errors import InputError
 from runtime.settings import Address, load_settings
+from runtime.tls import client_session
 
 
 class ApiClient:
-    def __init__(self, session: requests.Session, address: Address) -> None:
-        self.address, self._session = address, session
+    def __init__(self, session: requests.Session, url: str) -> None:
+        self.url, self.address, self._session = url, url.partition("://")[2], session
 
     @classmethod
     @contextmanager
     def of(cls, http: str | None, config: Path | None) -> Iterator["ApiClient"]:
         """An answer that lacks what the caller looks for, inside this block, is reported as not a controller's."""
-        settings = load_settings(config, http=http and http.removeprefix("http://").rstrip("/"))
+        scheme, _, given = (http or "").rstrip("/").rpartition("://")
+        settings = load_settings(config, http=given or None)
         address = Address.parse(settings.http).dialled
-        with requests.Session() as session:
+        with client_session(settings) as session:
             session.headers["Connection"] = "close"  # The controller ends idle connections.
-            session.trust_env = False
-            if settings.token:
-                session.headers["Authorization"] = f"Bearer {settings.token}"
             try:
-                yield cls(session, address)
+                yield cls(session, f"{scheme}://{address}" if scheme else settings.url("http"))
+            except requests.exceptions.SSLError:
+                raise InputError(
+                    f"{address} has no certificate that is trusted for that name: set MIRRORPLANE_HTTP_CA to the "
+                    "ca.pem of `mirrorplane keys`. For a controller without TLS, give --http as http://HOST:PORT"
+                ) from None
             except (requests.ConnectionError, requests.Timeout):
                 raise InputError(
                     f"no controller answers at {address}; start one, or give its address as --http"
@@ -36,7 +40,7 @@ class ApiClient:
                 raise InputError(f"the answer from {address} is not a controller's status or reply: {error}") from None
 
     def call(self, method: str, path: str, body: Any = None, timeout_s: float = 5.0) -> Any:
-        url = f"http://{self.address}/api/{path}"
+        url = f"{self.url}/api/{path}"
         reply = self._session.request(method, url, json=body, timeout=timeout_s, allow_redirects=False)
         if reply.status_code == 403 and "Authorization" in self._session.headers:
             raise InputError(reply.json()["error"])

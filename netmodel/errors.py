@@ -1,9 +1,13 @@
 """The errors that users are meant to see."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+
+MAX_FAULTS = 5
+"""In one message."""
 
 
 class InputError(ValueError):
@@ -23,13 +27,17 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}" + (f"; did you mean {' or '.join(close)}?" if close else ""))
 
 
-def explain(error: ValidationError) -> str:
-    """pydantic's complaints as one line: each with its key and the value that was given."""
+def explain(error: ValidationError, secret: bool = False) -> str:
+    """pydantic's complaints as one line: each with its key and, unless that may be `secret`, its value."""
     faults = []
-    for fault in error.errors()[:5]:
+    for fault in error.errors()[:MAX_FAULTS]:
         key = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            faults.append(f"unknown key {key!r}")
+            # Without a space after its colon, a key takes in its value.
+            faults.append(f"unknown key {re.split(r'[^A-Za-z0-9_.-]', key)[0] if secret else key!r:.80}")
+        elif fault["type"] == "model_type":
+            given = "" if secret else f", not {fault['input']!r:.60}"
+            faults.append(f"{key}: keys with values are expected, as in `key: value`{given}".removeprefix(": "))
         elif fault["type"] == "missing":
             faults.append(f"{key} is missing")
         elif fault["type"] == "too_long":
@@ -37,5 +45,6 @@ def explain(error: ValidationError) -> str:
         elif fault["type"] == "value_error":
             faults.append(f"{key}: {fault['ctx']['error']}".removeprefix(": "))
         else:
-            faults.append(f"{key}: {fault['msg']}, not {fault['input']!r:.60}".removeprefix(": "))
+            given = "" if secret else f", not {fault['input']!r:.60}"
+            faults.append(f"{key}: {fault['msg']}{given}".removeprefix(": "))
     return "; ".join(faults)

@@ -59,6 +59,8 @@ class Offer(Strict):
     planners: list[str]
     splits: bool
     """Whether the router that was named splits traffic."""
+    planning_s: float = 0.0
+    """For how long the planner has been at its present question."""
 
 
 class AskTables(Strict):

@@ -5,19 +5,22 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, explain, unknown
-from netmodel.formats.documents import check_format, read_document
+from netmodel.formats.documents import check_format, read_document, words
 from netmodel.formats.names import names_fabric_file, names_file
 
 PREFIX = "MIRRORPLANE_"
 FORMAT = 1
 _TOKEN_CHARACTERS = 16
+
+HttpService = Literal["http", "collector"]
+Service = Literal[HttpService, "openflow", "restconf"]
 
 
 class Address(NamedTuple):
@@ -33,7 +36,8 @@ class Address(NamedTuple):
                 return cls(parts.hostname, parts.port)
         except ValueError:
             pass
-        raise InputError(f"{text!r} is not an address; write it as host:port")
+        shown = repr(text) if re.fullmatch(r"[\w.:/\[\]-]*", text) else "that"  # Anything else may hold a login.
+        raise InputError(f"{shown} is not an address; write it as host:port")
 
     @property
     def loopback(self) -> bool:
@@ -115,9 +119,22 @@ class Settings(ControlSettings):
     token: Token | None = Field(default=None, repr=False, description="Bearer token for HTTP listeners")
     flow_writes: bool = Field(default=False, description="Let the `ofctl_rest` routes change flows")
     curve_keys: Path | None = Field(default=None, description="Folder of CURVE keys, from `mirrorplane keys`")
-    tls_key: Path | None = Field(default=None, description="The controller's private key, for OpenFlow over TLS")
-    tls_cert: Path | None = Field(default=None, description="The controller's certificate")
+    tls_key: Path | None = Field(default=None, description="The private key of this machine's listeners")
+    tls_cert: Path | None = Field(default=None, description="Their certificate")
     tls_ca: Path | None = Field(default=None, description="The authority that signed the switches' certificates")
+    http_ca: Path | None = Field(
+        default=None, description="The authority that HTTPS servers are checked against. Unset: the usual public ones"
+    )
+    plain_text: Annotated[tuple[Service, ...], BeforeValidator(words)] = Field(
+        default=(), description="Those of http, collector, openflow and restconf that need no TLS beyond loopback"
+    )
+
+    def needs_tls(self, service: Service, address: Address) -> bool:
+        return not address.loopback and service not in self.plain_text
+
+    def url(self, service: HttpService) -> str:
+        address = Address.parse(getattr(self, service))
+        return f"{'https' if self.needs_tls(service, address) else 'http'}://{address.dialled}"
 
     @property
     def ocs_login(self) -> tuple[str, str] | None:
@@ -150,7 +167,7 @@ class _File(Settings):
 
 def _read_file(path: Path) -> dict[str, Any]:
     """The files that it names are found from its own folder, wherever the program was started."""
-    values = read_document(path, _File).model_dump(exclude_unset=True, exclude={"format"})
+    values = read_document(path, _File, secret=True).model_dump(exclude_unset=True, exclude={"format"})
     for key, value in values.items():
         if isinstance(value, Path):
             values[key] = path.parent / value.expanduser()
@@ -170,4 +187,4 @@ def load_settings(config: Path | None = None, environment: Mapping[str, str] = o
     try:
         return Settings.model_validate(values | variables | {k: v for k, v in flags.items() if v is not None})
     except ValidationError as error:
-        raise InputError(f"settings: {explain(error)}") from None
+        raise InputError(f"settings: {explain(error, secret=True)}") from None

@@ -15,8 +15,9 @@ from netmodel.errors import InputError, unknown
 from netmodel.fabric.model import Fabric
 from netmodel.formats.hnsa import ETHERNET_MINIMUM, ETHERTYPE
 from netmodel.routing.deployment import FABRIC_PORT, Deployment
-from runtime.http_access import check_listener, refusal
+from runtime.http_access import refusal
 from runtime.settings import Address, Settings
+from runtime.tls import server_context
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.isolation import NetworkNamespace
@@ -55,12 +56,14 @@ class SwitchAgents:
         for host in devices.beside:
             openvswitch.configure(host, (), HOST_RULES)
         self.set_running(None, True)
-        check_listener(address := Address.parse(settings.http), settings.token)
+        address, tls = Address.parse(settings.http), server_context(settings, "http")
         with machine.entered():
             try:
                 server = _StatusServer(address, self, settings.token)
             except OSError as error:
                 raise InputError(f"the agents' status cannot be served at {address}: {error.strerror}") from None
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def configure(self, switch: str) -> None:

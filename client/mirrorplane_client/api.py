@@ -7,7 +7,9 @@ import http.client
 import json
 import os
 import queue
+import re
 import socket
+import ssl
 import threading
 from typing import Any
 from urllib.parse import quote
@@ -26,11 +28,17 @@ class RefusedError(RuntimeError):
 
 
 class JobsClient:
-    """`address` is host:port, a port on loopback, or the path of a Unix socket, told apart by having a slash."""
+    """`address` is host:port, a port on loopback, or the path of a Unix socket, told apart by having a slash.
 
-    def __init__(self, address: str, token: str = "") -> None:
-        address = address.removeprefix("http://").rstrip("/")
+    Beyond loopback it speaks TLS, and checks the controller against the authority in the file `ca`, or the system's.
+    An address that begins with http:// or https:// says otherwise.
+    """
+
+    def __init__(self, address: str, token: str = "", ca: str = "", plain_text: bool = False) -> None:
+        scheme, _, address = address.rstrip("/").rpartition("://")
         self.address = f"127.0.0.1:{address}" if address.isdecimal() else address
+        local = "/" in address or re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", self.address)
+        self._tls, self._ca = scheme != "http" if scheme else not (local or plain_text), ca
         self._headers = {"Content-Type": "application/json"}
         if not (token.isascii() and token.isprintable()):  # http.client's complaint would quote it.
             raise ValueError("the token must be printable ASCII")
@@ -41,7 +49,8 @@ class JobsClient:
     def from_environment(cls, address: str | None = None) -> JobsClient:
         path = os.environ.get("JOBS_API_SOCKET")
         address = address or (path and os.path.abspath(path)) or os.environ.get("MIRRORPLANE_HTTP") or "8080"
-        return cls(address, os.environ.get("MIRRORPLANE_TOKEN", ""))
+        token, ca, plain = (os.environ.get(f"MIRRORPLANE_{name}", "") for name in ("TOKEN", "HTTP_CA", "PLAIN_TEXT"))
+        return cls(address, token, ca, "http" in plain.replace(",", " ").split())
 
     def put(self, name: str, body: dict[str, Any] | None, timeout_s: float, digest: str = "") -> dict[str, Any]:
         """Announce the job or replace it. With no body, renew its lease."""
@@ -79,6 +88,11 @@ class JobsClient:
             outcome = outcomes.get(timeout=timeout_s)
         except queue.Empty:
             raise NoReplyError(f"no reply from {self.address} within {timeout_s:g} s") from None
+        if isinstance(outcome, ssl.SSLError):
+            raise RuntimeError(
+                f"{self.address} has no certificate that is trusted for that name ({outcome.reason}): "
+                "set MIRRORPLANE_HTTP_CA to the controller's ca.pem"
+            )
         if isinstance(outcome, Exception):
             raise RuntimeError(f"no controller answers at {self.address} ({outcome!r:.200})")
         status, text = outcome
@@ -97,6 +111,9 @@ class JobsClient:
     ) -> tuple[int, bytes]:
         local = "/" in self.address
         link = http.client.HTTPConnection("localhost" if local else self.address, timeout=timeout_s)
+        if self._tls:
+            context = ssl.create_default_context(cafile=self._ca or None)
+            link = http.client.HTTPSConnection(self.address, timeout=timeout_s, context=context)
         with contextlib.closing(link):
             if local:
                 link.sock = socket.socket(socket.AF_UNIX)

@@ -26,6 +26,7 @@ RETRY_S = 0.25
 class HookSettings:
     address: str = "127.0.0.1:8080"
     token: str = ""
+    ca: str = ""
     timeout_s: float = 20
     prefix: str = "slurm-"
     log: str = ""
@@ -36,12 +37,16 @@ class HookSettings:
 def read_settings(path: Path) -> HookSettings:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",))
     parser.optionxform = str  # type: ignore[assignment,method-assign]  # Nodes' names keep their case.
-    parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
+    except configparser.ParsingError as error:  # Its message quotes the line, which may hold the token.
+        line = getattr(error, "lineno", None) or error.errors[0][0]
+        raise ValueError(f"line {line} is not `key = value` under [controller] or [hosts]") from None
     if unknown := set(parser.sections()) - {"controller", "hosts"}:
         raise ValueError(f"unknown section [{min(unknown)}]; there are [controller] and [hosts]")
     given = {key.lower(): value for key, value in parser.items("controller")}
-    if unknown := given.keys() - {"address", "token", "timeout_s", "prefix", "log", "scontrol"}:
-        raise ValueError(f"unknown key {min(unknown)!r}")
+    if unknown := given.keys() - {"address", "token", "ca", "timeout_s", "prefix", "log", "scontrol"}:
+        raise ValueError(f"unknown key {min(unknown).split()[0]!r}")
     timeout_s = float(given.pop("timeout_s", HookSettings.timeout_s))
     if not 0 < timeout_s <= 3600:
         raise ValueError("timeout_s must be above 0, and at most 3600")
@@ -62,7 +67,7 @@ class Hook:
         try:
             if "SLURM_JOB_ID" not in self._job:
                 raise ValueError("SLURM_JOB_ID is not set")
-            action(JobsClient(self._settings.address, self._settings.token))
+            action(JobsClient(self._settings.address, self._settings.token, self._settings.ca))
         except (RuntimeError, ValueError, OSError, subprocess.SubprocessError) as error:
             self.report(f"not {done}: {error}")
 

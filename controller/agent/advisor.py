@@ -176,7 +176,9 @@ class AgentAdvisor:
                 self._refused(str(error))
             self._lost(error)
             return _CHECK_S
-        self.available = True
-        self._status.report("agent", max(self._router_faults.copy().values(), default=None))
+        self.available, faults = True, list(self._router_faults.copy().values())
+        if self.offer.planning_s > _PLANNING_SHARE * timeout_s + _CHECK_S:
+            faults.append("the planner hangs, so there are no plans until the agent has started itself anew")
+        self._status.report("agent", max(faults, default=None))
         self._announce("ready")
-        return 4 * _CHECK_S
+        return _CHECK_S if self.offer.planning_s else 4 * _CHECK_S

@@ -36,6 +36,8 @@ class AgentClient:
         self._keys: tuple[bytes, bytes | None, bytes] | None = None
         self._socket: zmq.Socket | None = None
         self._lock = threading.RLock()
+        self.unanswered_s = 0.0
+        """How long it has been waited for since its last answer."""
         if curve_keys:
             try:
                 agent_key = load_certificate(curve_keys / "agent.key")[0]
@@ -53,8 +55,9 @@ class AgentClient:
             socket.send(question.model_dump_json().encode())
             if not socket.poll(round(timeout_s * 1000)):
                 self.close()  # So that a late answer is never taken for that to the next question.
+                self.unanswered_s += timeout_s
                 raise AgentError(f"no answer from {self.address} within {timeout_s:g} s")
-            data = socket.recv_multipart()[-1]
+            data, self.unanswered_s = socket.recv_multipart()[-1], 0.0
         try:
             reply = _REPLY.validate_json(data)
         except ValidationError as error:

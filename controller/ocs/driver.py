@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 
-from netmodel.errors import unknown
+from netmodel.errors import InputError, unknown
 from runtime.settings import Address, OcsAddress, Settings
+from runtime.tls import authority
 
 _GROUP = "mirrorplane.ocs_drivers"
 _DRIVERS = {
@@ -27,6 +28,9 @@ class OcsDriver(ABC):
     Calls come one at a time. Each raises `OcsError` if it fails, or gets no answer in `timeout_s`, and the next one
     tries anew. Nothing is dialled before the first.
     """
+
+    authority: str | bool = True
+    """The file of the authority that signs its certificate, or True for the usual public ones."""
 
     def __init__(self, address: Address, timeout_s: float = 1.0, login: tuple[str, str] | None = None) -> None:
         self.address, self.timeout_s, self.login = address, timeout_s, login
@@ -98,4 +102,11 @@ def load_driver(where: OcsAddress, settings: Settings) -> OcsDriver:
         entries |= {entry.name: entry for entry in entry_points(group=_GROUP) if entry.name not in entries}
     if where.driver not in entries:
         raise unknown("OCS driver", where.driver, entries)
-    return entries[where.driver].load()(where.address, settings.ocs_timeout_s, settings.ocs_login)
+    if where.driver == "restconf" and settings.needs_tls("restconf", where.address):
+        raise InputError(
+            f"RESTCONF to {where.address} would send its login in clear: write restconf+https://, "
+            "or set plain_text to restconf"
+        )
+    driver = entries[where.driver].load()(where.address, settings.ocs_timeout_s, settings.ocs_login)
+    driver.authority = authority(settings)
+    return driver

@@ -49,7 +49,7 @@ class RestconfDriver(OcsDriver):
     @cached_property
     def _http(self) -> requests.Session:
         http = requests.Session()
-        http.trust_env = False
+        http.trust_env, http.verify = False, self.authority
         http.auth = self.login and (self.login[0].encode(), self.login[1].encode())  # type: ignore[assignment]
         http.headers.update({"Accept": _JSON, "Content-Type": _JSON})
         return http
@@ -79,7 +79,7 @@ class RestconfDriver(OcsDriver):
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise OcsError(f"the answer from {self.address} is not a Polatis switch's: {error!r:.120}") from None
         except requests.exceptions.SSLError:
-            raise OcsError(f"the certificate of the OCS at {self.address} is not trusted") from None
+            raise OcsError(f"the certificate of the OCS at {self.address} is not trusted; set http_ca") from None
         except OSError as error:
             raise OcsError(f"no answer from the OCS at {self.address}: {type(error).__name__}") from None
 

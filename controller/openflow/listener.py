@@ -7,6 +7,7 @@ import ssl
 from controller.openflow.framework import CONF
 from netmodel.errors import InputError
 from runtime.settings import Address, Settings
+from runtime.tls import advice
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +32,14 @@ def configure(settings: Settings) -> None:
     options |= {"echo_request_interval": 1.0, "maximum_unreplied_echo_requests": 5}
     for name, value in (options | _tls(settings)).items():
         CONF.set_override(name, value)
-    if not address.loopback and not CONF.ctl_cert:
-        log.warning("OpenFlow on %s is open to anyone who can reach it; set tls_key, tls_cert and tls_ca", address)
+    if settings.needs_tls("openflow", address) and not (CONF.ctl_cert and CONF.ca_certs):
+        raise InputError(f"OpenFlow on {address} needs TLS: set tls_key, tls_cert and tls_ca{advice('openflow')}")
     log.info("listening for switches on %s%s", address, " with TLS" if CONF.ctl_cert else "")
 
 
 def _tls(settings: Settings) -> dict[str, str]:
     files = {"ctl_privkey": settings.tls_key, "ctl_cert": settings.tls_cert, "ca_certs": settings.tls_ca}
-    if not any(files.values()):
+    if not settings.tls_ca or "openflow" in settings.plain_text:
         return {}
     if not all(files.values()):
         raise InputError("OpenFlow over TLS needs all of tls_key, tls_cert and tls_ca")

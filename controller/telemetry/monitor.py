@@ -10,7 +10,9 @@ from netmodel.control.part import listed
 from netmodel.fabric.model import Fabric, Port
 from netmodel.traffic.tracker import Rates
 from runtime.settings import Address, Settings
+from runtime.tls import authority
 
+_MOST_LOST = 0.9
 _COUNTERS_S = 0.35  # Between readings of the ports' counters.
 
 
@@ -21,12 +23,14 @@ def sflow_client(fabric: Fabric, settings: Settings) -> SflowClient:
         for port in (*fabric.trunks, *(host.port for host in fabric.hosts if not host.learned))
         if (identity := switch[port.node].sflow)
     }
+    address = Address.parse(settings.collector)
     return SflowClient(
-        Address.parse(settings.collector),
+        address.dialled,
         settings.token,
         host_ports={host.ip: (switch[host.switch].dpid, host.port.number) for host in fabric.hosts},
         interfaces=interfaces,
         link_mbps=min((fabric.rate_mbps[port] for port in fabric.trunks), default=math.inf),
+        authority=settings.needs_tls("collector", address) and authority(settings),
     )
 
 
@@ -52,6 +56,9 @@ class Telemetry:
         if reading.age_s > reading.stale_s or not reading.warm:
             silent = reading.age_s > reading.stale_s
             self._status.report("collector", _silence(reading) if silent else STARTING)
+            return None
+        if reading.lost > _MOST_LOST:
+            self._status.report("collector", "over nine tenths of sFlow is lost on its way, so no rate is trusted")
             return None
         heard = reading.reporting
         unheard = tuple(s.name for s in self._fabric.switches if heard is not None and s.dpid not in heard)

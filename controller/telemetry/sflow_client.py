@@ -6,7 +6,7 @@ It keeps within what sFlow-RT documents: 20 flows a data source, and needs only 
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -21,7 +21,9 @@ from runtime.settings import Address
 
 WARM_S = 1 + 3 * SMOOTHING_S  # Samples are up to a second late, and then a rate rises to 95% of its value.
 FLOWS_PER_PORT = 20
-MAX_FLOWS = 20_000
+MAX_FLOWS = 100_000
+_MANY_FLOWS_PATIENCE = 10  # A collector that has just answered a small question may take longer to list its flows.
+_LEAST_DATAGRAMS = 10  # Received ones, from which the part that is lost is told.
 _FAINTEST = {"bytes": 125.0, "frames": 0.01}  # A second. Fainter flows have ended, and are fading out.
 _FADED = 0.25  # Of a later hop's rate. The tracker takes a flow to have ended only once its rate has fallen further.
 _PORTS_S = 1.0  # Between readings of the table of ports.
@@ -56,6 +58,7 @@ class Reading:
     reporting: frozenset[int] | None = None  # The datapath ids whose counters are fresh. None if none has sent any.
     stale_s: float = STALE_S  # The age past which the agents have fallen silent, by their own periods.
     slowness: float = 1.0  # How many times longer than `SMOOTHING_S` the rates are smoothed.
+    lost: float = 0.0  # The part of the latest datagrams that did not reach the collector.
 
 
 class SflowClient:
@@ -76,7 +79,9 @@ class SflowClient:
         clock: Callable[[], float] = time.monotonic,
         interfaces: Mapping[Interface, SwitchPort] | None = None,
         link_mbps: float = math.inf,
+        authority: str | bool = False,
     ) -> None:
+        """With an `authority`, as requests takes it, it speaks TLS."""
         self.address = address
         self.timeout_s = timeout_s
         self._host_ports = host_ports or {}
@@ -88,7 +93,9 @@ class SflowClient:
         self._fraction_sent = False
         self._agent_of: dict[int, str] = {}  # For each switch that has an agent to itself.
         self._http = requests.Session()
-        self._http.trust_env = False
+        self._http.trust_env, self._http.verify = False, authority or True
+        self._url = f"{'https' if authority else 'http'}://{address}"
+        self._datagrams, self._lost_part = (0.0, 0.0), 0.0
         if token:
             self._http.headers["Authorization"] = f"Bearer {token}"
         self._defined_s: float | None = None
@@ -141,7 +148,9 @@ class SflowClient:
             samples = sum(_amount(agent.get("sFlowFlowSamples", 0)) for agent in agents)
             self._smoothing_s = self._sampling.smoothing_s(smoothing_s, self._clock(), samples, sum(frames.values()))
             stale_s = self._periods.longest_s if self._host_ports else STALE_S
-            return Reading(flows, age_s, warm, truncated, self._reporting, stale_s, smoothing_s / SMOOTHING_S)
+            return Reading(
+                flows, age_s, warm, truncated, self._reporting, stale_s, smoothing_s / SMOOTHING_S, self._lost(agents)
+            )
 
     def port_rates(self, within_s: float = math.inf) -> dict[SwitchPort, float]:
         """What each port sends, in Mbit/s, over its last polling interval, if all that lies within so many seconds."""
@@ -159,6 +168,16 @@ class SflowClient:
 
     def close(self) -> None:
         self._http.close()
+
+    def _lost(self, agents: Collection[Mapping[str, Any]]) -> float:
+        totals = [
+            sum(_amount(agent.get(f"sFlowDatagrams{name}", 0)) for agent in agents) for name in ("Lost", "Received")
+        ]
+        lost, received = (now - before for now, before in zip(totals, self._datagrams, strict=True))
+        if received < 0 or received >= _LEAST_DATAGRAMS:
+            self._datagrams = totals[0], totals[1]
+            self._lost_part = max(lost, 0) / (max(lost, 0) + received) if received > 0 else 0.0
+        return self._lost_part
 
     def _define(self) -> float:
         """For how long the definitions are known to have existed."""
@@ -272,8 +291,9 @@ class SflowClient:
         return self._request("GET", path, **options).json()
 
     def _request(self, method: str, path: str, **options: Any) -> requests.Response:
-        url = f"http://{self.address}{path}"
-        reply = self._http.request(method, url, timeout=self.timeout_s, allow_redirects=False, **options)
+        url = self._url + path
+        timeout_s = self.timeout_s * (_MANY_FLOWS_PATIENCE if path.startswith("/activeflows") else 1)
+        reply = self._http.request(method, url, timeout=timeout_s, allow_redirects=False, **options)
         if reply.status_code >= 300:
             raise SflowError(f"{method} {url} failed with status {reply.status_code}: {reply.text!r:.120}")
         return reply
@@ -284,6 +304,8 @@ class SflowClient:
             yield
         except requests.Timeout:
             raise SflowError(f"no answer from the collector at {self.address} in {self.timeout_s:g} s") from None
+        except requests.exceptions.SSLError:
+            raise SflowError(f"the collector at {self.address} has no certificate that http_ca vouches for") from None
         except requests.ConnectionError:
             raise SflowError(f"no connection to the collector at {self.address}") from None
         except (

@@ -56,7 +56,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         return views.network(controller, loads.sent_mbps(controller))
 
     @routes.get("/route")
-    async def route(src: str, dst: str, protocol: Protocol = "tcp") -> models.RouteView:
+    def route(src: str, dst: str, protocol: Protocol = "tcp") -> models.RouteView:
         """The links that the controller's routes take from one host to another."""
         return views.route(current(), FlowKey(src, dst, protocol))
 
@@ -66,7 +66,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
         return views.rules(current())
 
     @routes.get("/history")
-    async def history(after: float = 0) -> list[models.SampleView]:
+    def history(after: float = 0) -> list[models.SampleView]:
         """The traffic of the last five minutes, four samples a second, later than the time `after`."""
         return past.after(after)
 
@@ -109,7 +109,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
             return views.plan(current().undo())
 
     @routes.get("/jobs")
-    async def jobs() -> list[models.JobView]:
+    def jobs() -> list[models.JobView]:
         """The announced jobs, oldest first."""
         return views.jobs(current())
 

@@ -15,6 +15,8 @@ from netmodel.formats.documents import MAX_DEPTH
 from runtime.http_access import CROWDED, MAX_CONNECTIONS, HttpRefusal, RateLimiter, node_of, node_refusal, refusal
 
 MAX_BODY_BYTES = 2 * 2**20
+MAX_ENTRY_BYTES = 128 * 2**10
+"""For `ofctl_rest`, whose bodies may be Python's literals. No other thread runs while those are read."""
 PATIENCE_S = 10.0
 """For a request's head, and again for its body."""
 
@@ -27,7 +29,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_TOO_LARGE = HttpRefusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
 _ALL_BUT_BRACKETS = re.compile(rb"""(?:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|[^][{}()"']++)++""", re.DOTALL)
 
 
@@ -69,15 +70,17 @@ class Guard:
 
 
 async def _read(request: Request) -> bytes | HttpRefusal:
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        return _TOO_LARGE
+    limit = MAX_ENTRY_BYTES if request.scope["path"].startswith("/stats/") else MAX_BODY_BYTES
+    too_large = HttpRefusal(413, f"the body is larger than the limit of {limit >> 10:,} KiB")
+    if int(request.headers.get("content-length", 0)) > limit:
+        return too_large
     body = bytearray()
     try:
         async with asyncio.timeout(PATIENCE_S):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    return _TOO_LARGE
+                if len(body) > limit:
+                    return too_large
     except (TimeoutError, ClientDisconnect):
         return HttpRefusal(408, f"the body did not arrive within {PATIENCE_S:g} s")
     depths = accumulate(1 if bracket in b"[{(" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", body))

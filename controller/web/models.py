@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from controller.journal import KINDS
 from netmodel.control.automation.jobs import JobState
 from netmodel.fabric.model import Pair
-from netmodel.formats.documents import Strict
+from netmodel.formats.documents import Checked
 from netmodel.jobs.announcement import Library, Transport
 from netmodel.traffic.flows import Protocol
 
@@ -24,15 +24,15 @@ class ErrorReply(Documented):
     error: str
 
 
-class PauseBody(Strict):
+class PauseBody(Checked):
     paused: bool = True
 
 
-class RewireBody(Strict):
+class RewireBody(Checked):
     circuits: list[Pair] = Field(description="All circuits that there should be, each as two switches")
 
 
-class PreviewBody(Strict):
+class PreviewBody(Checked):
     planner: str | None = Field(default=None, description="One of the status's `planners`. Unset: the one in use")
     circuits: list[Pair] | None = Field(default=None, description="Circuits of your own, in place of a planner's")
 

@@ -9,7 +9,7 @@ from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
 from controller.openflow.pipeline import GROUPS
 from controller.web.flow_entries import action_list
 from netmodel.errors import InputError, explain
-from netmodel.formats.documents import Strict
+from netmodel.formats.documents import Checked
 
 
 def _number(convert: Callable[[Any], int] = ofctl.str_to_int) -> BeforeValidator:
@@ -24,11 +24,11 @@ _Group = Annotated[_Bits32, _number(ofctl.UTIL.ofp_group_from_user)]
 _MeterFlag = Literal["KBPS", "PKTPS", "BURST", "STATS"]
 
 
-class _SwitchEntry(Strict):
+class _SwitchEntry(Checked):
     dpid: Any
 
 
-class _BucketEntry(Strict):
+class _BucketEntry(Checked):
     weight: Annotated[_Number, Field(lt=2**16)] | None = None
     watch_port: _Port = ofp.OFPP_ANY
     watch_group: _Group = ofp.OFPG_ANY
@@ -41,7 +41,7 @@ class _GroupEntry(_SwitchEntry):
     buckets: list[_BucketEntry] = Field(default_factory=list)
 
 
-class _BandEntry(Strict):
+class _BandEntry(Checked):
     type: Literal["DROP", "DSCP_REMARK"]
     rate: _Number = 0
     burst_size: _Number = 0

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from controller.driver import Controller
 from netmodel.errors import InputError
-from runtime.http_access import check_listener
+from runtime.http_access import MAX_CONNECTIONS
 from runtime.settings import Address, Settings
+from runtime.tls import server_context
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class WebServer:
     def __init__(self, settings: Settings, current: Current) -> None:
         """Takes the address at once, so that a clash stops the start."""
         wanted = Address.parse(settings.http)
-        check_listener(wanted, settings.token)
+        self._tls = server_context(settings, "http")
         try:
             family, _, _, _, where = socket.getaddrinfo(*wanted, type=socket.SOCK_STREAM)[0]
             self._socket = socket.create_server(where, family=family)
@@ -32,7 +33,7 @@ class WebServer:
         self.address = Address(wanted.host, self._socket.getsockname()[1])
         self._current = current
         self._stopping = threading.Event()
-        log.info("the dashboard is at http://%s/", self.address)
+        log.info("the dashboard is at %s://%s/", "https" if self._tls else "http", self.address)
 
     def start(self) -> None:
         threading.Thread(target=lambda: asyncio.run(self._serve()), name="http", daemon=True).start()
@@ -43,11 +44,13 @@ class WebServer:
     async def _serve(self) -> None:
         # Imported here, so that the switches need not wait for it.
         import uvicorn
+        from anyio import to_thread
 
         from controller.web.application import application
         from controller.web.guard import LimitedConnection
         from controller.web.history import INTERVAL_S, History
 
+        to_thread.current_default_thread_limiter().total_tokens = MAX_CONNECTIONS  # No request waits for a thread.
         history = History()
         config = uvicorn.Config(
             application(self._current, history),
@@ -59,6 +62,8 @@ class WebServer:
             proxy_headers=False,
             server_header=False,
         )
+        config.load()
+        config.ssl = self._tls
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve([self._socket]))
         while not serving.done():

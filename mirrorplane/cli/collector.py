@@ -11,7 +11,9 @@ def command(
     sflow_port: Annotated[int | None, typer.Option(min=0, max=65535, help="UDP port; 6343 unless set.")] = None,
     http_port: Annotated[int | None, typer.Option(min=0, max=65535, help="TCP port; 8008 unless set.")] = None,
     sflow_host: Annotated[str | None, typer.Option(help="Address for sFlow; loopback unless set.")] = None,
-    http_host: Annotated[str | None, typer.Option(help="Address for REST; beyond loopback, set a token.")] = None,
+    http_host: Annotated[
+        str | None, typer.Option(help="Address for REST; beyond loopback, set a token and TLS.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Run the sFlow collector alone."""
@@ -24,4 +26,5 @@ def command(
 
     settings = load_settings(config)
     sflow = address(settings.sflow, sflow_host, sflow_port)
-    serve(sflow, address(settings.collector, http_host, http_port), settings.token)
+    http = address(settings.collector, http_host, http_port)
+    serve(settings.model_copy(update={"sflow": str(sflow), "collector": str(http)}))

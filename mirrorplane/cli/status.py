@@ -23,7 +23,7 @@ def command(http: Http = None, config: Config = None, as_json: Json = False) -> 
     elif alone:
         print(*lines, sep="\n")
     else:
-        print(*lines, f"Dashboard   http://{api.address}/", sep="\n")
+        print(*lines, f"Dashboard   {api.url}/", sep="\n")
     raise typer.Exit(0 if status["healthy"] else 1)
 
 

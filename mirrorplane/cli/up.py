@@ -49,7 +49,7 @@ def command(
         lab.say(f"*** Logs: {lab.folder}")
         if alone:
             lab.say("\n".join(agent_lines(lab.api("GET", "/api/status"))))
-        lab.say(f"*** {'Status' if alone else 'Dashboard'}: http://{lab.settings.http}/")
+        lab.say(f"*** {'Status' if alone else 'Dashboard'}: {lab.settings.url('http')}/")
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # From here on, Ctrl-C is the prompt's.
         tasks = [read_out_journal, play] if show else [read_out_agents if alone else read_out_journal]
         with running_beside(*(partial(task, lab) for task in tasks)):

@@ -29,7 +29,6 @@ from mirrorplane.lab import Lab, TestbedError
 from mirrorplane.lab.api_socket import api_socket
 from netmodel.errors import InputError
 from netmodel.routing.deployment import Deployment
-from runtime.settings import Address
 from topo.workloads.parallel_sizes import rank_sizes
 
 MAX_PROGRAMS = 1024
@@ -140,7 +139,7 @@ class LiveRun:
     def carry_out(self) -> Record:
         with (
             tempfile.TemporaryDirectory(prefix="mirrorplane-") as gates,
-            api_socket(Path(gates, API_SOCKET), Address.parse(self.lab.settings.http)),
+            api_socket(Path(gates, API_SOCKET), self.lab.settings),
         ):
             try:
                 self._prepare(Path(gates))

@@ -23,6 +23,7 @@ from netmodel.fabric.model import Port
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.deployment import Deployment
 from runtime.settings import PREFIX, Address, Settings
+from runtime.tls import client_session
 from topo.devices import Devices
 from topo.errors import TestbedError
 from topo.optics import served_at
@@ -79,8 +80,7 @@ class Lab:
         if Deployment.of(self.fabric, self.settings):
             controller, services = None, False
         self._command, self._services, self._folder, self._interactive = controller, services, folder, interactive
-        self._http = requests.Session()
-        self._http.trust_env = False  # A proxy cannot reach our loopback.
+        self._http = client_session(self.settings)
 
     def __enter__(self) -> Self:
         Devices.of(self.fabric)  # Refuses a fabric that is too large, before any process starts.
@@ -327,8 +327,7 @@ class Lab:
 
 def _request(http: requests.Session, settings: Settings, method: str, path: str, body: Any, timeout_s: float) -> Any:
     headers = {"Connection": "close"}  # The controller ends idle connections, perhaps just as one is used again.
-    headers |= {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
-    reply = http.request(method, f"http://{settings.http}{path}", json=body, headers=headers, timeout=timeout_s)
+    reply = http.request(method, settings.url("http") + path, json=body, headers=headers, timeout=timeout_s)
     if not reply.ok:
         raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
     return reply.json() if reply.content else None

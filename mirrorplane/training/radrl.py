@@ -45,14 +45,19 @@ def train_seeds(
     fabric, kind = load_fabric(fabric_name), "radrl" if reversibility else "drl"
     if not RewiringEnv(fabric).reset(seed=0)[1]["action_mask"][1:].any():
         raise InputError(f"{fabric.name} can be wired in only one way, so there is nothing to learn")
-    reserve(out, (f"{kind}-seed{seed}.{ending}" for seed in seeds for ending in ("safetensors", "csv", "png")))
+    stems = {seed: f"{kind}-seed{seed}" for seed in seeds}
+    if out.suffix == ".safetensors":
+        if len(seeds) > 1:
+            raise InputError(f"{out} is one model's file; for several seeds, give a folder")
+        out, stems = out.parent, {seeds[0]: out.stem}
+    reserve(out, (f"{stem}.{ending}" for stem in stems.values() for ending in ("safetensors", "csv", "png")))
     records: dict[Path, Provenance] = {}
 
     def save(trained: _Trained) -> None:
         seed = trained.run.seed
         words = ["mirrorplane", "train", "radrl", "--fabric", fabric_name, "--steps", str(steps), "--seed", str(seed)]
         command = shlex.join(words if reversibility else [*words, "--no-reversibility"])
-        path = out / f"{kind}-seed{seed}.safetensors"
+        path = out / f"{stems[seed]}.safetensors"
         records[path] = Provenance(kind=kind, command=command, seed=seed, results=trained.results)
         save_weights(path, {name: torch.tensor(array) for name, array in trained.tensors.items()}, records[path])
         write_curves(out, path.stem, {f"{kind} on {fabric.name}, seed {seed}": trained.curve})

@@ -1,13 +1,14 @@
 """Reading the YAML files that users write: fabrics, settings and scenarios."""
 
 import re
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError, model_validator
 
-from netmodel.errors import InputError, explain
+from netmodel.errors import MAX_FAULTS, InputError, explain
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 32
@@ -15,6 +16,8 @@ MAX_VALUES = 1_000_000
 
 # What comes along from a web page: a Markdown fence, and no-break spaces where YAML needs plain ones.
 _PASTED = re.compile(r"^```.*|^[ \xa0]+|(?<=[:,-])\xa0+", re.MULTILINE)
+
+_SECRET = re.compile(r"(?im)^\W*(token|\w*password)\s*:")
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[int | str, ...]
@@ -24,6 +27,46 @@ class Strict(BaseModel):
     """A value read from outside: frozen, finite, and with no key that we do not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _takes_truth(annotation: Any) -> bool:
+    return annotation in (bool, Any) or any(map(_takes_truth, get_args(annotation)))
+
+
+def _has_truth(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, bool)
+    kinds = set(map(type, value))
+    return bool in kinds or (not kinds.isdisjoint((list, tuple)) and any(map(_has_truth, value)))
+
+
+def _fail_fast(schema: Any) -> None:
+    """pydantic would go on, and make an error of each of a million wrong items."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "tuple", "dict"):
+        schema["fail_fast"] = True
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        _fail_fast(part)
+
+
+class Checked(Strict):
+    """One that a request's body may hold. It is refused at its first fault, and true is not taken for 1."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _screened(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key, field in cls.model_fields.items():
+            if not _takes_truth(field.annotation) and _has_truth(given.get(key)):
+                raise DocumentError((key,), f"{key} takes no true or false")
+        unknown = list(islice((key for key in given if key not in cls.model_fields), MAX_FAULTS))
+        return {key: given[key] for key in (*cls.model_fields, *unknown) if key in given}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        _fail_fast(schema)
+        return schema
 
 
 class DocumentError(InputError):
@@ -68,14 +111,22 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
-def read_document(path: Path, model: type[Model]) -> Model:
-    """The file as that model. Keys may be in any letter case. A fault is reported with its line and text."""
+def read_document(path: Path, model: type[Model], secret: bool = False) -> Model:
+    """The file as that model. Keys may be in any letter case.
+
+    A fault is reported with its line, and with that line's text unless the file may hold a `secret`.
+    """
     text = _PASTED.sub(lambda found: " " * len(found[0]), re.sub(r"\r\n?", "\n", read_text(path)))
+    secret = secret or _SECRET.search(text) is not None
 
     def fault(line: int | None, cause: object) -> InputError:
         if line is None:
             return InputError(f"{path}: {cause}")
         written = "".join(text.split("\n")[line - 1 : line]).strip()
+        if secret:
+            key = re.match(r"([A-Za-z_]+)\s*[:=]", written)
+            unnamed = key and key[1].lower() in model.model_fields and key[1].lower() not in str(cause)
+            return InputError(f"{path}, line {line}: " + (f"{key[1]}: " if key and unnamed else "") + str(cause))
         return InputError(f"{path}, line {line}: {cause}" + (f" (in {written!r:.120})" if written else ""))
 
     try:
@@ -92,7 +143,7 @@ def read_document(path: Path, model: type[Model]) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         line = _line_of(root, getattr(first.get("ctx", {}).get("error"), "location", first["loc"]))
-        raise fault(line, "the file is empty" if root is None else explain(error)) from None
+        raise fault(line, "the file is empty" if root is None else explain(error, secret)) from None
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, str]:
@@ -123,7 +174,7 @@ def _check_size(text: str, longest: dict[str, int]) -> None:
                 raise InputError(f"{key}: past the limit of {longest[key]:,} entries")
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
-                raise InputError(f"alias *{event.anchor} is inside its own anchor")
+                raise InputError("an alias is inside its own anchor")
             values += sizes.get(event.anchor or "", 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))

@@ -15,6 +15,7 @@ from netmodel.fabric.model import Fabric
 from netmodel.fabric.rates import IN_A_NAME, read_mbps
 from netmodel.formats.documents import read_bytes, read_text
 from netmodel.formats.fabric_schema import build_fabric, read_fabric_file
+from netmodel.formats.graphs.gml import read_gml
 from netmodel.formats.graphs.graph import Graph
 from netmodel.formats.graphs.graphml import read_graphml
 from netmodel.formats.graphs.meaning import as_fabric_file
@@ -23,9 +24,15 @@ from netmodel.formats.graphs.node_link import read_node_link
 from netmodel.formats.names import STOCK_TOPO
 from netmodel.formats.python_file import PythonName
 
+_NOT_READ = {
+    "SNDlib's": rb"\?SNDlib native format|xmlns=.http://sndlib",
+    "SimAI's": rb"\A\W*(\d+[ \t]+){5}[A-Za-z]\w*\s",
+    "containerlab's": rb"(?m)^topology:",
+}
+
 
 def load_fabric(name: str | Path) -> Fabric:
-    """A built-in name, a file of YAML, GraphML or node-link JSON, `file.py:TOPO` or `mininet:TOPO`.
+    """A built-in name, a file of YAML, GraphML, GML or node-link JSON, `file.py:TOPO` or `mininet:TOPO`.
 
     `@MBPS` after any of them gives the rate of the fastest link between switches.
     """
@@ -44,6 +51,9 @@ def load_fabric(name: str | Path) -> Fabric:
             f"no fabric {text!r}: give paper, optical:NxD, leafspine:NxS, fattree:K, a file of YAML, GraphML or JSON, "
             "or a Mininet topology as file.py:NAME or mininet:NAME"
         )
+    _refuse_other_formats(path)
+    if path.suffix.lower() == ".gml":
+        return _from_graph(partial(read_gml, read_text(path)), path)
     if path.suffix.lower() in (".graphml", ".xml"):
         return _from_graph(partial(read_graphml, read_bytes(path)), path)
     if path.suffix.lower() == ".json" and (document := _node_link_document(path)):
@@ -54,6 +64,16 @@ def load_fabric(name: str | Path) -> Fabric:
 def fabric_from_topo(topo: Any, name: str = "topo") -> Fabric:
     """The fabric that a Mininet `Topo` describes, with its rates, ports, addresses and datapath ids."""
     return _from_graph(partial(read_topo, topo), Path(name))
+
+
+def _refuse_other_formats(path: Path) -> None:
+    start = read_bytes(path)[:65_536]
+    for name, mark in _NOT_READ.items():
+        if re.search(mark, start):
+            raise InputError(
+                f"{path}: this is a topology in {name} format, which is not read; "
+                "write it as GraphML, GML or node-link JSON, as NetworkX can"
+            )
 
 
 def _node_link_document(path: Path) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from mirrorplane_client.host_lists import expand
 from netmodel.errors import InputError
 from netmodel.fabric.model import MAX_NICS
-from netmodel.formats.documents import Strict, words
+from netmodel.formats.documents import Checked, words
 
 MAX_RANKS = 16_384
 MAX_GROUPS = 16_384
@@ -62,7 +62,7 @@ _Port = Annotated[int, Field(ge=1, le=65_535)]
 _Parameters = Annotated[float, BeforeValidator(_abbreviated), Field(ge=0, le=1e15)]
 
 
-class Group(Strict):
+class Group(Checked):
     """One collective operation of each step, or several of one kind added up."""
 
     kind: Annotated[Pattern, BeforeValidator(_keyword)]
@@ -87,7 +87,7 @@ class Group(Strict):
         return self
 
 
-class Parallelism(Strict):
+class Parallelism(Checked):
     """Ranks are numbered as in Megatron: tensor parallelism fastest, then context, data, and the pipeline's stages."""
 
     dp: Count = 1
@@ -127,7 +127,7 @@ class Parallelism(Strict):
         return self
 
 
-class ModelSizes(Strict):
+class ModelSizes(Checked):
     """A transformer, as far as its traffic depends on it."""
 
     parameters: _Parameters = Field(gt=0, description="All of them, the experts' too. 7B is 7e9")
@@ -149,7 +149,7 @@ class ModelSizes(Strict):
         return self
 
 
-class JobKeys(Strict):
+class JobKeys(Checked):
     """What announcements, job files and scenarios all say of a job."""
 
     hosts: Hosts = Field(description="Servers by rank, or how many to choose")

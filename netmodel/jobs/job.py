@@ -186,18 +186,18 @@ def _in_lanes(whole: Flow, sending: Sending, announced: tuple[int, ...], seen: S
     return replace(flow, lanes=tuple(lanes))
 
 
-def job_on(fabric: Fabric, announcement: Announcement, owner: str = "") -> AnnouncedJob:
+def job_on(fabric: Fabric, announcement: Announcement, owner: str = "", most_pairs: int = MAX_PAIRS) -> AnnouncedJob:
     """Raises InputError if the fabric cannot hold the job."""
     hosts = named_hosts(fabric, announcement)
     seating = seating_of(fabric, announcement, hosts)
     library = library_of(announcement, seating)
     groups = groups_of(announcement)
     phases = _phases(groups, seating)
-    transfers = _transfers(groups, phases, announcement.connections, library, seating)
+    transfers = _transfers(groups, phases, announcement.connections, library, seating, most_pairs)
     flexible, otherwise = _flexibility(announcement, groups, seating, transfers), transfers
     with contextlib.suppress(InputError):
         if not flexible:
-            otherwise = _transfers(groups, phases, announcement.connections, _OTHER[library], seating)
+            otherwise = _transfers(groups, phases, announcement.connections, _OTHER[library], seating, most_pairs)
     hosts_per_server = _hosts_per_server(seating)
     job = AnnouncedJob(
         name=announcement.name,
@@ -248,10 +248,15 @@ def _phases(groups: Sequence[Group], seating: Seating) -> tuple[str, ...]:
 
 
 def _transfers(
-    groups: Sequence[Group], phases: Sequence[str], usual_connections: int, library: Library, seating: Seating
+    groups: Sequence[Group],
+    phases: Sequence[str],
+    usual_connections: int,
+    library: Library,
+    seating: Seating,
+    most_pairs: int,
 ) -> tuple[Transfer, ...]:
     """Of the groups that are not flexible."""
-    transfers = _Transfers(phases)
+    transfers = _Transfers(phases, most_pairs=most_pairs)
     for group in (group for group in groups if not group.flexible):
         for send in sends_of(group, library, seating):
             transfers.add(send, group.phase, group.connections or usual_connections)
@@ -261,11 +266,11 @@ def _transfers(
 class _Transfers:
     """Adds up a job's sends, pair by pair."""
 
-    def __init__(self, phases: Sequence[str], start: Iterable[Transfer] = ()) -> None:
+    def __init__(self, phases: Sequence[str], start: Iterable[Transfer] = (), most_pairs: int = MAX_PAIRS) -> None:
         self.ports: dict[tuple[int, int], list[Ports]] = defaultdict(list)
         self._place = {phase: place for place, phase in enumerate(phases)}
         self._sums = {transfer[:2]: (list(transfer.connections), list(transfer.megabits)) for transfer in start}
-        self._sends = 0
+        self._sends, self._most_pairs = 0, most_pairs
 
     def add(self, send: Send, phase: str, connections: int) -> None:
         if send[:2] not in self._sums:
@@ -274,8 +279,8 @@ class _Transfers:
         counts[self._place[phase]] += send.rank_pairs * connections
         megabits[self._place[phase]] += 8 * max(send.megabytes, 1e-9) / PAYLOAD
         self._sends += 1
-        if len(self._sums) > MAX_PAIRS:
-            raise InputError(f"the job is too large: more than {MAX_PAIRS:,} pairs of NICs send to each other")
+        if len(self._sums) > self._most_pairs:
+            raise InputError(f"the job is too large: more than {self._most_pairs:,} pairs of NICs send to each other")
         if self._sends > MAX_SENDS:
             raise InputError(f"the job is too large: its groups make more than {MAX_SENDS:,} transfers")
 

@@ -1,5 +1,7 @@
+import importlib
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import safetensors.torch
@@ -119,3 +121,8 @@ def test_bad_weights_are_refused_with_the_cause(tmp_path):
         with pytest.raises(InputError, match=cause):
             from_file(path)
     assert [found.name for found in tmp_path.iterdir()] == [path.name]
+
+
+def test_gymnasium_may_pass_no_render_mode():
+    importlib.import_module("mirrorplane.envs")
+    assert gymnasium.make("mirrorplane/Rewiring-v0", render_mode=None).render_mode is None

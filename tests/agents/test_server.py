@@ -1,6 +1,7 @@
 """The agent as a process, over real ZeroMQ sockets."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -13,8 +14,11 @@ import pytest
 
 from agents import server
 from agents.server import reply, serve
+from controller.agent.advisor import AgentAdvisor
 from controller.agent.client import AgentClient, AgentError, AgentRefusal
 from controller.agent.process import AgentProcess
+from controller.status import Status
+from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
@@ -93,3 +97,45 @@ def test_a_taken_port_is_named():
 )
 def test_a_bad_message_gets_a_refusal(message):
     assert json.loads(reply(message))["error"]
+
+
+HANGS_ONCE = """
+import pathlib, time
+from mirrorplane import Planner
+
+class Hangs(Planner):
+    def plan(self, problem):
+        mark = pathlib.Path(__file__).with_name("hung")
+        if not mark.exists():
+            mark.touch()
+            time.sleep(300)
+        return [circuit.pair for circuit in problem.topology.circuits]
+"""
+
+
+def test_an_agent_whose_planner_hangs_says_so_and_starts_anew(tmp_path):
+    (tmp_path / "hangs.py").write_text(HANGS_ONCE)
+    settings = Settings(planner=f"{tmp_path / 'hangs.py'}:Hangs", agent_timeout_s=2)
+    topology, status = Topology.initial(load_fabric("paper")), Status()
+    with ExitStack() as stack:
+        stack.callback((agent := AgentProcess(settings)).stop)
+        advisor = AgentAdvisor(topology.fabric, settings, agent.client, status, print, lambda news: None)
+        advisor.worker.start()
+        stack.callback(advisor.worker.stop)
+        until(lambda: advisor.available)
+        with pytest.raises(NotNow):
+            advisor.plan(topology, [], settings.planner)
+        until(lambda: "the planner hangs" in (status.health["agent"] or ""))
+        until(lambda: status.health["agent"] is None)
+        assert len(advisor.plan(topology, [], settings.planner)) == 4
+
+
+def test_an_agent_that_answers_nothing_is_replaced():
+    with ExitStack() as stack:
+        stack.callback((agent := AgentProcess(Settings())).stop)
+        (frozen := agent._process).send_signal(signal.SIGSTOP)
+        agent.client.unanswered_s = 44.9
+        with pytest.raises(AgentError):
+            agent.client.ask(PREPARE, Offer, 0.2)
+        until(lambda: agent._process is not frozen)
+        assert frozen.returncode == -signal.SIGKILL

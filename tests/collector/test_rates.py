@@ -1,6 +1,7 @@
 """Rates, on a simulated clock, from a bridge that batches its samples as Open vSwitch does."""
 
 import random
+import struct
 from statistics import fmean
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from collector import flows, store
 from collector.definition import Definition
 from collector.store import Store
-from collector.synthetic import datagram, flow_sample, frame
+from collector.synthetic import datagram, flow_sample, frame, tagged
 
 SAMPLE = flow_sample(frame("10.0.0.1", "10.0.0.2"), 7, rate=1, frame_bytes=1)
 TICKS = 100  # A second.
@@ -77,3 +78,28 @@ def test_tables_stay_within_their_limits_and_empty_again(monkeypatch):
         assert (len(collected.agents), len(list(collected.tables["f"].largest(round_s)))) == (5, 3)
         collected.sweep(round_s + 999)
     assert not collected.agents and (collected.refused, collected.tables["f"].refused) == (10, 4)
+
+
+@pytest.mark.parametrize(
+    "arrives", [lambda number: number % 4 == 0, lambda number: number % 200 < 60], ids=["even", "bursts"]
+)
+def test_lost_datagrams_are_made_up_for(arrives):
+    collected, found = Store(), []
+    collected.define("f", Definition(keys="ipsource", value="bytes", t=0.7))
+    for number in filter(arrives, range(6000)):
+        collected.receive(datagram([SAMPLE] * 6, number + 1), "", number / 1000)
+        found += [rates[0].value for _, rates in collected.tables["f"].largest(number / 1000)] * (number > 4000)
+    assert (min(found), max(found)) == pytest.approx((6000, 6000), rel=0.05)
+
+
+def test_a_header_that_begins_with_ip_gives_its_flow():
+    packet = frame("10.0.0.1", "10.0.0.2", 6, (7, 80))[14:78]
+    sample = tagged(
+        1, struct.pack("!8I", 1, 7, 10, 10, 0, 7, 8, 1) + tagged(1, struct.pack("!4I", 11, 1500, 0, 64) + packet)
+    )
+    collected = Store()
+    collected.define("f", Definition(keys="ipsource,ipdestination,tcpdestinationport", value="bytes"))
+    collected.define("macs", Definition(keys="macsource", value="bytes"))
+    collected.receive(datagram([sample], 1), "", 0.0)
+    assert [rate.key for _, rates in collected.tables["f"].largest(0.0) for rate in rates] == ["10.0.0.1,10.0.0.2,80"]
+    assert not list(collected.tables["macs"].largest(0.0))

@@ -299,6 +299,33 @@ def test_a_second_controller_changes_nothing(optical):
         assert status(second)["counters"]["flow_changes"] == 0
 
 
+def test_a_standby_with_a_journal_of_its_own_takes_over_with_the_jobs_and_the_pause(optical):
+    groups = [{"kind": "all-to-all", "ranks": list(range(12)), "megabytes": 0.001 * number} for number in range(1, 9)]
+    optical.api("POST", "/api/jobs", {"name": "a", "hosts": 12, "groups": groups})
+    with optical.second_controller() as second:
+        eventually(lambda: second.api("GET", "/api/jobs"), SOON_S)
+        optical.api("POST", "/api/pause")
+        optical.controller.kill()
+        eventually(lambda: status(second)["ready"], SOON_S)
+        assert status(second)["paused"]
+        assert [job["name"] for job in second.api("GET", "/api/jobs")] == ["a"]
+
+
+def test_hosts_talk_once_there_is_light_though_the_controller_died_as_the_mirrors_moved(paper):
+    before = paper.ocs.cross_connects()
+    paper.ocs.inject(SlowSettling(1.0))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rewire, paper, RING)
+        eventually(lambda: paper.ocs.cross_connects() != before, SOON_S)
+        paper.controller.kill()
+    paper.ocs.heal()
+    assert paper.unreachable(timeout_s=SOON_S) == []
+    assert pairs(paper.ocs.circuits()) == " ".join(sorted(RING.split()))
+    start(paper)
+    eventually(lambda: not any("priority=160" in flow for flow in paper.flows("s1")), SOON_S)
+    assert paper.unreachable(timeout_s=SOON_S) == []
+
+
 def test_a_foreign_rule_in_place_of_the_table_miss_is_repaired(optical):
     before = optical.flows("s1")
     with fault(optical.set_foreign_drop, "s1"):

@@ -41,7 +41,8 @@ def check_sflow(data):
         datagram = decode(data)
         assert 20 * (len(datagram.flows) + len(datagram.counters)) <= len(data)
         assert all(len(dissect(sample)) == len(KEYS) for sample in datagram.flows)
-        assert all(dissect(sample)[2:] == _by_layer(sample.header, sample.vlan) for sample in datagram.flows)
+        framed = (sample for sample in datagram.flows if sample.header and not sample.bare)
+        assert all(dissect(sample)[2:] == _by_layer(sample.header, sample.vlan) for sample in framed)
         store = Store()
         for name, definition in DEFINITIONS.items():
             store.define(name, definition)

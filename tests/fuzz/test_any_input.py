@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,3 +32,9 @@ def test_any_scpi_message_leaves_a_sound_switch(data):
 @given(damaged(seeds.SFLOW, SFLOW_PIECES))
 def test_any_datagram_is_decoded_or_refused(data):
     check_sflow(data)
+
+
+def test_a_share_of_the_seeded_fuzzing_finds_nothing():
+    command = [sys.executable, "-m", "tests.fuzz.seeded", "120"]
+    fuzzed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (fuzzed.stdout, fuzzed.stderr, fuzzed.returncode) == ("", "", 0)

@@ -72,10 +72,11 @@ def test_the_mlus_of_a_plan_for_a_large_fabric_are_bounds(tmp_path):
 
 
 def test_training_writes_weights_that_plan_and_never_overwrites_them(tmp_path):
-    words = ("train", "radrl", "--fabric", "paper", "--steps", 12, "--out", tmp_path)
+    words = ("train", "radrl", "--fabric", "paper", "--steps", 12, "--out", tmp_path / "x.safetensors")
     (model,) = run(*words, "--json")["models"]
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".png", ".safetensors"]
-    assert "order_loss" in (tmp_path / "radrl-seed0.csv").read_text()
+    assert model["path"] == str(tmp_path / "x.safetensors")
+    assert "order_loss" in (tmp_path / "x.csv").read_text()
     assert model["path"] in run("bench", "planners", "--demands", 1, "--planners", model["path"])
     with pytest.raises(InputError, match="exists already"):
         run(*words)

@@ -95,12 +95,12 @@ def test_the_topology_zoo(load, tmp_path):
     assert links(fabric) == [
         ("New_York", "Lodz", 155),
         ("New_York", "Lodz", 2500),
-        ("Lodz", "2", 2500),
+        ("Lodz", "2", 2488.32),
         ("New_York-2", "2", 1000),
     ]
     assert [(host.name, host.switch, host.rate_mbps) for host in fabric.hosts[:2]] == [
-        ("h1", "New_York", 5155),
-        ("h2", "Lodz", 5155),
+        ("h1", "New_York", 5143.32),
+        ("h2", "Lodz", 5143.32),
     ]
     (demand := tmp_path / "demand.csv").write_text("src,dst,mbps\nnew york,Łódź,7\n")
     assert read_demand(demand, fabric)[0, 1] == 7

@@ -62,3 +62,25 @@ def test_files_that_the_settings_file_names_lie_beside_it(config):
 def test_every_listener_is_on_loopback_by_default():
     settings = Settings()
     assert all(Address.parse(getattr(settings, name)).loopback for name in ("openflow", "http", "collector", "sflow"))
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("ocs_password: @hunter2", "ocs_password"),
+        ("ocs_password: *hunter2", "ocs_password"),
+        ("ocs_password: [hunter2]", "ocs_password"),
+        ('ocs_password: "hunter2', "not valid YAML"),
+        ("ocs_pasword: hunter2", "ocs_pasword"),
+        ("token: hunter2", "token"),
+        ("token:hunter2", "not valid YAML"),
+        ("token=hunter2: x", "token"),
+        ("ocs: restconf://admin:hunter2@192.0.2.1:8008", "ocs"),
+        ("collector: admin:hunter2@192.0.2.1", "collector"),
+    ],
+)
+def test_an_error_names_the_line_and_the_key_but_no_value(tmp_path, line, named):
+    (tmp_path / "s.yaml").write_text(f"k: 3\n{line}\n")
+    with pytest.raises(InputError, match=rf"line \d: .*{named}") as refusal:
+        load_settings(tmp_path / "s.yaml", {})
+    assert "hunter2" not in str(refusal.value)

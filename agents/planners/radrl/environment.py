@@ -57,7 +57,10 @@ class RewiringEnv(gymnasium.Env[Any, np.int64]):
         problems: Callable[[Fabric, np.random.Generator], Problem] = draw_problem,
         swap_cost: float = 0.004,
         max_steps: int | None = None,
+        render_mode: None = None,
     ) -> None:
+        if render_mode is not None:
+            raise InputError(f"this environment draws nothing, so its render_mode is None, not {render_mode!r}")
         self.fabric = fabric if isinstance(fabric, Fabric) else load_fabric(fabric)
         size = len(self.fabric.switches)
         self._slots = len(Wirings(Problem(Topology.initial(self.fabric), np.zeros((size, size)))).origin)

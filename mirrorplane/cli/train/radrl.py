@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.options import FabricName, Json, Out, Seed, print_json, print_table
+from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
 from mirrorplane.cli.progress import progress_bar
 
 RayAddress = Annotated[str | None, typer.Option(help="HOST:PORT of a Ray cluster to run on.")]
@@ -15,7 +15,7 @@ def command(
     seed: Seed = 0,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Train this many models, from --seed up.")] = 1,
     reversibility: Annotated[bool, typer.Option(help="Penalize steps that are seldom undone; off, it is drl.")] = True,
-    out: Out = Path("runs", "radrl"),
+    out: Annotated[Path, typer.Option(help="A .safetensors file, or a folder.")] = Path("runs", "radrl"),
     ray_address: RayAddress = None,
     as_json: Json = False,
 ) -> None:
@@ -23,9 +23,7 @@ def command(
     from mirrorplane.training.radrl import train_seeds
 
     with progress_bar("training") as progress:
-        records = train_seeds(
-            fabric or "", steps, range(seed, seed + seeds), reversibility, out or Path(), ray_address, progress
-        )
+        records = train_seeds(fabric or "", steps, range(seed, seed + seeds), reversibility, out, ray_address, progress)
     if as_json:
         print_json({"models": [{"path": str(path), **record.model_dump()} for path, record in records.items()]})
         return

@@ -67,6 +67,7 @@ class FaultInjector:
             "link fails while a switch stalls": self._link_during_stall,
             "link drops everything": self._dropping_link,
             "foreign rule drops everything": self._foreign_rule,
+            "a standby takes over": self._takeover,
         }
         optical: dict[str, Callable[[], Phases]] = {
             f"{name} dies in a rewire": partial(self._killed_in_rewire, name)
@@ -86,6 +87,8 @@ class FaultInjector:
             "someone swaps circuits": self._swapped,
             "someone cuts off a rack": self._isolated,
         }
+        if all(len(ports) == 2 for ports in self._lab.fabric.trunks_of.values()):
+            optical["controller dies as the mirrors move"] = self._killed_in_split
         return anywhere | optical if self._lab.fabric.uplinks else anywhere
 
     def topology(self) -> Topology:
@@ -184,6 +187,37 @@ class FaultInjector:
         with self._rewiring(other_circuits(self.topology(), self._rng)), self._down(name):
             self._run.sleep(self._rng.uniform(0.2, 0.8))
         yield time.time() if name in ("controller", "ocs") else started
+
+    def _takeover(self) -> Phases:
+        """From a controller that is only frozen. It must give way when it wakes, and take over in its turn."""
+
+        def in_charge(api: Callable[..., Any]) -> bool:
+            status = api("GET", "/api/status")
+            return bool(status["ready"] and status["paused"])
+
+        with self._lab.second_controller() as second:
+            self._lab.api("POST", "/api/pause", {"paused": True})
+            self._require(lambda: second.api("GET", "/api/status")["paused"], "the standby had not heard of the pause")
+            self._lab.controller.pause()
+            self._require(lambda: in_charge(second.api), "the standby had not taken over, paused")
+            self._lab.controller.resume()
+            self._require(lambda: "controller" in self._status()["degraded"], "the first controller had not given way")
+            self._require(lambda: "yet" not in self._status()["degraded"]["controller"], "it had no intent")
+            self._run.sleep(1)
+            second.service.kill()
+            self._require(lambda: in_charge(self._lab.api), "the first controller had not taken over again")
+        self._lab.api("POST", "/api/pause", {"paused": False})
+        yield time.time()
+
+    def _killed_in_split(self) -> Phases:
+        """Recovery counts from the death, since it needs no controller."""
+        before, started = self._lab.ocs.cross_connects(), time.time()
+        with self._rewiring(other_circuits(self.topology(), self._rng), wait_s=0):
+            while self._lab.ocs.cross_connects() == before and self._status()["rewiring"]:
+                started = time.time()
+            with self._down("controller"):
+                self._run.check(not self._lab.unreachable(timeout_s=_REPAIR_S), "hosts waited for the controller")
+        yield started
 
     def _dropped(self) -> Phases:
         with self._rewiring(other_circuits(self.topology(), self._rng)):
@@ -285,7 +319,7 @@ class FaultInjector:
             self._run.sleep(0.02)
 
     @contextmanager
-    def _rewiring(self, pairs: tuple[Pair, ...]) -> Iterator[None]:
+    def _rewiring(self, pairs: tuple[Pair, ...], wait_s: float = 0.15) -> Iterator[None]:
         """The body starts at some point within a rewire, which may well fail."""
 
         def order() -> None:
@@ -295,7 +329,7 @@ class FaultInjector:
         (ordering := threading.Thread(target=order, daemon=True)).start()
         while ordering.is_alive() and not self._status()["rewiring"]:
             time.sleep(0.002)
-        time.sleep(self._rng.uniform(0, 0.15))
+        time.sleep(self._rng.uniform(0, wait_s))
         yield
         while ordering.is_alive():
             self._run.sleep(0.02)

@@ -5,7 +5,7 @@ description: >-
   within 2 s, and tables and circuits must be as desired. A restart outside a rewire must cost no packet and no
   flow change. Lost probes and lost sFlow must cost no packet, and must show in the status.
 fabric: optical:6x3
-steps: 145  # Faults: five of each kind.
+steps: 150  # Faults: five of each kind.
 driver: mirrorplane.experiments.chaos.drive:drive
 # The agent computes lcp's routes, so its faults matter. Faults are short, so the quarantine is too.
 # The optics are quick, so not even the first circuit is waited for long.

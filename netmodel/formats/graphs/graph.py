@@ -24,6 +24,8 @@ class Graph:
     nodes: list[tuple[str, Attributes]]
     edges: list[Edge]
     attributes: Attributes = field(default_factory=dict)
+    unshaped: bool = False
+    """Whether an edge with no rate means one with no limit, as in Mininet."""
 
 
 def check_size(nodes: int, edges: int) -> None:

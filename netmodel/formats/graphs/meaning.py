@@ -55,6 +55,12 @@ def as_fabric_file(graph: Graph) -> dict[str, Any]:
     names, cables = _names(nodes), _cables(graph.edges, nodes, own)
     trunks = [cable for cable in cables if cable.a not in hosts and cable.b not in hosts]
     usual_mbps = max([LINK_MBPS, *(cable.mbps or 0 for cable in cables)])
+    unrated = [f"{names[cable.a]}-{names[cable.b]}" for cable in trunks if not cable.mbps]
+    if unrated and len(unrated) < len(trunks) and not graph.unshaped:
+        log.warning(
+            f"No rate can be read for {len(unrated)} of the {len(trunks)} links, such as {', '.join(unrated[:5])}. "
+            f"They get the fastest, {usual_mbps:g} Mbit/s. Give each a `capacity` if that is wrong."
+        )
     switches = {node: attributes for node, attributes in nodes.items() if node not in hosts}
     document = {
         "format": own.get("mirrorplaneformat", 1),

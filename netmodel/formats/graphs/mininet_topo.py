@@ -25,7 +25,7 @@ def read_topo(topo: Any) -> Graph:
         own = {key: link.get(key) for key in ("bw", "port1", "port2")}
         interface = link.get("params2" if topo.isSwitch(a) else "params1") or {}
         edges.append(Edge(str(a), str(b), own | {"ip": interface.get("ip")}))
-    return Graph(nodes, edges)
+    return Graph(nodes, edges, unshaped=True)
 
 
 def build_topo(text: str, file: PythonName | None = None) -> Any:

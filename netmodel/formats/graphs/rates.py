@@ -13,7 +13,19 @@ log = logging.getLogger(__name__)
 
 _RATE = re.compile(rf"([-+]?[\d.]+(?:e[-+]?\d+)?)\s*({UNIT})?", re.IGNORECASE)
 _KEY = re.compile(r"(?:link)?(?:bw|bandwidth|capacity|cap|speed|rate)?([kmgt]?bps)?")
-_LABELS = ("linklabel", "label")
+_LABELS = ("linklabel", "label", "linktype")
+
+_TIMES = r"(?<![\w.,])(?:(?P<times>\d{1,3})\s*[x*]\s*)?"
+_NUMBER = r"\d{1,12}(?:\.\d{1,9}|,\d{1,2})?"
+_LABELLED_RATE = re.compile(
+    rf"{_TIMES}(?P<number>{_NUMBER})\s*(?:(?:-|to)\s*{_NUMBER}\s*)?(?P<unit>{UNIT})(?:e|ige)?\b", re.IGNORECASE
+)
+_LABELLED_LINE = re.compile(
+    rf"{_TIMES}(?P<line>(?:oc|stm)[- ]?(?P<level>\d{{1,3}})|(?:ds|t|e)-?[13]|gige|gbe|ge|fe)c?\b", re.IGNORECASE
+)
+_LINES = {"oc": 51.84, "stm": 155.52, "ds1": 1.544, "t1": 1.544, "ds3": 44.736, "t3": 44.736, "e1": 2.048, "e3": 34.368}
+_LINES |= {"fe": 100.0, "ge": 1000.0, "gbe": 1000.0, "gige": 1000.0}
+"""Their Mbit/s. SONET's and SDH's are times their level."""
 
 
 def edge_rates(edges: Sequence[Edge], graph: Attributes) -> list[float | None]:
@@ -43,9 +55,21 @@ def _rate(attributes: Attributes, usual_unit: object) -> tuple[float, float | No
         if number:
             return number, _scale(found[2] or unit)
     for key in _LABELS:
-        if (found := _RATE.fullmatch(str(attributes.get(key)).strip())) and found[2] and _number(found[1]) > 0:
-            return _number(found[1]), _scale(found[2])
+        if mbps := _labelled_mbps(str(attributes.get(key, ""))[:200]):
+            return mbps, 1.0
     return 0.0, 1.0
+
+
+def _labelled_mbps(label: str) -> float:
+    """0 if the label gives no rate. Of a range, it is the lower end."""
+    if found := _LABELLED_RATE.search(label):
+        mbps = in_mbps(float(found["number"].replace(",", ".")), unit_mbps(found["unit"]))
+    elif found := _LABELLED_LINE.search(label):
+        line = re.sub(r"\W", "", found["line"].lower())
+        mbps = _LINES.get(line) or in_mbps(int(found["level"]), _LINES[line.rstrip("0123456789")])
+    else:
+        return 0.0
+    return mbps * int(found["times"] or 1)
 
 
 def _number(text: str) -> float:

@@ -135,7 +135,7 @@ def _take_kernel(trace: RankEvents, event: dict[str, Any], start_us: float, end_
         trace.kernels_us.extend((start_us, end_us))
         return
     arguments = event.get("args", {})
-    trace.nccl_kernels[int(arguments.get("correlation", -1))] = KernelEvent(start_us, end_us, _thread(event))
+    trace.nccl_kernels[_whole(arguments.get("correlation", -1))] = KernelEvent(start_us, end_us, _thread(event))
     _check_count(trace.nccl_kernels)
     call = _recorded(arguments)
     if call:
@@ -146,6 +146,11 @@ def _take_kernel(trace: RankEvents, event: dict[str, Any], start_us: float, end_
 def _check_count(kept: Any) -> None:
     if len(kept) > MAX_CALLS:
         raise InputError(f"past the limit of {MAX_CALLS:,} events of communication; profile fewer steps")
+
+
+def _whole(number: Any) -> int:
+    """By way of a float, since a decimal such as 1e999999999 would take for ever to become an int."""
+    return int(float(number))
 
 
 def _thread(event: dict[str, Any]) -> int:
@@ -183,7 +188,7 @@ def _recorded(arguments: dict[str, Any]) -> Call | None:
     if not operation:
         return None
     values = _count([arguments["In msg nelems"]])
-    size = int(arguments.get("Group size", 0))
+    size = _whole(arguments.get("Group size", 0))
     first, stride = arguments.get("Global rank start"), arguments.get("Global rank stride")
     ranks = _listed_ranks(str(arguments.get("Process Group Ranks", "")), first, stride, size)
     other_end = arguments.get("Dst Rank", arguments.get("Src Rank"))
@@ -254,13 +259,13 @@ def _take_header(trace: RankEvents, header: dict[str, Any]) -> None:
     info, trace.gpus = header["distributedInfo"], len(header["deviceProperties"])
     if "world_size" not in info:
         return
-    trace.rank, trace.world = int(info["rank"]), int(info["world_size"])
+    trace.rank, trace.world = _whole(info["rank"]), _whole(info["world_size"])
     if not 1 <= trace.world <= MAX_RANKS:
         raise InputError(f"a job has 1 to {MAX_RANKS:,} ranks, not {trace.world:,}")
     if not 0 <= trace.rank < trace.world:
         raise InputError(f"there is no rank {trace.rank} in a job of {trace.world}")
     groups = info.get("pg_config") or []
     for group in groups.values() if isinstance(groups, dict) else groups:
-        ranks = tuple(map(int, group.get("ranks") or range(trace.world)))
+        ranks = tuple(map(_whole, group.get("ranks") or range(trace.world)))
         if trace.rank in ranks:
             trace.process_groups.append(ranks)

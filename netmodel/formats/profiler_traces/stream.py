@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ijson
+import numpy as np
 
 from netmodel.errors import InputError
 
@@ -17,6 +18,10 @@ MAX_EVENT_BYTES = 8 * 2**20
 """Also of all that comes before the first event."""
 
 _CHUNK = 2**16
+_MAX_DEPTH, _LONGEST_NUMBER = 1000, 400
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 _NO_TRACE = "not a trace of torch.profiler, which is JSON with a list named traceEvents"
 _CUT_SHORT = "the trace is cut short; the job may have ended while it was being written"
 
@@ -68,9 +73,13 @@ class TraceStream:
         event_parser = ijson.items_coro(events, "traceEvents.item")
         info_parser = ijson.items_coro(info, "distributedInfo")
         device_parser = ijson.items_coro(devices, "deviceProperties.item.id")
-        count = since_event = 0
+        count = since_event = depth = 0
+        tail = b""
         for chunk in self._chunks():
             data = chunk.encode()
+            depth = _checked_depth(data, depth if since_event else 0)
+            _check_numbers(tail + data)
+            tail = data[-_LONGEST_NUMBER:]
             event_parser.send(data)
             if not info:
                 info_parser.send(data)
@@ -86,3 +95,17 @@ class TraceStream:
         if not count:
             raise InputError(_NO_TRACE)
         self.header = {"distributedInfo": info[0] if info else {}, "deviceProperties": list(devices)}
+
+
+def _checked_depth(data: bytes, depth: int) -> int:
+    """The parser's memory grows with the square of the depth."""
+    depths = depth + np.frombuffer(data.translate(_STEPS, _NO_BRACKETS), np.int8).cumsum()
+    if depths.max(initial=0) > _MAX_DEPTH:
+        raise InputError(f"past the limit of {_MAX_DEPTH:,} levels")
+    return int(depths[-1]) if len(depths) else depth
+
+
+def _check_numbers(data: bytes) -> None:
+    """The parser crashes on a whole number that is too long for Python."""
+    if b"0" * _LONGEST_NUMBER in data.translate(_DIGITS_ALIKE):
+        raise InputError(f"a number is past the limit of {_LONGEST_NUMBER} digits")

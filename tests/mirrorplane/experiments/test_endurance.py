@@ -18,9 +18,9 @@ def bench(*arguments):
 @pytest.mark.mininet
 @pytest.mark.timeout(600)
 def test_the_network_recovers_from_each_kind_of_fault(tmp_path):
-    results = run_experiment("chaos", tmp_path, steps=29, fabric="optical:6x3@4")
+    results = run_experiment("chaos", tmp_path, steps=30, fabric="optical:6x3@4")
     (record,) = results.records
-    assert len({event.text.split(", ")[1] for event in record.events if event.kind == "chaos"}) == 29
+    assert len({event.text.split(", ")[1] for event in record.events if event.kind == "chaos"}) == 30
     assert record.counts["packets_lost"] > 0
     # How soon it recovers is measured by the full experiment, on an idle machine.
     assert [failure for failure in results.failures if not failure.endswith("to talk again")] == []
