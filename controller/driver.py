@@ -167,9 +167,10 @@ class Controller:
         held = state.rerouting.paused and self.settings.reroute
         return while_paused(self.advisor, question, proposal) if held else proposal
 
-    def apply(self, pairs: Iterable[Pair] | None) -> Proposal:
+    def apply(self, pairs: Iterable[Pair] | None, reason: str = "") -> Proposal:
         """Change to these circuits, and return when that is done."""
-        response = self._request(partial(observations.RewireRequested, pairs=None if pairs is None else tuple(pairs)))
+        wanted = None if pairs is None else tuple(pairs)
+        response = self._request(partial(observations.RewireRequested, pairs=wanted, reason=reason))
         assert response.proposal
         return response.proposal
 

@@ -40,6 +40,7 @@ KINDS = {
     "repair": "The circuits were changed to restore the desired ones",
     "adopt": "Someone else's sound circuits became the desired ones",
     "job": "A job was announced or withdrawn, or its traffic stopped or began to agree with its announcement",
+    "link": "A link failed, or works again",
     "host": "A host that the fabric does not list was learned, or has moved",
     "pause": "Automation was paused",
     "resume": "Automation was resumed",

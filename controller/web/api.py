@@ -100,7 +100,7 @@ def api_routes(current: Current, past: History, loads: Loads) -> APIRouter:
     def rewire(body: models.RewireBody) -> models.PlanView:
         """Change to these circuits, through the same check and stages as any rewire. Returns when it is done."""
         with alone():
-            return views.plan(current().apply(body.circuits))
+            return views.plan(current().apply(body.circuits, body.reason))
 
     @routes.post("/undo")
     def undo() -> models.PlanView:

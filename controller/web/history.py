@@ -11,8 +11,6 @@ _KEPT_S = 300
 
 
 class History:
-    """Used only from the server's own thread."""
-
     def __init__(self) -> None:
         self._samples: deque[SampleView] = deque(maxlen=int(_KEPT_S / INTERVAL_S))
 
@@ -22,8 +20,8 @@ class History:
                 return None
             return round(sum(mbps for key, mbps in traffic.carried_mbps.items() if key.protocol == protocol), 2)
 
-        rerouting = controller.state.rerouting
-        traffic, contended = rerouting.traffic, len(rerouting.contention)
+        state = controller.state
+        traffic, contended = state.rerouting.traffic, len(state.symptoms.congested)
         self._samples.append(
             SampleView(
                 time=time.time(), tcp_mbps=carried_mbps("tcp"), udp_mbps=carried_mbps("udp"), contended_links=contended
@@ -31,4 +29,4 @@ class History:
         )
 
     def after(self, epoch_s: float) -> list[SampleView]:
-        return [sample for sample in self._samples if sample.time > epoch_s]
+        return [sample for sample in self._samples.copy() if sample.time > epoch_s]

@@ -38,4 +38,7 @@ class Loads:
         sent |= {host.nic: 0.0 for host in fabric.hosts if host.switch not in traffic.silent}
         for key, mbps in traffic.sent_mbps.items():
             sent[fabric.host[key.src].nic] += mbps
+        for host in fabric.hosts:
+            if sent.get(host.nic, 0.0) > host.rate_mbps:  # A sum of sampled rates can overshoot.
+                sent[host.nic] = host.rate_mbps
         return dict(sent)

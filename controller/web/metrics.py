@@ -46,7 +46,7 @@ class _Metrics(Collector):
             ("switches", "Switches in the fabric", len(fabric.switches)),
             ("switches_connected", "Switches that are connected", len(controller.connections.channels)),
             ("circuits", "Circuits that work", len(status.circuits)),
-            ("contended_links", "Links of which several flows want more than there is", len(status.contention)),
+            ("contended_links", "Links on which measured traffic is slowed or lost", len(status.contention)),
             ("turn_seconds", "The last turn of the control loop, without the planner", controller.turn_s),
         ):
             yield _gauge(name, text, [], [([], value)])

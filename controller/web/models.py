@@ -30,6 +30,7 @@ class PauseBody(Checked):
 
 class RewireBody(Checked):
     circuits: list[Pair] = Field(description="All circuits that there should be, each as two switches")
+    reason: str = Field(default="", max_length=200, description='For the journal. It follows the word "since"')
 
 
 class PreviewBody(Checked):
@@ -42,6 +43,8 @@ class RingView(Documented):
     """Its place among the job's groups."""
     ranks: list[int]
     """Each sends to the next."""
+    hosts: list[str]
+    """Of those ranks, each once."""
     share: float
     """Of the group's bytes."""
 
@@ -57,9 +60,11 @@ class JobView(Documented):
     """Both are as announced or guessed, until its traffic shows otherwise."""
     rings: list[RingView]
     predicted_step_s: float | None
-    """On the present routes, beside the other traffic. Null while it is idle or contradicted."""
+    """On the present routes, beside the other traffic. Null while it is contradicted."""
     measured_step_s: float | None
     """How long it has lately taken to send what it announced for one step. Null while traffic is not measured."""
+    slowdown: float | None
+    """Its measured step, or else its predicted one, over the best that its hosts and racks allow."""
 
 
 class WatchedJobView(Documented):
@@ -69,6 +74,8 @@ class WatchedJobView(Documented):
     predicted_step_s: float | None
     measured_step_s: float | None
     """Both are null unless its traffic shows steps."""
+    slowdown: float | None
+    """As predicted on the present routes."""
 
 
 class UndoView(Documented):
@@ -122,6 +129,8 @@ class StatusView(Documented):
     run: Time
     """When this run began: the controller started, or switches connected after all had gone."""
     fabric: str
+    optical: bool
+    """Whether the fabric has an OCS."""
     router: str
     planner: str
     planners: list[str]
@@ -132,7 +141,13 @@ class StatusView(Documented):
     circuit_ports: list[CircuitName]
     desired_ports: list[CircuitName]
     contention: list[PortName]
-    """Links of which several flows want more than there is."""
+    """Links on which measured traffic is slowed or lost."""
+    contended_links: list[str]
+    """The same, each as its two ends, such as `s1>s3`."""
+    expected_contention: list[PortName]
+    """Further links that will be contended once the announced jobs send."""
+    failed_links: list[str]
+    """Each as its two ends, such as `s1-s3`."""
     left_alone: str | None
     """Where there is congestion that the controller is not acting on, and why."""
     in_step: bool
@@ -235,7 +250,7 @@ class NetworkView(Documented):
     flows: list[FlowView]
     """The heavy flows."""
     expected: list[FlowView]
-    """Flows of announced jobs that are silent just now. Room is kept for them, so they count towards contention."""
+    """Flows of announced jobs that are silent just now. Room is kept for them."""
     demand: list[DemandView]
     """The heavy flows' demand from ToR to ToR."""
     phases: list[PhaseView]
@@ -257,7 +272,14 @@ class HopView(Documented):
     """The part of the flow that takes this link."""
 
 
+class PathView(Documented):
+    nodes: list[str]
+    share: float
+
+
 class RouteView(Documented):
+    paths: list[PathView]
+    """Largest first. Paths through the same switches count as one."""
     hops: list[HopView]
     """Empty if the traffic would be lost."""
     pinned: bool

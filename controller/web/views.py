@@ -10,16 +10,19 @@ from controller.driver import Controller, clock
 from controller.web import models
 from netmodel.control.actions import JobReady
 from netmodel.control.automation import cause
+from netmodel.control.automation.jobs import KnownJob
 from netmodel.control.automation.proposal import Proposal
+from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.core import State
 from netmodel.control.forwarding.switches import SwitchState
-from netmodel.control.health import left_alone
+from netmodel.control.health import left_alone, link_names
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import named
 from netmodel.fabric.model import Fabric, Pair, Port
 from netmodel.fabric.topology import Topology
-from netmodel.jobs.job import AnnouncedJob
-from netmodel.routing.routes import spread
+from netmodel.jobs.job import AnnouncedJob, Ring
+from netmodel.routing.routes import paths_of, spread
+from netmodel.steps.demand import counted_flows
 from netmodel.traffic.flows import ConnectionKey, Flow, FlowKey, Key
 
 _STARTED, _STARTED_S = time.time(), clock()
@@ -39,6 +42,7 @@ def status(controller: Controller) -> models.StatusView:
     optics, circuits = state.optics, state.forwarding.discovery.topology.circuits
     switches = state.forwarding.switches.connected
     degraded = {part: fault for part, fault in health.items() if fault}
+    congested = sorted(state.symptoms.congested)
     return models.StatusView(
         ready=state.ready,
         healthy=state.ready and not degraded,
@@ -52,6 +56,7 @@ def status(controller: Controller) -> models.StatusView:
         started=controller.status.started,
         run=controller.status.run,
         fabric=controller.fabric.name,
+        optical=bool(controller.fabric.uplinks),
         router=settings.router,
         planner=settings.planner,
         planners=planners(controller),
@@ -59,7 +64,10 @@ def status(controller: Controller) -> models.StatusView:
         circuits=[circuit.pair for circuit in sorted(circuits)],
         circuit_ports=named(circuits),
         desired_ports=named(optics.desired or ()),
-        contention=[str(port) for port in state.rerouting.contention],
+        contention=[str(port) for port in congested],
+        contended_links=link_names(state, congested),
+        expected_contention=[str(port) for port in state.symptoms.expected],
+        failed_links=list(state.symptoms.failed),
         left_alone=left_alone(state),
         in_step=state.started_s is not None and state.forwarding.in_sync and optics.in_sync,
         rewiring=optics.change is not None,
@@ -113,24 +121,37 @@ def _abilities(switch: SwitchState) -> models.AbilitiesView:
 def jobs(controller: Controller, owner: str = "") -> list[models.JobView]:
     """All, or those of one node token."""
     rerouting = controller.state.rerouting
-    return [
-        models.JobView(
-            name=name,
-            hosts=list(known.job.hosts),
-            state=known.state,
-            rings=_rings(known.job),
-            library=known.job.library,
-            transport="roce" if known.job.roce else "tcp",
-            predicted_step_s=None if known.state == "idle" else rerouting.predicted_step_s(known.job),
-            measured_step_s=known.measured_step_s if rerouting.traffic else None,
-        )
-        for name, known in rerouting.jobs.known.items()
-        if owner in ("", known.job.owner)
-    ]
+    return [_job(rerouting, known) for known in rerouting.jobs.known.values() if owner in ("", known.job.owner)]
+
+
+def _job(rerouting: Rerouting, known: KnownJob) -> models.JobView:
+    predicted_s = rerouting.predicted_step_s(known.job)
+    measured_s = known.measured_step_s if rerouting.traffic else None
+    step_s = measured_s or predicted_s
+    return models.JobView(
+        name=known.job.name,
+        hosts=list(known.job.hosts),
+        state=known.shown_state,
+        rings=_rings(known.job),
+        library=known.job.library,
+        transport="roce" if known.job.roce else "tcp",
+        predicted_step_s=predicted_s,
+        measured_step_s=measured_s,
+        slowdown=max(1.0, step_s / known.best_step_s) if step_s and known.best_step_s else None,
+    )
 
 
 def _rings(job: AnnouncedJob) -> list[models.RingView]:
-    return [models.RingView(group=group, ranks=list(ranks), share=share) for group, ranks, share in job.rings]
+    return [
+        models.RingView(group=ring.group, ranks=list(ring.ranks), hosts=_hosts_of(job, ring), share=ring.share)
+        for ring in job.rings
+    ]
+
+
+def _hosts_of(job: AnnouncedJob, ring: Ring) -> list[str]:
+    assert job.flexible
+    nics = (job.flexible.seating.nics_of(rank, job.library).start for rank in ring.ranks)
+    return list(dict.fromkeys(job.hosts[nic // job.nics_per_host] for nic in nics))
 
 
 def _watched_jobs(state: State) -> list[models.WatchedJobView]:
@@ -138,12 +159,15 @@ def _watched_jobs(state: State) -> list[models.WatchedJobView]:
     if not traffic or not routing:
         return []
     predicted_s = {flow.pair: routing.steps_s.get(flow.sending.job) for flow in routing.traffic.flows if flow.sending}
+    slowdowns = routing.every_slowdown
+    slowdown_of = {flow.pair: slowdowns.get(job) for job, flow in counted_flows(routing.traffic.flows)}
     return [
         models.WatchedJobView(
             name=name,
             hosts=sorted({host for key in keys for host in (key.src, key.dst)}, key=lambda host: (len(host), host)),
             predicted_step_s=predicted_s.get(keys[0]) if keys[0] in traffic.steps_s else None,
             measured_step_s=traffic.steps_s.get(keys[0]),
+            slowdown=slowdown_of.get(keys[0]),
         )
         for name, keys in cause.watched_jobs(state.rerouting).items()
     ]
@@ -216,7 +240,7 @@ def _expected(state: State) -> list[Flow]:
     traffic, demand = state.rerouting.traffic, state.rerouting.demand
     if not traffic or not demand:
         return []
-    return [flow for flow in demand.flows if flow.pair not in traffic.sent_mbps and demand.peak_mbps.get(flow.pair)]
+    return [flow for flow in demand.flows if flow.pair not in traffic.sent_mbps]
 
 
 def _flows(state: State, flows: Sequence[Flow]) -> list[models.FlowView]:
@@ -226,21 +250,34 @@ def _flows(state: State, flows: Sequence[Flow]) -> list[models.FlowView]:
     for part in flows:
         pairs[part.pair].append(part)
     lanes = {key: [keys[0] for part in parts for keys in part.lane_keys] for key, parts in pairs.items()}
+    shares = {key: _shares(state, lanes[key]) for key in pairs}
+    carried_mbps = _within_links(state.forwarding.fabric, traffic.carried_mbps, shares)
     job_of = cause.job_names(state.rerouting)
     return [
         models.FlowView(
             src=key.src,
             dst=key.dst,
             protocol=key.protocol,
-            carried_mbps=round(traffic.carried_mbps.get(key, 0.0), 2),
+            carried_mbps=round(carried_mbps[key], 2),
             sent_mbps=round(traffic.sent_mbps.get(key, 0.0), 2),
             demand_mbps=round(sum(part.mbps for part in parts), 2),
             connections=sum(part.connections for part in parts),
             job=job_of.get(key),
-            shares={str(port): share for port, share in _shares(state, lanes[key]).items()},
+            shares={str(port): share for port, share in shares[key].items()},
         )
         for key, parts in pairs.items()
     ]
+
+
+def _within_links(
+    of: Fabric, sampled_mbps: Mapping[FlowKey, float], shares: Mapping[FlowKey, Mapping[Port, float]]
+) -> dict[FlowKey, float]:
+    """Sampled rates are noisy. Where they add up to more than a link has, each is scaled down to fit."""
+    loads: dict[Port, float] = defaultdict(float)
+    for key, parts in shares.items():
+        for port, share in parts.items():
+            loads[port] += share * sampled_mbps.get(key, 0.0) / of.rate_mbps[port]
+    return {key: sampled_mbps.get(key, 0.0) / max([1.0, *map(loads.__getitem__, shares[key])]) for key in shares}
 
 
 def _shares(state: State, keys: Sequence[Key]) -> dict[Port, float]:
@@ -262,7 +299,18 @@ def route(controller: Controller, key: FlowKey) -> models.RouteView:
     peer, routes = state.forwarding.discovery.topology.peer, state.forwarding.desired.routes
     keys = [pinned for pinned in routes.pins if pinned.pair == key] or [key]
     hops = [models.HopView(port=str(p), to=str(peer[p]), share=share) for p, share in _shares(state, keys).items()]
-    return models.RouteView(hops=hops, pinned=keys[0] in routes.pins or key in routes.splits)
+    pinned = keys[0] in routes.pins or key in routes.splits
+    return models.RouteView(paths=_paths(state, keys), hops=hops, pinned=pinned)
+
+
+def _paths(state: State, keys: Sequence[Key]) -> list[models.PathView]:
+    topology, routes = state.forwarding.discovery.topology, state.forwarding.desired.routes
+    shares: dict[tuple[str, ...], float] = defaultdict(float)
+    for key in (key for key in keys if spread(topology, routes, key)):
+        for path, share in paths_of(topology, routes, key).items():
+            shares[key.src, *(port.node for port in path), key.dst] += share / len(keys)
+    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+    return [models.PathView(nodes=list(nodes), share=round(shares[nodes], 4)) for nodes in ranked]
 
 
 def rules(controller: Controller) -> list[models.RuleView]:

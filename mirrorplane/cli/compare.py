@@ -9,7 +9,7 @@ import typer
 
 from mirrorplane.cli.job.options import SOURCES, Experts, Ranks, Replicas, print_notes
 from mirrorplane.cli.options import Json, Out, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
+from mirrorplane.progress import progress_bar
 
 if TYPE_CHECKING:
     from mirrorplane.comparison.sweep import Comparison

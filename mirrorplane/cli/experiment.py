@@ -69,6 +69,7 @@ def command(
 
 
 def show(results: "Results | SweepResults", as_json: bool, *verdict: str) -> None:
+    as_json = as_json or not results.folder  # What could not be written is printed whole, for `mirrorplane report`.
     if as_json:
         print_json(results.document())
     else:

@@ -28,36 +28,38 @@ def command(http: Http = None, config: Config = None, as_json: Json = False) -> 
 
 
 def _jobs(status: dict[str, Any]) -> list[dict[str, Any]]:
-    doubt = "" if status.get("measured", True) else "last seen "
-    announced = [job | {"state": doubt + job["state"]} for job in status.get("jobs", ())]
-    return announced + [job | {"state": "watched"} for job in status.get("watched_jobs", ())]
+    doubt = "" if status["measured"] else "last seen "
+    announced = [job | {"state": doubt + job["state"]} for job in status["jobs"]]
+    return announced + [job | {"state": "watched"} for job in status["watched_jobs"]]
 
 
 def _lines(status: dict[str, Any], jobs: list[str]) -> list[str]:
     state = "healthy" if status["healthy"] else "degraded" if status["ready"] else "not ready"
     automation = "paused" if status["paused"] else "advises only" if status["advise_only"] else "on"
     counts = [f"{name.replace('_', ' ')} {count}" for name, count in status["counters"].items() if count]
+    planner = f" and planner {status['planner']}" if status["optical"] else ""
     sections = {
         "State": [state + (", rewiring" if status["rewiring"] else "")],
         "Degraded": [f"{part}: {fault}" for part, fault in status["degraded"].items()],
-        "Unknown": [", ".join(status["unknown"])] if status.get("unknown") else [],
-        "Fabric": [f"{status['fabric']}, with router {status['router']} and planner {status['planner']}"],
+        "Unknown": [", ".join(status["unknown"])] if status["unknown"] else [],
+        "Fabric": [f"{status['fabric']}, with router {status['router']}{planner}"],
         "Automation": [f"{automation}; the last turn took {status['turn_ms']:.0f} ms"],
         "Circuits": _rows(["-".join(pair) for pair in status["circuits"]]),
-        "Light": [f"circuits take {status['light_s']:.2g} s"] if status.get("light_s") else [],
-        "Learned": _rows([f"{ip}@{port}" for ip, port in status.get("learned_hosts", {}).items()]),
+        "Light": [f"circuits take {status['light_s']:.2g} s"] if status["light_s"] else [],
+        "Learned": _rows([f"{ip}@{port}" for ip, port in status["learned_hosts"].items()]),
+        "Failed": _rows(status["failed_links"]),
         "Contention": _contention(status),
-        "Left alone": [status["left_alone"]] if status.get("left_alone") else [],
+        "Left alone": [status["left_alone"]] if status["left_alone"] else [],
         "Jobs": jobs,
         "Counts": [", ".join(counts)] if counts else [],
-        "Decisions": [_decision(entry, status.get("run", status["started"])) for entry in status["decisions"]],
+        "Decisions": [_decision(entry, status["run"]) for entry in status["decisions"]],
     }
     return [f"{'' if i else title:<12}{row}" for title, rows in sections.items() for i, row in enumerate(rows)]
 
 
 def _contention(status: dict[str, Any]) -> list[str]:
-    if status.get("measured", True):
-        return _rows(status["contention"])
+    if status["measured"]:
+        return _rows(status["contended_links"])
     return [f"not measured since {_clock(since)}" if (since := status["last_measured"]) else "not measured"]
 
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from mirrorplane.experiments.faults import BACK, DOWN
 from mirrorplane.experiments.record import Event
 from mirrorplane.experiments.scenario import FaultSpec
 from mirrorplane.experiments.schedule import Start
@@ -28,7 +29,7 @@ class Disruption:
     circuits: tuple[Pair, ...] = ()
 
     def event(self, now_s: float, mended: bool) -> Event:
-        return Event(now_s, *(("mended", f"{self.text} is back") if mended else ("fault", f"{self.text} goes down")))
+        return Event(now_s, *(("mended", self.text + BACK) if mended else ("fault", self.text + DOWN)))
 
 
 def draw_disruptions(

@@ -62,23 +62,21 @@ def reserved(folder: Path) -> Iterator[Callable[[], object]]:
         yield lambda: lock.truncate(0)
 
 
-def keep(results: Results | SweepResults, final: bool) -> None:
-    """Write `results.json` or, if `final`, all files. If their folder fails, they get another, and a warning."""
-    spare = iter((Path(tempfile.gettempdir()), Path.home(), Path()))
-    while folder := results.folder:
-        try:
-            return write_files(results, folder) if final else results.write_json(folder)
-        except OSError as error:
-            results.folder = next(filter(None, map(_spare_folder, spare)), None)
-            kept = f"are in {results.folder}" if results.folder else "were not kept"
-            results.warnings.append(f"{folder} could not be written ({error.strerror}), so the results {kept}.")
-    return None
-
-
-def _spare_folder(parent: Path) -> Path | None:
+def checkpoint(results: Results | SweepResults) -> None:
+    """Write `results.json`. If the disk is full, the room that is held serves the last write."""
+    assert results.folder
     with contextlib.suppress(OSError):
-        return Path(tempfile.mkdtemp(prefix="mirrorplane-results-", dir=parent))
-    return None
+        results.write_json(results.folder)
+
+
+def keep(results: Results | SweepResults) -> None:
+    """Write all files. If that fails, the results have no folder, and are the caller's to keep."""
+    assert results.folder
+    try:
+        write_files(results, results.folder)
+    except OSError as error:
+        results.warnings.append(f"{results.folder} could not be written ({error.strerror}).")
+        results.folder = None
 
 
 def write_files(results: Results | SweepResults, folder: Path, with_json: bool = True) -> None:

@@ -8,6 +8,7 @@ import bisect
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import geometric_mean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from mirrorplane.experiments.statistics import Interval, mean_interval, ratio_in
 
 RECOVERED = 1.15
 RECOVERED_STEPS = 3
-"""A job has recovered once this many steps in a row take at most `RECOVERED` times its best before the onset."""
+"""A job has recovered once this many steps in a row take at most `RECOVERED` times its median before the onset."""
 
 Bound = Literal["at least", "at most"]
 
@@ -81,15 +82,22 @@ def _loss_pct(record: Record) -> list[float]:
     return [100 * record.counts.get("packets_lost", 0) / sent] if sent else []
 
 
-def median_step_s(job: JobRecord, record: Record) -> list[float]:
-    """From the onset, if there is one. Empty for a job that had ended by then."""
+def measured_steps_s(job: JobRecord, record: Record) -> list[float]:
+    """Those from the onset, or all if there is none or the job had ended by then."""
+    steps = job.begun_step_seconds(record.seconds)
     first = 0 if record.onset_s is None else bisect.bisect(job.step_ends_s, record.onset_s)
-    steps = job.begun_step_seconds(record.seconds)[first:]
+    return steps[first:] or steps
+
+
+def median_step_s(job: JobRecord, record: Record) -> list[float]:
+    steps = measured_steps_s(job, record)
     return [float(np.median(steps))] if steps else []
 
 
 def _steps(record: Record) -> list[float]:
-    return [seconds for job in record.jobs.values() for seconds in median_step_s(job, record)]
+    """The geometric mean, so that a ratio of two arms compares each job with itself, and long steps weigh no more."""
+    medians_s = [seconds for job in record.jobs.values() for seconds in median_step_s(job, record) if seconds > 0]
+    return [geometric_mean(medians_s)] if medians_s[1:] else medians_s
 
 
 class _Recovery(NamedTuple):
@@ -106,14 +114,14 @@ def _recovery(record: Record) -> _Recovery | None:
     seconds = job.begun_step_seconds(record.seconds)
     if onset == len(seconds):
         return None
-    ends_s, slow_s = [*job.step_ends_s, record.seconds], RECOVERED * min(seconds[:onset])
+    ends_s, slow_s = [*job.step_ends_s, record.seconds], RECOVERED * float(np.median(seconds[:onset]))
     slow_until_s, quick = record.onset_s, 0
     for step in range(onset, len(seconds)):
         if seconds[step] > slow_s:
             slow_until_s, quick = ends_s[step], 0
         elif step < len(job.step_ends_s) and (quick := quick + 1) == RECOVERED_STEPS:
             break
-    return _Recovery(slow_until_s - record.onset_s, quick == RECOVERED_STEPS)
+    return _Recovery(slow_until_s - record.onset_s, quick == RECOVERED_STEPS or (quick > 0 and job.finished))
 
 
 def _recovery_s(record: Record) -> list[float]:
@@ -172,7 +180,8 @@ METRICS = {
     "step_s": _job_time(
         "median step",
         "s",
-        "The median of a job's steps from when any background traffic begins, as the mean of all jobs.",
+        "The median of a job's steps from when any background traffic begins. Of several jobs it is the geometric "
+        "mean, so that a ratio compares each job with itself.",
         _steps,
     ),
     "job_s": _job_time(
@@ -186,7 +195,7 @@ METRICS = {
         "recovery",
         "s",
         f"From the start of background traffic to the end of the last slow step. After that, {RECOVERED_STEPS} steps "
-        f"in a row take at most {RECOVERED} times the best step before the traffic.",
+        f"in a row, or all that are left, take at most {RECOVERED} times the median step before the traffic.",
         _recovery_s,
         censored=never_recovered,
     ),

@@ -72,6 +72,10 @@ class Results:
         return bool(self.origin.fabrics) and any(arm.fabric for arm in self.scenario.arms.values())
 
     @property
+    def has_faults(self) -> bool:
+        return any(event.kind == "fault" for record in self.records for event in record.events)
+
+    @property
     def arms(self) -> dict[str, list[Record]]:
         """The runs of each arm that has any."""
         runs = defaultdict(list)

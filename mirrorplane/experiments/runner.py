@@ -4,17 +4,17 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mirrorplane.cluster import run_all
-from mirrorplane.experiments.folder import file_name, fresh_folder, keep, reserved
+from mirrorplane.experiments.folder import checkpoint, file_name, fresh_folder, keep, reserved
 from mirrorplane.experiments.live import check_live, run_live
 from mirrorplane.experiments.origin import origin_of
-from mirrorplane.experiments.progress import RunProgress, run_progress
-from mirrorplane.experiments.record import Record
+from mirrorplane.experiments.record import CHANGES, Record
 from mirrorplane.experiments.results import Results
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.scenario_file import load_scenario, vary
@@ -22,11 +22,13 @@ from mirrorplane.experiments.simulated import check_simulated, run_simulated
 from mirrorplane.experiments.sweep import SweepPoint, label, sweep_points
 from mirrorplane.experiments.sweep_results import PointResults, SweepResults
 from mirrorplane.experiments.trial import Trial, draw_trial
+from mirrorplane.progress import ProgressBar, progress_bar
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 from topo.workloads.cifar import batch_files
 
 MAX_RUNS = 10_000
+_LISTED_CHANGES = 2
 _CHECKPOINT_S = 60.0  # Between writes of results.json while runs are simulated. Each live run is written at once.
 
 
@@ -125,7 +127,7 @@ def _carry_out(
     results.folder = Path(out) if out else fresh_folder(results.scenario.name)
     with reserved(results.folder) as make_room, _ending_on_signals() as ignore_signals:
         try:
-            with run_progress(len(runs)) as progress:
+            with progress_bar("") as progress:
                 if runs[0].point.results.simulated:
                     _simulate(runs, results, progress, ray)
                 else:
@@ -140,7 +142,7 @@ def _carry_out(
             ignore_signals()
             make_room()
             if results.records:
-                keep(results, final=True)
+                keep(results)
             if results.records and results.error:
                 where = [f"Their report: {results.folder / 'report.html'}"] if results.folder else []
                 finished = f"{len(results.records)} of {len(runs)} runs were finished."
@@ -169,33 +171,48 @@ def _ending_on_signals() -> Iterator[Callable[[], None]]:
 
 
 def _simulate(
-    runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: RunProgress, ray: str | None
+    runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: ProgressBar, ray: str | None
 ) -> None:
     waiting, kept_s = list(reversed(runs)), time.monotonic()
 
     def done(record: Record) -> None:
         nonlocal kept_s
         waiting.pop().point.results.records.append(record)
-        progress.end()
         if waiting:
-            progress.begin(waiting[-1].name)
+            progress.title = _title(runs, len(runs) - len(waiting))
+            progress(0, 1)
         if time.monotonic() > kept_s + _CHECKPOINT_S:
-            keep(results, final=False)
+            checkpoint(results)
             kept_s = time.monotonic()
 
-    progress.begin(runs[0].name)
-    simulate = run_simulated if ray else lambda trial: run_simulated(trial, progress.advance)
+    progress.title = _title(runs, 0)
+    simulate = run_simulated if ray else lambda trial: run_simulated(trial, progress)
     run_all(simulate, [run.trial for run in runs], ray, done)
 
 
-def _measure(runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: RunProgress) -> None:
+def _measure(runs: Sequence[_PlannedRun], results: Results | SweepResults, progress: ProgressBar) -> None:
     for number, run in enumerate(runs, 1):
-        if not results.folder:
-            raise InputError("no disk has room for the next run's logs")
-        progress.begin(run.name, live=True)
-        record = run_live(run.trial, results.folder / "logs" / f"{number}-{file_name(run.trial.arm)}", progress.advance)
+        assert results.folder
+        progress.title = _title(runs, number - 1)
+        progress.say(f"{progress.title}: starting the lab")
+        record = run_live(run.trial, results.folder / "logs" / f"{number}-{file_name(run.trial.arm)}", progress)
         run.point.results.records.append(record)
-        keep(results, final=False)
+        checkpoint(results)
         if run.trial.scenario.predict:
             record.predicted = run_simulated(run.trial).jobs
-        progress.end(record)
+        _sum_up(record, progress)
+
+
+def _title(runs: Sequence[_PlannedRun], done: int) -> str:
+    return f"[{done + 1}/{len(runs)}] {runs[done].name}"
+
+
+def _sum_up(record: Record, progress: ProgressBar) -> None:
+    """A live run, with its changes of circuits if they are few."""
+    changes = [event for event in record.events if event.kind in CHANGES]
+    counts = Counter({"rewire": 0})
+    counts.update(event.kind for event in changes)
+    counted = ", ".join(f"{count} {kind}(s)" for kind, count in counts.items())
+    progress.say(f"{progress.title}: {record.seconds:.1f} s, {counted}")
+    for event in changes if len(changes) <= _LISTED_CHANGES else ():
+        progress.say(f"  at {event.time_s:.1f} s: {event.text}")

@@ -40,7 +40,7 @@ def _reprice(results: Results | SweepResults, name: str) -> None:
         )
     prices = load_prices(name)
     for one in experiments:
-        one.origin.prices = prices
+        one.origin.prices, one.origin.repriced = prices, True
     results.warnings.append(f"Costs are by the price list {name}. The fabrics keep the sizes at which they were run.")
 
 

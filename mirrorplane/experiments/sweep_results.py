@@ -10,7 +10,7 @@ from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import FORMAT, Results, write_document, write_table
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.sweep import label
-from mirrorplane.experiments.verdict import Contest, Finding, contest, deciding_metric
+from mirrorplane.experiments.verdict import Contest, Finding, contest, deciding_metric, too_few_steps
 from mirrorplane.experiments.wording import counted, figure, joined, number
 
 _FINDINGS: dict[Finding, str] = {
@@ -37,7 +37,7 @@ class PointResults(NamedTuple):
             return None
         if results.unlike(arm, name) or results.unlike(results.baseline, name):
             return None
-        return contest(METRICS[name], arms[arm], arms[results.baseline])
+        return None if too_few_steps(results) else contest(METRICS[name], arms[arm], arms[results.baseline])
 
 
 @dataclass
@@ -76,7 +76,8 @@ class SweepResults:
 
     def verdict(self) -> list[str]:
         """For each arm, the points at which it surely beats the baseline, and those at which it surely loses."""
-        sentences = []
+        brief = [point for point in self.begun if self.rivals and too_few_steps(point.results)]
+        sentences = [f"There were too few steps to name a winner at {self._where(brief)}."] if brief else []
         for arm in self.rivals:
             found = defaultdict(list)
             for point in self.begun:

@@ -99,13 +99,25 @@ def play(lab: Lab, stop: threading.Event) -> None:
         f"So that you can follow, the controller waits {lab.settings.patience_s:g} s before it rewires."
     )
     for number in range(ROUNDS):
-        if number:
-            with suppress(requests.RequestException):  # If it is busy or degraded, the round runs as things are.
-                if not lab.api("GET", "/api/status")["paused"]:
-                    lab.api("POST", "/api/rewire", {"circuits": [circuit.pair for circuit in lab.fabric.circuits]})
+        with suppress(requests.RequestException):  # If it is busy or degraded, the round runs as things are.
+            _prepare(lab, first=number == 0)
         _round(lab, stop, _PORT + 4 * number)
         if stop.wait(_REST_S):
             return
+
+
+def _prepare(lab: Lab, first: bool) -> None:
+    status = lab.api("GET", "/api/status")
+    if status["paused"] and not first:
+        lab.say("show: automation is paused, so nothing will cure this round's congestion")
+        return
+    if status["paused"]:
+        lab.say("show: automation was still paused from an earlier run, and the show resumes it")
+        lab.api("POST", "/api/pause", {"paused": False})
+    circuits = sorted(list(circuit.pair) for circuit in lab.fabric.circuits)
+    if sorted(status["circuits"]) != circuits:
+        lab.say("show: going back to the first circuits, for a new round")
+        lab.api("POST", "/api/rewire", {"circuits": circuits, "reason": "the show begins a new round"})
 
 
 def _round(lab: Lab, stop: threading.Event, port: int) -> None:

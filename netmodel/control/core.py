@@ -21,6 +21,7 @@ from netmodel.control.optics.reconciler import Optics
 from netmodel.control.part import Part, Step
 from netmodel.control.settings import ControlSettings
 from netmodel.control.standby import STANDING_BY, Standby
+from netmodel.control.symptoms import Symptoms
 from netmodel.errors import unknown
 from netmodel.fabric.model import Fabric
 from netmodel.routing.deadlock import with_acknowledgements
@@ -92,6 +93,7 @@ class State(Part):
         self.optics = Optics(fabric, settings, intent)
         jobs = (job for job in intent.jobs if fabric.host.keys() >= set(job.nics))
         self.rerouting = Rerouting(fabric, settings, intent.paused, jobs)
+        self.symptoms = Symptoms()
 
     @property
     def rival_s(self) -> float | None:
@@ -215,6 +217,8 @@ def _decide(state: State, this: Step) -> None:
         forwarding.discovery.advance(this, forwarding.switches, claimed, optics.change.quiet if optics.change else ())
     elif not forwarding.switches.connected and this.reached(forwarding.left_s + _RETURN_LIMIT_S):
         _give_up(state, this, "no switch is connected")
+    if state.started_s is not None:
+        state.symptoms.look(this, network)
     learned = optics.light.measured_s, state.hosts.sightings
     intent = Intent(rerouting.paused, optics.desired, optics.unfinished, rerouting.jobs.announced, *learned)
     if intent != state.stored:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from netmodel.control.core import State
 from netmodel.control.part import listed
+from netmodel.fabric.model import Port
 
 STARTING = "starting"
 
@@ -28,21 +29,29 @@ def health(state: State, now_s: float, when: Callable[[float], str] = "{:.0f} s"
 def left_alone(state: State) -> str | None:
     """Where there is congestion that the controller is not acting on, and why. None if there is none."""
     rerouting, rewiring, settings = state.rerouting, state.rewiring, state.setup.settings
-    if not rerouting.routing or not rerouting.demand or state.optics.change:
-        return None
-    if not (links := rerouting.routing.contention(rerouting.demand, frozenset())):
+    ports = sorted(state.symptoms.congested) or state.symptoms.expected
+    if not ports or state.optics.change:
         return None
     routes = "rerouting has done what it can" if settings.reroute else "reroute is off"
+    unprotected = rerouting.protected and not rerouting.contention
     reasons = {
+        "it is a host's own link, so no route or rewire can help": state.forwarding.fabric.trunks.isdisjoint(ports),
         "automation is paused": rerouting.paused,
-        "the protected hosts send nothing over it": not rerouting.contention,
-        f"{routes}, and the fabric has no optical switch": not state.optics.fabric.uplinks,
+        "the protected hosts send nothing over it": unprotected,
+        f"{routes}, and the fabric cannot be rewired": not state.optics.fabric.uplinks,
         f"{routes}, and the planner is static": settings.planner == "static",
         "a plan is being made": rewiring.rewire or state.announcing.busy,
         "the effect of the last rewire is being measured": rewiring.busy,
+        routes: not rerouting.contention,
     }
     reason = next((text for text, holds in reasons.items() if holds), rewiring.held_because)
-    return f"contention on {listed(links)} is left alone: {reason}"
+    return f"contention on {listed(link_names(state, ports))} is left alone: {reason}"
+
+
+def link_names(state: State, ports: Iterable[Port]) -> list[str]:
+    """Each as its sender and its receiver, such as `s1>s3`."""
+    peer = state.forwarding.discovery.topology.peer
+    return list(dict.fromkeys(f"{port.node}>{peer[port].node}" for port in ports if port in peer))
 
 
 def _joined(faults: Iterable[str]) -> str | None:
@@ -66,10 +75,19 @@ def _links(state: State) -> Iterator[str]:
     if unverified := discovery.unverified:
         yield f"probes do not cross from {listed(unverified)}; those links stay in use, unchecked"
     yield from (f"{port} is cabled to {far}, not as the fabric says" for port, far in discovery.miscabled.items())
-    yield from (f"{port} has carrier, but drops all packets" for port in sorted(discovery.dropping))
+    for port in sorted(discovery.dropping):
+        yield f"{_link(state, port)} has carrier, but drops all packets from {port}"
     if address := state.hosts.turned_away:
         yield f"{address} and any further hosts are not served: max_learned_hosts is {state.hosts.limit}"
-    yield from (f"{port} is down" for port in sorted(topology.down - discovery.dropping))
+    down = sorted(topology.down - discovery.dropping)
+    yield from dict.fromkeys(f"{_link(state, port)} is down" for port in down)
+
+
+def _link(state: State, port: Port) -> str:
+    claimed = state.optics.patch.peer if state.optics.patch else {}
+    if port in claimed:
+        return f"the link {'-'.join(sorted((port.node, claimed[port].node)))}"
+    return f"the link {state.forwarding.fabric.link_name(port)}"
 
 
 def _rules(state: State, now_s: float) -> Iterator[str]:
@@ -95,7 +113,7 @@ def _circuits(state: State, when: Callable[[float], str]) -> Iterator[str]:
     unusable = optics.patch.unusable if optics.patch else frozenset()
     for circuit, since_s in sorted(optics.failed.items()):
         if not optics.patch or circuit in optics.patch.circuits:
-            yield f"{circuit} has no light"
+            yield f"the circuit {'-'.join(circuit.pair)} has no light ({circuit})"
         else:
             until = when(since_s + state.setup.settings.quarantine_s)
             yield f"the uplinks {circuit.a} and {circuit.b} are avoided until {until}: their circuit did not light"

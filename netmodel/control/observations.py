@@ -213,6 +213,7 @@ class RewireRequested:
     ticket: int
     pairs: tuple[Pair, ...] | None
     """None asks to undo the last rewire."""
+    reason: str = ""
 
 
 SwitchAnswer = TablesRead | PacketsCounted | Confirmed | Refused

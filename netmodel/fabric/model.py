@@ -268,6 +268,15 @@ class Fabric:
         """The ports that lead to other switches, directly or through the OCS."""
         return frozenset(self.uplink).union(end for link in self.links for end in (link.a, link.b))
 
+    def link_name(self, port: Port) -> str:
+        """The two ends of its cable, such as `s1-s3`. An uplink has only its own name."""
+        return self._link_names.get(port, str(port))
+
+    @cached_property
+    def _link_names(self) -> dict[Port, str]:
+        cables = [(link.a, link.b) for link in self.links] + [(host.nic, host.port) for host in self.hosts]
+        return {end: f"{a.node}-{b.node}" for a, b in cables for end in (a, b)}
+
     @cached_property
     def trunks_of(self) -> dict[str, list[Port]]:
         ports: dict[str, list[Port]] = {name: [] for name in self.index}

@@ -51,6 +51,8 @@ class Rig:
         self.server.start()
         self.settings = Settings(**(QUICK | settings), ocs=str(self.server.address))
         self.flows = []
+        self.sent = {}
+        """Rates that are measured as they are, whatever the links allow."""
         self.age_s = 0.0
         self.slowdown = 1.0
         self.answer = reply
@@ -124,7 +126,7 @@ class Rig:
         hosts = self.fabric.host
         flows = [
             Measured(hosts[src].ip, hosts[dst].ip, 6 if protocol == "tcp" else 17, mbps * self.slowdown, 1500)
-            for (src, dst, protocol), mbps in self.rates().items()
+            for (src, dst, protocol), mbps in (self.rates() | self.sent).items()
         ]
         return Reading(flows, self.age_s, warm=True, truncated=False)
 

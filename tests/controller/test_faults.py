@@ -27,7 +27,7 @@ def test_a_failed_link_is_routed_round(rig, router):
     for port in (Port("e1", 3), Port("a2", 3), Port("a3", 1)):
         lab.network.cut(port)
         until(lambda: not lab.network.broken(("tcp", "arp")))
-    until(lambda: "e1:3 is down" in lab.controller.degraded().get("links", ""))
+    until(lambda: "the link e1-a1 is down" in lab.controller.degraded().get("links", ""))
 
 
 def test_traffic_for_an_unreachable_host_dies_at_its_rack_and_for_a_whole_prefix_at_once(rig):

@@ -33,7 +33,7 @@ export class Chart {
     }, [[], [], []], box);
     new ResizeObserver(() => this.#plot.setSize({ width: box.clientWidth, height: box.clientHeight })).observe(box);
     onNewColours(() => this.#plot.redraw());
-    box.onkeydown = ({ key }) => key in STRIDES && this.#moveCursor(STRIDES[key]);
+    box.addEventListener("keydown", ({ key }) => key in STRIDES && this.#moveCursor(STRIDES[key]));
     box.onblur = () => this.#plot.setCursor({ left: -10, top: -10 });
   }
 

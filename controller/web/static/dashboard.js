@@ -77,10 +77,10 @@ async function ask() {
 function take({ status, network, samples, entries, fabric }) {
   if (fabric !== seen?.fabric) {
     for (const part of [graph, matrix, picker]) part.setFabric(fabric);
-    byId("planning").hidden = !fabric.switches.some(({ uplinks }) => uplinks);
+    byId("planning").hidden = !status.optical;
     document.title = `${fabric.name} · Mirrorplane`;
   }
-  const [links, noSwitches] = [rankedLinks(network, status.contention), network.absent.length === fabric.switches.length];
+  const [links, noSwitches] = [rankedLinks(network, status), network.absent.length === fabric.switches.length];
   [seen, fault] = [{ status, network, fabric, links, noSwitches, time: Date.now() / 1000 }, null];
   replay.update(network.phases);
   chart.add(samples, entries);

@@ -50,9 +50,9 @@ export class LinkTable {
   }
 
   #row(link, chosen, parallel) {
-    const { port, name, load, contended } = link;
+    const { port, name, load, contended, expected } = link;
     const [largest, ...others] = sendersOn(link);
-    const mark = contended && element("small", "bad", " contended");
+    const mark = contended ? element("small", "bad", " contended") : expected && element("small", "warn", " will be full");
     return choice(
       port, chosen, () => this.#choose({ port }),
       [name, parallel && element("small", "", ` port ${port.split(":").at(-1)}`)],
@@ -60,7 +60,7 @@ export class LinkTable {
         ? element("td", { colspan: 2, class: link.up ? "faint" : "bad" }, noRate(link), mark)
         : [element("td", `load ${contended ? "bad" : ""}`, element("progress", { value: String(load), "aria-hidden": true }),
           percent(load), mark), figure(link.mbps)],
-      element("td", "cut", largest?.name, others.length && element("small", "", ` +${others.length}`)),
+      element("td", "cut", largest?.name, largest?.silent && element("small", "", " (expected)"), others.length && element("small", "", ` +${others.length}`)),
     );
   }
 
@@ -70,7 +70,8 @@ export class LinkTable {
     const heads = ["Flow", "Job"].map((text) => element("th", "", text));
     const rows = link.flows.map(({ flow, gets, wants }) => choice(
       flowName(flow), Boolean(chosenFlow) && flowName(flow) === flowName(chosenFlow), () => this.#choose({ port: link.port, flow }),
-      flowName(flow), element("td", "cut", flow.job ?? "none"), figure(gets), figure(wants),
+      flowName(flow), element("td", "cut", flow.job ?? "none"),
+      flow.silent ? element("td", "number faint", "expected") : figure(gets), figure(wants),
     ));
     say("link-title", `Who uses ${link.name}`);
     patch(

@@ -3,11 +3,12 @@
 import { flowName, linkName, nodeOf } from "./words.js";
 
 /** Contended links come first, and then the most loaded. `load` and `mbps` are null where they are not measured. */
-export function rankedLinks(network, contention) {
-  const crossings = [...network.flows, ...network.expected].flatMap((flow) => Object.entries(flow.shares).map(([port, share]) =>
+export function rankedLinks(network, { contention, expected_contention }) {
+  const silent = network.expected.map((flow) => ({ ...flow, silent: true }));
+  const crossings = [...network.flows, ...silent].flatMap((flow) => Object.entries(flow.shares).map(([port, share]) =>
     ({ port, flow, gets: share * flow.carried_mbps, wants: share * flow.demand_mbps })));
   const crossing = Map.groupBy(crossings.sort((one, other) => Math.round(other.gets) - Math.round(one.gets)), ({ port }) => port);
-  const contended = new Set(contention);
+  const [contended, expected] = [new Set(contention), new Set(expected_contention)];
   const links = network.links.flatMap(({ a, b, kind, up, rate_mbps, mbps, measured }) =>
     [[a, b], [b, a]].map(([port, to], way) => {
       const known = up && measured[way];
@@ -17,18 +18,24 @@ export function rankedLinks(network, contention) {
         mbps: known ? mbps[way] : null,
         load: known ? Math.min(Math.round((100 * mbps[way]) / rate_mbps) / 100, 1) : null,
         contended: contended.has(port),
+        expected: expected.has(port),
         flows: crossing.get(port) ?? [],
       };
     }));
   const trunk = ({ kind }) => kind !== "host";
   return links.sort((one, other) =>
-    other.contended - one.contended || (other.load ?? -1) - (one.load ?? -1) || trunk(other) - trunk(one));
+    other.contended - one.contended || other.expected - one.expected || (other.load ?? -1) - (one.load ?? -1) || trunk(other) - trunk(one));
 }
 
 /** Who sends over these links, largest first: jobs, and flows that belong to none. */
 export function sendersOn(...links) {
   const groups = Map.groupBy(links.flatMap(({ flows }) => flows), ({ flow }) => flow.job ?? flowName(flow));
   return [...groups]
-    .map(([name, parts]) => ({ name, job: parts[0].flow.job, mbps: parts.reduce((sum, { gets }) => sum + gets, 0) }))
+    .map(([name, parts]) => ({
+      name,
+      job: parts[0].flow.job,
+      silent: parts.every(({ flow }) => flow.silent),
+      mbps: parts.reduce((sum, { gets }) => sum + gets, 0),
+    }))
     .sort((one, other) => other.mbps - one.mbps);
 }

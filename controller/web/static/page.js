@@ -63,7 +63,8 @@ export function choice(key, chosen, choose, name, ...cells) {
 export const enable = (id, enabled) => byId(id).setAttribute("aria-disabled", !enabled);
 
 export function onPress(id, action) {
-  byId(id).onclick = () => byId(id).ariaDisabled === "true" || action();
+  // The second click of a double click would undo what the first one did.
+  byId(id).addEventListener("click", ({ detail: clicks }) => clicks > 1 || byId(id).ariaDisabled === "true" || action());
 }
 
 /** Wraps a function so that it runs only when its arguments change. */

@@ -1,8 +1,9 @@
 // The pair of hosts whose route is shown.
 
 import { byId, get, say } from "./page.js";
-import { nodeOf } from "./words.js";
+import { count, percent } from "./words.js";
 
+const SHOWN_PATHS = 6;
 const FIELDS = ["src", "dst", "protocol"];
 const values = () => FIELDS.map((id) => byId(id).value);
 
@@ -59,8 +60,11 @@ export class RoutePicker {
   }
 }
 
-function describe(src, dst, { hops, pinned }) {
-  if (!hops.length) return `No route from ${src} to ${dst}`;
-  if (hops.some(({ share }) => share < 1)) return `${src} → ${dst}, split over ${hops.length} links`;
-  return [src, ...hops.map(({ to }) => nodeOf(to))].join(" → ") + (pinned ? ", pinned" : "");
+function describe(src, dst, { paths, pinned }) {
+  const way = ({ nodes }) => nodes.join(" → ");
+  if (!paths.length) return `No route from ${src} to ${dst}`;
+  if (paths.length === 1) return way(paths[0]) + (pinned ? ", pinned" : "");
+  const rest = paths.slice(SHOWN_PATHS);
+  const others = rest.length && `${percent(rest.reduce((sum, { share }) => sum + share, 0))} on ${count(rest.length, "more path")}`;
+  return [...paths.slice(0, SHOWN_PATHS).map((path) => `${percent(path.share)} ${way(path)}`), others].filter(Boolean).join("\n");
 }

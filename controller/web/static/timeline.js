@@ -1,13 +1,13 @@
 // The journal, newest first and run by run. A rewire shows its cause, its change and its verdict.
 
 import { byId, element, onChange, patch } from "./page.js";
-import { capital, circuitName, clock, flowName, linkName, listed, percent, rate, seconds, times } from "./words.js";
+import { capital, circuitName, clock, flowName, linkName, linkText, listed, percent, rate, seconds, times } from "./words.js";
 
 export const FETCHED = 2000;
 const KEPT = { reroutes: 50, others: 150 }; // Apart, so that a flood of reroutes pushes no rewire out.
 const SHOWN_CIRCUITS = 12;
 const JUDGED = ["rewire", "rollback"];
-const TONES = { rewire: "moving", advice: "moving", adopt: "moving", repair: "warn", rollback: "warn", hold: "warn", failure: "bad", refusal: "bad" };
+const TONES = { rewire: "moving", advice: "moving", adopt: "moving", repair: "warn", rollback: "warn", hold: "warn", link: "warn", failure: "bad", refusal: "bad" };
 const TITLES = { request: "Rewire by hand", undo: "Undo", redo: "Redo", job: "Rewire for a job" };
 const VERDICTS = { better: ["helped", "good"], same: ["no clear effect", "warn"], worse: ["slowed the traffic", "bad"] };
 
@@ -29,10 +29,15 @@ export function describeChange({ removed = [], added = [], speed_before: before,
 }
 
 /** The journal writes a link as `s1>s3` and a flow as `h1>h2/tcp`. */
-function causeText({ trigger, cause, links, senders }) {
+function causeText({ trigger, cause, links, senders, began = [], failed = [] }) {
   if (trigger !== "contention") return capital(cause);
   const sender = (name) => name.replace(/^(\S+)>(\S+)\/(tcp|udp)$/, (_, src, dst, protocol) => flowName({ src, dst, protocol }));
-  return `Contention on ${listed(links.map((link) => linkName(...link.split(">"))))}, from ${listed(senders.map(sender))}`;
+  const where = listed(links.map((link) => linkName(...link.split(">"))));
+  return [
+    failed.length && `The link ${listed(failed.map(linkText))} failed`,
+    began.length && `${listed(began.map(sender))} began`,
+    `Contention on ${where} slowed ${listed(senders.map(sender))}`,
+  ].filter(Boolean).join(". ");
 }
 
 /** The verdict in a word, with its tone, what was measured, and how many times faster that is. */
@@ -54,7 +59,10 @@ function verdictOf({ details, outcome, pending }) {
   return { word, tone, text, factor: after_mbps / before_mbps };
 }
 
-const titleOf = ({ kind, details }) => (kind === "rewire" && TITLES[details.trigger]) || capital(kind);
+function titleOf({ kind, details }) {
+  const explained = details.trigger === "request" && details.cause !== "on request";
+  return (explained && "Rewire on request") || (kind === "rewire" && TITLES[details.trigger]) || capital(kind);
+}
 
 function item(entry, earlier) {
   const { id, time, kind, summary, details } = entry;
@@ -93,12 +101,14 @@ export class Timeline {
     this.#drawIfChanged([this.newest, judging], run);
   }
 
-  /** A sentence on this run's last rewire, if there has been one. */
+  /** A sentence on this run's last rewire. If that could not be judged, another on the last that was. */
   lastRewireIn(run) {
-    const last = this.#lastRewire;
-    if (!last || last.time < run) return "";
-    const { word, factor } = verdictOf(last);
-    return `${titleOf(last)} at ${clock(last.time)}: ${word}${Number.isFinite(factor) ? ` (${times(factor)})` : ""}.`;
+    const rewires = this.#entries.filter(({ kind, time }) => JUDGED.includes(kind) && time >= run);
+    const judged = rewires.find((entry) => verdictOf(entry).word !== "not judged");
+    return [...new Set([rewires[0], judged])].filter(Boolean).map((entry) => {
+      const { word, factor } = verdictOf(entry);
+      return `${titleOf(entry)} at ${clock(entry.time)}: ${word}${Number.isFinite(factor) ? ` (${times(factor)})` : ""}.`;
+    }).join(" ");
   }
 
   get #lastRewire() {
@@ -111,7 +121,7 @@ export class Timeline {
       const title = run === present ? `This run, since ${clock(run)}` : run ? `Earlier run, begun ${clock(run)}` : "Earlier runs";
       return [
         element("li", { "data-key": `run ${run}`, class: "run" }, element("h3", "", title),
-          !entries.length && element("p", "reason", "No decision yet. Each reroute and rewire appears here, with its cause.")),
+          !entries.length && element("p", "reason", "No decision yet. Each appears here, with its cause.")),
         ...entries.map((entry) => item(entry, run !== present)),
       ];
     }));

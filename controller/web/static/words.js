@@ -26,6 +26,7 @@ export const nodeOf = (port) => port.slice(0, port.lastIndexOf(":"));
 export const endsOf = (circuit) => circuit.match(/^(.*?:\d+)-(.*)$/).slice(1);
 
 export const circuitName = (circuit) => endsOf(circuit).map(nodeOf).join("–");
+export const linkText = (link) => link.replace(/^([^-]+)-([^-]+)$/, "$1–$2");
 export const linkName = (from, to) => `${from}→${to}`;
 export const flowName = ({ src, dst, protocol }) => `${linkName(src, dst)} ${protocol.toUpperCase()}`;
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from mirrorplane.cli.options import FabricName, Json, Out, Seed, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
+from mirrorplane.progress import progress_bar
 
 
 def command(

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 import typer
 
 from mirrorplane.cli.options import Json, Out, Seed, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
 from mirrorplane.cli.train.radrl import RayAddress
+from mirrorplane.progress import progress_bar
 
 
 def command(

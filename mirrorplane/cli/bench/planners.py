@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
+from mirrorplane.progress import progress_bar
 
 _COLUMNS = ["planner", "rank", "step", "MLU", "ratio (95% CI)", "worst", "MLU, ksp", "ms", "slowest ms"]
 _COLUMNS += ["changed", "hitless", "refused"]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from mirrorplane.cli.options import Config, FabricName, Json, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
+from mirrorplane.progress import progress_bar
 
 
 def command(

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import typer
 
 from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
 from mirrorplane.cli.train.radrl import RayAddress
+from mirrorplane.progress import progress_bar
 
 Policy = Annotated[str, typer.Option(help="lcp, minmax, wcmp, or your own as FILE.py:FUNCTION.")]
 Splits = Annotated[bool, typer.Option("--splits", help="Your policy's weights divide the traffic.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
-from mirrorplane.cli.progress import progress_bar
+from mirrorplane.progress import progress_bar
 
 RayAddress = Annotated[str | None, typer.Option(help="HOST:PORT of a Ray cluster to run on.")]
 

@@ -4,13 +4,13 @@ from functools import cache
 from pathlib import Path
 
 import jinja2
-import yaml
 
+from mirrorplane.experiments.faults import fault_effects
 from mirrorplane.experiments.report import charts, tables
 from mirrorplane.experiments.report.picture import draw_picture
+from mirrorplane.experiments.report.recipe import recipe
 from mirrorplane.experiments.report.time_plots import MARKS, time_plots
 from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.sweep_results import SweepResults
 from mirrorplane.experiments.verdict import deciding_metric, verdict
 from mirrorplane.experiments.wording import counted, number
@@ -23,10 +23,11 @@ MAX_EVENTS = 300
 def write_report(results: Results | SweepResults, folder: Path) -> None:
     """Write `report.html` and, unless it is of a sweep, its first plot over time as `timeline.png`."""
     if isinstance(results, SweepResults):
-        page = templates().get_template("sweep.html").render(results=results, first=results.begun[0].results)
+        experiments = [point.results for point in results.begun]
+        page = templates().get_template("sweep.html").render(results=results, experiments=experiments)
     else:
         plots = list(time_plots(results))
-        page = templates().get_template("experiment.html").render(results=results, first=results, plots=plots)
+        page = templates().get_template("experiment.html").render(results=results, experiments=[results], plots=plots)
         if plots:
             draw_picture(plots[0], folder / "timeline.png")
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
@@ -41,10 +42,11 @@ def templates(*folders: Path) -> jinja2.Environment:
     )
     found.filters |= {"counted": counted, "number": number}
     found.globals |= {"charts": charts, "tables": tables, "verdict": verdict, "deciding_metric": deciding_metric}
-    found.globals |= {"as_yaml": _as_yaml, "MARKS": MARKS, "MAX_EVENTS": MAX_EVENTS, "CARRIER_S": CARRIER_S}
+    found.globals |= {
+        "recipe": recipe,
+        "fault_effects": fault_effects,
+        "MARKS": MARKS,
+        "MAX_EVENTS": MAX_EVENTS,
+        "CARRIER_S": CARRIER_S,
+    }
     return found
-
-
-def _as_yaml(scenario: Scenario) -> str:
-    document = scenario.model_dump(mode="json", exclude_unset=True)
-    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -9,7 +9,10 @@ from mirrorplane.experiments import metrics
 from mirrorplane.experiments.metrics import Estimate
 from mirrorplane.experiments.report.time_plots import Curve, TimePlot, colour
 from mirrorplane.experiments.results import Results
+from mirrorplane.experiments.verdict import contest
 from mirrorplane.experiments.wording import counted, figure, number, spread
+
+_LABEL_WIDTH, _LABEL_HEIGHT = 8, 8  # In percent of the smallest chart.
 
 
 class Axis(NamedTuple):
@@ -50,6 +53,7 @@ class Bar(NamedTuple):
     value: str
     remarks: list[str]
     ratio: Estimate | None = None
+    """How many times as good as the baseline it is."""
     length: float | None = None
     """None where there is nothing that could stand beside the other bars."""
     whisker: tuple[float, float] | None = None
@@ -76,7 +80,10 @@ def bars(results: Results, name: str) -> list[Bar]:
                 remarks = [f"too few runs: they gave {number(min(each))} to {number(max(each))}"]
             if len(records) < results.scenario.repeats:
                 remarks.append(f"only {counted(len(records), 'run')}")
-            ratio, ends_at = estimates[arm].get(f"{name}_ratio"), (whisker[0], whisker[1]) if whisker else None
+            ends_at, ratio = (whisker[0], whisker[1]) if whisker else None, None
+            if f"{name}_ratio" in estimates[arm]:
+                against = contest(results.metrics[name], records, results.arms[results.baseline])
+                ratio = against.factor if against else None
             rows.append(Bar(arm, colour(i), figure(found), remarks, ratio, value, ends_at, bool(found.bound)))
     return rows
 
@@ -87,6 +94,11 @@ def _ends(estimate: Estimate) -> list[float]:
     return [value] if low is None or high is None or spread(estimate.interval)[0].isalpha() else [value, low, high]
 
 
+class LabelPlace(NamedTuple):
+    x: float
+    y: float
+
+
 class CostDot(NamedTuple):
     arm: str
     number: int
@@ -94,24 +106,13 @@ class CostDot(NamedTuple):
     x: float
     ys: list[float]
     """As `_ends`, from the top."""
+    label: LabelPlace
 
 
 class CostChart(NamedTuple):
     across: Axis
     up: Axis
     dots: list[CostDot]
-
-    @property
-    def groups(self) -> list[list[CostDot]]:
-        """Dots that are so near each other that they must share a label."""
-        groups: list[list[CostDot]] = []
-        for dot in self.dots:
-            near = [one for one in groups if abs(one[0].x - dot.x) < 8 and abs(one[0].ys[0] - dot.ys[0]) < 7]
-            if near:
-                near[0].append(dot)
-            else:
-                groups.append([dot])
-        return groups
 
 
 def against_cost(results: Results, name: str) -> CostChart:
@@ -123,8 +124,20 @@ def against_cost(results: Results, name: str) -> CostChart:
     }
     across = Axis(0, 1.15 * max(cost for cost, _ in found.values()) or 1)
     up = Axis(0, 1.15 * max(max(ends) for _, ends in found.values()) or 1)
-    dots = [
-        CostDot(arm, i + 1, colour(i), across.at(cost), [round(100 - up.at(end), 2) for end in ends])
-        for (i, arm), (cost, ends) in found.items()
-    ]
+    dots: list[CostDot] = []
+    for (i, arm), (cost, ends) in found.items():
+        x, ys = across.at(cost), [round(100 - up.at(end), 2) for end in ends]
+        dots.append(CostDot(arm, i + 1, colour(i), x, ys, _free_place(x, ys[0], [dot.label for dot in dots])))
     return CostChart(across, up, dots)
+
+
+def _free_place(x: float, y: float, taken: list[LabelPlace]) -> LabelPlace:
+    """For a label: beside its dot, as near as the other labels allow."""
+    columns = (x + 4, x + 4 - 2 * _LABEL_WIDTH)
+    rows = [y + _LABEL_HEIGHT * step for step in sorted(range(-12, 13), key=abs)]
+    places = [LabelPlace(column, row) for column in columns for row in rows if 0 <= row <= 100]
+
+    def is_free(place: LabelPlace) -> bool:
+        return all(abs(place.x - o.x) >= _LABEL_WIDTH or abs(place.y - o.y) >= _LABEL_HEIGHT - 0.1 for o in taken)
+
+    return next(filter(is_free, places), places[0])

@@ -5,14 +5,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mirrorplane.experiments import metrics
+from mirrorplane.experiments.faults import fault_effects
 from mirrorplane.experiments.metrics import Estimate, Metric
 from mirrorplane.experiments.record import Record
 from mirrorplane.experiments.results import Results
 from mirrorplane.experiments.sweep import label
 from mirrorplane.experiments.sweep_results import PointResults, SweepResults
+from mirrorplane.experiments.verdict import contest, deciding_metric, ranking, too_few_steps
 from mirrorplane.experiments.wording import figure, spread
 
-MAX_COLUMNS = 4
+MAX_COLUMNS = 3
+MAX_FAULTS = 20
+"""Of each arm. The events list them all."""
 
 COUNTS = {
     "rewires": "times that circuits were changed",
@@ -71,10 +75,51 @@ def jobs_by_arms(results: Results, metric_name: str) -> Iterator[Grid]:
         if reason := results.unlike(arm, metric_name):
             return Cell("not comparable", reason)
         metric = Metric(name, "s", "", partial(samples, name), censored=unfinished)
-        return estimate_cell(metrics.estimate(metric, arms[arm]))
+        own = estimate_cell(metrics.estimate(metric, arms[arm]))
+        against = None if arm == results.baseline else contest(metric, arms[arm], arms.get(results.baseline, ()))
+        if not against or results.unlike(results.baseline, metric_name):
+            return own
+        return Cell(own.text, f"{figure(against.factor)} times as fast", against.finding)
 
     arms, names = results.arms, dict.fromkeys(name for record in results.records for name in record.jobs)
     return _grids("Job", names, list(arms) if len(names) > 1 else [], cell)
+
+
+def faults(results: Results) -> Grid:
+    rows = []
+    for arm, records in results.arms.items():
+        for what, start_s, end_s, cost_s in fault_effects(records[0])[:MAX_FAULTS]:
+            end = "not mended" if end_s is None else f"{end_s:.1f}"
+            cost = "met no job" if cost_s is None else f"{cost_s:.1f}"
+            rows.append((f"{arm}: {what}", [Cell(f"{start_s:.1f}"), Cell(end), Cell(cost)]))
+    return Grid("Arm and fault", ["Start (s)", "End (s)", "Cost (s)"], rows)
+
+
+def winners(sweep: SweepResults) -> Grid:
+    """For each point and its jobs: the best arm, its lead over the next, and the cost of its fabric."""
+    rows = [(f"{point.label}: {_jobs(point.results)}", _winner(point.results)) for point in sweep.begun]
+    return Grid("Point and job", ["Winner", "Margin", "Cost"], rows)
+
+
+def _jobs(results: Results) -> str:
+    kinds = dict.fromkeys(job.kind or job.name or "job" for job in results.scenario.jobs)
+    return ", ".join(kinds) or "no job"
+
+
+def _winner(results: Results) -> list[Cell]:
+    name = deciding_metric(results)
+    ranked = ranking(results, name) if name else None
+    if not ranked or not ranked.level or too_few_steps(results):
+        return [Cell("none", "too few steps" if ranked and ranked.level else ""), Cell(""), Cell("")]
+    best, origin = ranked.arms[0], results.origin
+    lead = ranked.lead_over(ranked.behind[0]) if ranked.behind else None
+    margin = Cell("")
+    if lead:
+        doubt = "" if lead.finding == "better" else ", not surely"
+        margin = Cell(f"{figure(lead.factor)} times", f"over {ranked.behind[0]}{doubt}")
+    cost = origin.cost(best)
+    priced = Cell(f"{cost:,.0f}", origin.prices.currency) if cost is not None and origin.prices else Cell("")
+    return [Cell(", ".join(ranked.level), ranked.shown(best) + ", a tie" * bool(ranked.level[1:])), margin, priced]
 
 
 def counts(results: Results) -> Iterator[Grid]:

@@ -12,6 +12,7 @@ COLOURS = ("#1f6fb2", "#d9730d", "#2a8c4a", "#c4362c", "#7d55b0", "#8c564b", "#c
 MARKS: dict[str, tuple[str, tuple[int, ...]]] = {
     "onset": ("background starts", (1, 3)),
     "fault": ("fault", (6, 2, 1, 2)),
+    "mended": ("fault ends", (2, 2)),
     "rewire": ("rewire", (1, 0)),
     "rollback": ("rollback", (10, 3)),
     "repair": ("repair", (4, 3)),

@@ -1,6 +1,6 @@
 """Why circuits are changed, and whose traffic is behind it, in the names that users know."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from netmodel.control.automation.rerouting import Rerouting
@@ -8,6 +8,9 @@ from netmodel.control.part import listed
 from netmodel.traffic.flows import FlowKey, host_groups
 
 Trigger = Literal["contention", "job", "request", "undo", "redo", "slowdown"]
+
+_RECENT_S = 5.0  # A new flow's demand is known after this long.
+_TOGETHER_S = 1.5
 
 
 class Cause(NamedTuple):
@@ -17,27 +20,52 @@ class Cause(NamedTuple):
     """The contended ones, such as `s1>s3`."""
     senders: tuple[str, ...] = ()
     """The jobs on those links, and the flows that belong to no job. Or else the announced job."""
+    began: tuple[str, ...] = ()
+    """The jobs and flows, on any link, that began just before the contention did."""
+    failed: tuple[str, ...] = ()
+    """The links that have failed, such as `s1-s3`."""
 
     def details(self) -> dict[str, Any]:
-        return {"trigger": self.trigger, "cause": self.text, "links": list(self.links), "senders": list(self.senders)}
+        names = {"links": self.links, "senders": self.senders, "began": self.began, "failed": self.failed}
+        return {"trigger": self.trigger, "cause": self.text} | {key: list(value) for key, value in names.items()}
 
 
-REQUEST = Cause("request", "on request")
 UNDO = Cause("undo", "on request, to undo the last rewire")
 REDO = Cause("redo", "on request, to redo the rewire that was undone")
 SLOWDOWN = Cause("slowdown", "the last rewire slowed the traffic")
+
+
+def request(reason: str) -> Cause:
+    return Cause("request", f"on request, since {reason}" if reason else "on request")
 
 
 def announcement(job: str) -> Cause:
     return Cause("job", f"for the announced job {job}", senders=(job,))
 
 
-def contention(rerouting: Rerouting) -> Cause:
+def contention(rerouting: Rerouting, failed: tuple[str, ...]) -> Cause:
     assert rerouting.routing
     peer, contended, job_of = rerouting.routing.topology.peer, rerouting.routing.contended, job_names(rerouting)
     links = _distinct(f"{port.node}>{peer[port].node}" for port in rerouting.contention)
     senders = _distinct(job_of.get(key, str(key)) for port in rerouting.contention for key in contended[port])
-    return Cause("contention", f"contention on {listed(links)} outlasts rerouting", links, senders)
+    began = _newcomers(rerouting, job_of)
+    changes = [f"the link {listed(failed)} failed"] * bool(failed) + [f"{listed(began)} began"] * bool(began)
+    after = f"after {' and '.join(changes)}, " if changes else ""
+    return Cause(
+        "contention", f"{after}contention on {listed(links)} outlasts rerouting", links, senders, began, failed
+    )
+
+
+def _newcomers(rerouting: Rerouting, job_of: Mapping[FlowKey, str]) -> tuple[str, ...]:
+    """The last senders to begin before the contention. Rerouting may since have moved the crowd away from them."""
+    began_s: dict[str, float] = {}
+    for key, since_s in rerouting.since_s.items():
+        name = job_of.get(key, str(key))
+        began_s[name] = min(since_s, began_s.get(name, since_s))
+    onset_s = rerouting.contended_since_s
+    recent_s = {name: at_s for name, at_s in began_s.items() if onset_s - _RECENT_S <= at_s <= onset_s + _TOGETHER_S}
+    last_s = max(recent_s.values(), default=0.0)
+    return tuple(name for name, at_s in recent_s.items() if at_s >= last_s - _TOGETHER_S)
 
 
 def watched_jobs(rerouting: Rerouting) -> dict[str, list[FlowKey]]:

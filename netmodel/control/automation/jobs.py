@@ -19,13 +19,15 @@ JobState = Literal["waiting", "running", "idle", "contradicted"]
 IDLE_S = 15.0
 """A job that is silent for this long, and for three of its steps, gives way to traffic that is really there."""
 
+IDLE_COMPUTE_S = 1e6
+"""An idle job counts as computing for this long."""
+
 _MEMORY_S = 10.0  # Of what a job has sent, or four of its steps if those are longer.
 _JUDGED_AFTER_S = 2.0
 _AGREEMENT = 0.6  # The part of a job's bytes that must be where it announced them.
 _CORRECTED_AFTER_S = 0.5
 _CLEARLY_BETTER = 0.1  # In agreement, for another library or transport to be taken for the job's.
 _FADING_S = 10.0  # Until the tracker has forgotten the flows and connections of a job that has ended.
-_IDLE_COMPUTE_S = 1e6
 
 
 class KnownJob(NamedTuple):
@@ -39,6 +41,12 @@ class KnownJob(NamedTuple):
     watched_s: float = 0.0
     """The time that those stand for."""
     sending_s: float = 0.0
+    has_sent: bool = False
+
+    @property
+    def shown_state(self) -> JobState:
+        """One that has never sent is still waiting, though it gives way as an idle one does."""
+        return "waiting" if self.state == "idle" and not self.has_sent else self.state
 
     @property
     def measured_step_s(self) -> float | None:
@@ -101,7 +109,7 @@ class Jobs(Part):
                 now = _judged(self._corrected(step, now))
             self.known[name] = now
             if now.state != known.state and {now.state, known.state} != {"waiting", "running"}:
-                step.do(Note("job", f"job {name} {_CHANGES[now.state]}", {"job": name, "state": now.state}))
+                step.do(Note("job", f"job {name} {_CHANGES[now.state]}", {"job": name, "state": now.shown_state}))
 
     def _corrected(self, step: Step, known: KnownJob) -> KnownJob:
         """With the library and the transport that its traffic shows."""
@@ -153,7 +161,7 @@ class Jobs(Part):
         shown = {key: seen[key] for key in (job.megabits.keys() & seen.keys()) - self._ended_s.keys()}
         new = {key: parts for key, parts in shown.items() if _identities(parts) != _identities(remembered.get(key, ()))}
         if not made or new or made.idle != idle:
-            job, connections = replace(job, compute_s=_IDLE_COMPUTE_S) if idle else job, {**remembered, **new}
+            job, connections = replace(job, compute_s=IDLE_COMPUTE_S) if idle else job, {**remembered, **new}
             made = self._flows[job.name] = _Flows(
                 idle, connections, job.flows(self.fabric, self._multipath, connections)
             )
@@ -174,7 +182,7 @@ _CHANGES = {
 def _heard(known: KnownJob, now_s: float, elapsed_s: float, sent_mbps: Mapping[FlowKey, float]) -> KnownJob:
     assert known.heard_s is not None
     if not sent_mbps and now_s - known.heard_s > max(IDLE_S, 3 * known.best_step_s):
-        return KnownJob(known.job, known.best_step_s, "idle", known.heard_s)
+        return KnownJob(known.job, known.best_step_s, "idle", known.heard_s, has_sent=known.has_sent)
     if not sent_mbps and not known.megabits:
         return known
     kept = math.exp(-elapsed_s / max(_MEMORY_S, 4 * known.best_step_s))
@@ -184,6 +192,7 @@ def _heard(known: KnownJob, now_s: float, elapsed_s: float, sent_mbps: Mapping[F
         megabits={key: kept * known.megabits.get(key, 0.0) + elapsed_s * sent_mbps.get(key, 0.0) for key in keys},
         watched_s=kept * known.watched_s + elapsed_s,
         sending_s=known.sending_s + elapsed_s * bool(sent_mbps),
+        has_sent=True,
     )
 
 

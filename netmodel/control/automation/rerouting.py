@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from netmodel.control.actions import AskRoutes, Note
-from netmodel.control.automation.jobs import Jobs
+from netmodel.control.automation.jobs import IDLE_COMPUTE_S, Jobs
 from netmodel.control.automation.routing import MANY_FLOWS, RoutesQuestion, RoutingState
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Availability, RoutesFound
@@ -19,6 +19,7 @@ from netmodel.traffic.tracker import Traffic
 
 _SAMPLE_S = 0.5  # Between the matrices of the history.
 _REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
+_CALM_S = 3.0  # Contention that comes back sooner is the same contention.
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
 
 
@@ -35,6 +36,7 @@ class Rerouting(Part):
         """The measured traffic together with the announced jobs."""
         self.routing: RoutingState | None = None
         self.contention: tuple[Port, ...] = ()
+        self.contended_since_s = self._contended_s = -math.inf
         self.since_s: dict[FlowKey, float] = {}
         """Since when each pair has been in the demand."""
         self._reroute = settings.reroute
@@ -79,7 +81,11 @@ class Rerouting(Part):
         """On the present routes. None if they were not made for the job."""
         if not job.transfers:
             return job.silent_step_s
-        return self.routing.steps_s.get(job.label) if self.routing else None
+        if not self.routing or job.label not in self.routing.steps_s:
+            return None
+        step_s = self.routing.steps_s[job.label]
+        was_idle = step_s >= IDLE_COMPUTE_S > job.compute_s
+        return step_s - IDLE_COMPUTE_S + job.compute_s if was_idle else step_s
 
     def _demand_changed(self) -> None:
         self.demand, self._turn_due = self.traffic and self.jobs.demand(self.traffic), True
@@ -123,6 +129,10 @@ class Rerouting(Part):
             return False
         assert self.routing
         self.contention = self.routing.contention(self.demand, self.protected) if self.demand else ()
+        if self.contention:
+            if step.now_s > self._contended_s + _CALM_S:
+                self.contended_since_s = step.now_s
+            self._contended_s = step.now_s
         return True
 
     def _ask_if_outdated(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netmodel.control.actions import AskProposal, Note, Respond
-from netmodel.control.automation.cause import REDO, REQUEST, SLOWDOWN, UNDO, Cause, announcement, contention
+from netmodel.control.automation.cause import REDO, SLOWDOWN, UNDO, Cause, announcement, contention, request
 from netmodel.control.automation.policy import SHORTEST_S, RewirePolicy, cost_s
 from netmodel.control.automation.proposal import Proposal, ProposalQuestion
 from netmodel.control.automation.rerouting import Rerouting
@@ -34,6 +34,15 @@ class Network(NamedTuple):
 
     def question(self, source: str | tuple[Pair, ...] | RoutingState) -> ProposalQuestion:
         return ProposalQuestion(self.rerouting.question(self.forwarding), self.optics.suspect, source, self.optics.away)
+
+    @property
+    def failed_links(self) -> tuple[str, ...]:
+        """Each as its two ends, such as `s1-s3`."""
+        topology = self.forwarding.discovery.topology
+        if not topology.down and not self.optics.lost:
+            return ()
+        cables = {topology.fabric.link_name(port) for port in topology.down}
+        return tuple(sorted(cables.union("-".join(circuit.pair) for circuit in self.optics.lost)))
 
     def obstacle(self, now_s: float) -> str | None:
         """Why no mirror may move for a rewire now."""
@@ -170,7 +179,7 @@ class Rewiring(Part):
 
     def _take_order(self, step: Step, network: Network, order: RewireRequested) -> None:
         if order.pairs is not None:
-            self._ask(step, network, Rewire("rewire", REQUEST, step.now_s, order.ticket), order.pairs)
+            self._ask(step, network, Rewire("rewire", request(order.reason), step.now_s, order.ticket), order.pairs)
         elif self.previous:
             rewire = Rewire("rewire", REDO if self.undone else UNDO, step.now_s, order.ticket)
             self._ask(step, network, rewire, self.previous)
@@ -188,7 +197,7 @@ class Rewiring(Part):
         if not _proven(rerouting):
             self.held_because = "the flows are too new to tell what they want"
             return
-        rewire = Rewire("rewire", contention(rerouting), step.now_s)
+        rewire = Rewire("rewire", contention(rerouting, network.failed_links), step.now_s)
         light_s = network.optics.light.usual_s
         if _lasting_s(rerouting.routing, rerouting.demand) < SHORTEST_S + light_s:
             self._remark(step, rewire, "hold", "brief", "such traffic has lately ended too soon")

@@ -20,7 +20,9 @@ from netmodel.traffic.tracker import Traffic
 
 MANY_FLOWS = 100
 
-_BUSY = 0.75
+BUSY = 0.75
+"""Of a link's rate."""
+
 _REROUTE_ROUNDS = 3
 
 
@@ -65,7 +67,7 @@ class RoutingState:
         return tuple(
             port
             for port, parts in sorted(self.contended.items())
-            if sum(part * peak_mbps.get(key, 0.0) for key, part in parts.items()) >= _BUSY * rate_mbps[port]
+            if sum(part * peak_mbps.get(key, 0.0) for key, part in parts.items()) >= BUSY * rate_mbps[port]
             and (not protected or any({key.src, key.dst} <= protected for key in parts))
         )
 

@@ -41,12 +41,15 @@ class Optics(Part):
         """Whether restoring them has to wait, since it would split the fabric."""
         self.failed: dict[Circuit, float] = {}
         """Circuits that did not work, and from when their ports may be used for others."""
+        self.lost: frozenset[Circuit] = frozenset()
+        """Circuits that had worked and went dark by themselves, until they work again or are given up."""
         self.change: CircuitChange | None = None
         self.repairing: tuple[list[str], list[str]] | None = None
         """What the change removes and adds, if it is a repair."""
         self._settings = settings
         self._marks: tuple[Mark, ...] = ()
         self._dark_since: dict[Circuit, float] = {}
+        self._worked: frozenset[Circuit] = frozenset()
         self._connections: Mapping[Port, Port] | None = None
         self._patches: dict[str, Patch] = {}
         self._check_due = self._outside = False
@@ -56,7 +59,7 @@ class Optics(Part):
     @property
     def suspect(self) -> frozenset[Port]:
         """Uplinks that no rewire should touch for now."""
-        return ends(self.failed) | (self.patch.unusable if self.patch else frozenset())
+        return ends(self.failed) | ends(self.lost) | (self.patch.unusable if self.patch else frozenset())
 
     @property
     def away(self) -> frozenset[Port]:
@@ -179,6 +182,9 @@ class Optics(Part):
             if circuit not in working & patch.circuits
             and (self._quarantined(step, since_s) or circuit in patch.circuits)
         }
+        self._worked = (self._worked | working) & patch.circuits
+        went_dark = filter(forwarding.discovery.faulty, self._worked - working)
+        self.lost = (self.lost.union(went_dark) - working) & patch.circuits.union(self.failed)
 
     def _quarantined(self, step: Step, since_s: float) -> bool:
         return step.now_s < since_s + self._settings.quarantine_s

@@ -6,42 +6,16 @@ from itertools import combinations
 from math import dist
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 from netmodel.fabric.model import Port
 from netmodel.traffic.flows import Flow
 from tests.controller.rig import until
-from tests.controller.web.browser import chromium, edges, graph
+from tests.controller.web.browser import edges, graph
 from tests.controller.web.site import BACKGROUND, BEST_RING, FIRST_RING, JOB
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NODES = "cy.nodes().map((node) => ({ ...node.data(), ...node.position() }))"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def visit(browser, site):
-    """Opens a site. The test fails on any script error, breach of the page's policy or request to elsewhere."""
-    page, faults = browser.new_page(viewport={"width": 1440, "height": 900}, has_touch=True), []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-
-    def open_page(web):
-        page.on("request", lambda request: request.url.startswith(web.url) or faults.append(request.url))
-        page.goto(web.url)
-        expect(page.locator("#pause")).to_be_enabled()
-        return page
-
-    yield open_page
-    page.close()
-    assert not faults
 
 
 def test_announced_and_watched_jobs_are_listed_with_their_steps_and_their_names_as_text(site, visit):
@@ -52,7 +26,7 @@ def test_announced_and_watched_jobs_are_listed_with_their_steps_and_their_names_
     expect(page.locator("#job-rows tr > *")).to_contain_text([MARKUP, "waiting", "0.855 s", "not yet"])
     assert page.evaluate("(({ scrollWidth, clientWidth }) => scrollWidth <= clientWidth)(jobs.lastElementChild)")
     page.fill("#find", "onerror")
-    expect(page.locator("#link-rows .cut").first).to_have_text(MARKUP)
+    expect(page.locator("#link-rows .cut").first).to_have_text(f"{MARKUP} (expected)")
     web.rig.flows = [Flow("h1", "h3", 20), Flow("h3", "h1", 20), Flow("h2", "h4", 20), Flow("h4", "h2", 20)]
     announced, watched = (page.locator("#job-rows tr").nth(row).locator("> *") for row in (0, 1))
     expect(watched).to_contain_text(["job of h2", "watched", "\u2013", "no steps"])
@@ -87,7 +61,7 @@ def test_a_user_sees_contention_previews_its_cure_applies_it_undoes_it_and_lets_
     rewire = page.locator("#timeline [data-kind=rewire]").first
     expect(rewire.locator("h4")).to_contain_text("Rewirehelped")
     cause, change, predicted, measured = rewire.locator(".line").all_text_contents()
-    assert re.fullmatch(r"CauseContention on s\d→s\d.*, from .*job of h1.*", cause) and "+ s1\u2013s2" in change
+    assert re.fullmatch(r"Cause.*Contention on s\d→s\d.* slowed .*job of h1.*", cause) and "+ s1\u2013s2" in change
     assert "→ 100%" in predicted and "Mbit/s a flow" in measured
     assert not re.search(r"s\d:\d", rewire.inner_text())
     expect(page.locator("#answer")).to_contain_text("helped")
@@ -128,7 +102,7 @@ def test_faults_are_shown_and_users_text_stays_text(site, visit, tmp_path):
     web.rig.network.cut(Port("spine", 1))
     for place in ("#facts", "#timeline", "#faults"):
         expect(page.locator(place)).to_contain_text(MARKUP)
-    expect(page.locator("#state")).to_have_text("Degraded")
+    expect(page.locator("#state")).to_have_text("1 link down")
     assert page.locator("img").count() == 1
     until(lambda: len(edges(page, ".down")) == 1)
 

@@ -4,12 +4,13 @@ import json
 import os
 import signal
 import subprocess
-import tempfile
 
 import pytest
+from typer.testing import CliRunner
 
-from mirrorplane import InputError, Scenario, read_results, run_experiment, run_sweep
-from mirrorplane.experiments import progress, runner
+from mirrorplane import InputError, Scenario, progress, read_results, run_experiment, run_sweep
+from mirrorplane.cli import build
+from mirrorplane.experiments import runner
 from mirrorplane.experiments.folder import RESERVED_BYTES
 from mirrorplane.experiments.simulated import run_simulated
 
@@ -51,17 +52,17 @@ def test_a_full_disk_is_refused_before_the_first_run(small_disk, before_second_r
     assert not list((small_disk / "out").iterdir())
 
 
-def test_results_go_elsewhere_if_the_disk_fills_later(small_disk, before_second_run, tmp_path, monkeypatch):
+def test_results_are_printed_whole_if_the_disk_fills_later(small_disk, before_second_run, tmp_path):
     def use_up_the_files():
         for number in range(os.statvfs(small_disk).f_ffree):
             (small_disk / str(number)).touch()
 
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     before_second_run(use_up_the_files)
-    results = run_experiment(TWO_ARMS, small_disk / "out", simulate=True)
-    assert results.folder.parent == tmp_path and (results.folder / "report.html").exists()
-    assert f"(No space left on device), so the results are in {results.folder}" in results.notes()[-1]
-    assert read_results(results.folder).complete
+    (tmp_path / "two.yaml").write_text(TWO_ARMS.model_dump_json(exclude_unset=True))
+    done = CliRunner().invoke(build(), f"experiment {tmp_path}/two.yaml --simulate --out {small_disk}/out")
+    assert done.exit_code == 1 and "could not be written (No space left on device)" in done.stderr
+    (tmp_path / "results.json").write_text(done.stdout)
+    assert read_results(tmp_path).complete
 
 
 def test_a_second_experiment_in_the_same_folder_is_refused(tmp_path, before_second_run):
@@ -100,7 +101,6 @@ def test_a_sweep_that_fails_keeps_the_points_that_it_reached(tmp_path):
 
 def test_a_simulation_shows_progress_where_there_is_no_terminal(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(progress, "QUIET_S", 0)
-    monkeypatch.setattr(progress, "_REFRESH_S", 0)
     run_experiment(TWO_ARMS, tmp_path, simulate=True)
     shown = capsys.readouterr()
-    assert "[2/2] second, seed 0: 50% of this run" in shown.err and not shown.out
+    assert "[2/2] second, seed 0: 50% after" in shown.err and not shown.out

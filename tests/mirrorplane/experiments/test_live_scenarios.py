@@ -4,10 +4,12 @@ import time
 
 import pytest
 
+from mirrorplane.experiments.faults import fault_effects
 from mirrorplane.experiments.runner import run_experiment
 from mirrorplane.experiments.scenario import Scenario
 from mirrorplane.experiments.scenario_file import load_scenario
 from mirrorplane.experiments.stored import redraw
+from mirrorplane.experiments.verdict import verdict
 from mirrorplane.lab import TestbedError
 
 pytestmark = pytest.mark.mininet
@@ -70,6 +72,20 @@ def test_commands_collectives_faults_and_a_driver_run_together(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "Failed: default, seed 0: h2 is cut off" in page and "Live (" in page and "assume" not in page
     assert (redraw(tmp_path, tmp_path / "again").folder / "report.html").read_text() == page
+
+
+def test_a_fault_that_stalls_one_arm_decides_the_verdict(tmp_path):
+    scenario = Scenario(
+        fabric="leafspine:2x1",
+        steps=6,
+        jobs=[{"kind": "ring", "hosts": ["h1", "h2"], "megabytes": 0.3}],
+        faults=[{"kind": "link", "target": ["s1", "spine1"], "after_step": 2, "seconds": 1.2}],
+        arms={"one spine": {}, "two spines": {"fabric": "leafspine:2x2"}},
+    )
+    results = run_experiment(scenario, tmp_path)
+    ((stalled,), (spared,)) = (fault_effects(record) for record in results.records)
+    assert stalled.cost_s > 1 > spared.cost_s and stalled.start_s < stalled.end_s
+    assert verdict(results)[0].startswith("two spines leads, with a job time")
 
 
 def test_a_failing_command_ends_the_run_with_its_last_words(tmp_path):

@@ -5,11 +5,12 @@ import json
 import re
 import shutil
 import warnings
+from itertools import combinations
 
 import pytest
 from typer.testing import CliRunner
 
-from mirrorplane import InputError, Results, Scenario, load_scenario, read_results, run_experiment
+from mirrorplane import InputError, Results, Scenario, load_scenario, read_results, run_experiment, run_sweep
 from mirrorplane.cli import build
 from mirrorplane.experiments.record import Event, Gap, Record
 from mirrorplane.experiments.report import write_report
@@ -18,6 +19,7 @@ from mirrorplane.experiments.verdict import verdict
 from tests.controller.web.browser import chromium
 from tests.mirrorplane.experiments.test_results import JOB, job, results_of, row
 from tests.release.record import FILES
+from tests.topo.live import CHECKOUT
 
 FRENCH, JAPANESE, LONG = "entraînement précoce", "光スイッチ 構成", "sixty" * 12
 AWKWARD = f"""
@@ -37,6 +39,28 @@ CUT_OFF = """() => [...document.querySelectorAll('body *')].filter((element) => 
     const spills = element.matches('td, th, pre, p') && element.scrollWidth > element.clientWidth + 1;
     return box.left < 0 || box.right > page || spills || !element.checkVisibility();
 }).map((element) => element.outerHTML.slice(0, 80))"""
+
+
+BROKEN_WORDS = """() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
+    while (texts.nextNode()) {
+        for (const word of texts.currentNode.data.matchAll(/\\b[A-Za-z]{2,12}\\b/g)) {
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
+
+
+def overlap(a, b):
+    return abs(a["x"] - b["x"]) < a["width"] and abs(a["y"] - b["y"]) < a["height"]
+
+
+def save_files_of(report, folder):
+    for name, text in re.findall(r'(?s)<pre data-file="(.*?)">(.*?)</pre>', report.read_text()):
+        (folder / name).write_text(html.unescape(text))
 
 
 def text_of(folder):
@@ -83,7 +107,7 @@ def test_it_opens_with_the_winner_and_keeps_unlike_things_apart(tmp_path):
     ],
 )
 def test_the_verdict_claims_no_more_than_the_runs_show(steps, first, second):
-    records = [job(arm, [step], seed) for arm, own in steps.items() for seed, step in enumerate(own)]
+    records = [job(arm, [step] * 3, seed) for arm, own in steps.items() for seed, step in enumerate(own)]
     scenario = Scenario(jobs=[JOB], arms=dict.fromkeys(steps), repeats=len(steps["a"]))
     headline, *rest = verdict(Results(scenario, False, records))
     assert headline.startswith(first) and second in " ".join(rest)
@@ -127,9 +151,52 @@ def test_the_page_alone_repeats_the_run(awkward, tmp_path):
         "leafspine:4x3 : 8 hosts",
     ):
         assert part in text
-    typed = re.search(r'(?s)<pre id="scenario">(.*?)</pre>', (awkward.folder / "report.html").read_text())[1]
-    (tmp_path / "scenario.yaml").write_text(html.unescape(typed))
-    assert load_scenario(tmp_path / "scenario.yaml") == awkward.scenario and FRENCH in typed
+    save_files_of(awkward.folder / "report.html", tmp_path)
+    assert load_scenario(tmp_path / "scenario.yaml") == awkward.scenario
+    assert FRENCH in (tmp_path / "scenario.yaml").read_text()
+
+
+def test_the_page_holds_ones_own_fabric_and_new_prices(tmp_path):
+    (mine := tmp_path / "mine").mkdir()
+    shutil.copy(CHECKOUT / "examples/hybrid.yaml", mine / "lab.yaml")
+    (mine / "own.yaml").write_text(
+        "{fabric: lab.yaml@5, steps: 3, jobs: [{kind: ring, hosts: 4}], arms: {a: {fabric: lab.yaml@5}}}"
+    )
+    first = run_experiment(mine / "own.yaml", tmp_path / "first", simulate=True)
+    repriced = redraw(first.folder, prices="100g")
+    shutil.rmtree(mine)
+    save_files_of(first.folder / "report.html", tmp_path)
+    again = run_experiment(tmp_path / "scenario.yaml", tmp_path / "again", simulate=True)
+    assert again.figures("a") == first.figures("a")
+    assert redraw(again.folder, prices=str(tmp_path / "new-prices.yaml")).origin.cost("a") == repriced.origin.cost("a")
+
+
+def test_a_fault_decides_and_the_page_gives_its_start_its_end_and_its_cost(tmp_path):
+    events = [Event(3.5, "fault", "link s1:1-s3:1 goes down"), Event(22, "mended", "link s1:1-s3:1 is back")]
+    stuck, rerouted = job("stuck", [1, 1, 1, 20.8, 1, 1, 1, 1]), job("rerouted", [1] * 8)
+    stuck.events = rerouted.events = events
+    write_report(results_of(stuck, rerouted), tmp_path)
+    text = text_of(tmp_path)
+    assert "rerouted leads, with a job time of 8.00 s" in text
+    assert "Faults cost a job 0.0 s with rerouted and 19.8 s with stuck." in text
+    assert "stuck: link s1:1-s3:1 3.5 22.0 19.8" in text
+    assert "rerouted 8.00 3.48" in text and "rerouted is 3.48 times as fast" in text
+
+
+def test_too_few_steps_are_said_to_be_too_few(tmp_path):
+    results = run_experiment("paper", tmp_path, simulate=True, steps=2, arms=["reroute", "search"], repeats=2)
+    assert verdict(results)[0].startswith("There were too few steps to name a winner")
+    assert "is sure" not in text_of(tmp_path)
+
+
+def test_a_sweep_opens_with_each_points_job_winner_margin_and_cost(tmp_path):
+    arms = {"spines": {"fabric": "leafspine:4x1"}, "optical": {}}
+    job = {"hosts": ["h1", "h2", "h3", "h4"], "kind": "ring", "announce": True}
+    scenario = Scenario(fabric="optical:4x3", steps=3, jobs=[job], arms=arms, settings={"planner": "search"})
+    run_sweep(scenario, tmp_path, simulate=True, sweep={"kind": ["all-to-all", "tree"]})
+    text = text_of(tmp_path)
+    row = r"kind=all-to-all: all-to-all optical [\d.]+ s [\d.]+ times over spines, not surely [\d,]+ USD"
+    assert re.search(f"Point and job Winner Margin Cost {row}", text) and "points/" not in text
 
 
 def test_names_with_spaces_can_be_waited_for_and_chosen(awkward, tmp_path):
@@ -154,10 +221,12 @@ def test_in_a_browser_jobs_keep_their_colours_and_nothing_is_cut_off(awkward):
         assert len(set(legend)) == 2
         for strip in page.locator(".strip").all()[:6]:
             assert strip.locator("path.line").evaluate_all(colours) == legend
-        for media, width in (("screen", 420), ("print", 680)):  # A4 within its margins.
+        for media, width in (("screen", 360), ("print", 680)):  # A4 within its margins.
             page.emulate_media(media=media)
             page.set_viewport_size({"width": width, "height": 900})
-            assert page.evaluate(CUT_OFF) == []
+            assert page.evaluate(CUT_OFF) == page.evaluate(BROKEN_WORDS) == []
+            labels = [label.bounding_box() for label in page.locator("text.number").all()]
+            assert len(labels) == 6 and not any(overlap(*pair) for pair in combinations(labels, 2))
             assert page.locator(".events td").count() == 3 * sum(len(runs[0].events) for runs in awkward.arms.values())
             assert min(text.bounding_box()["height"] for text in page.locator(".plot text").all()[:10]) >= 12
 

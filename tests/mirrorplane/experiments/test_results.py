@@ -81,7 +81,7 @@ def test_the_steps_of_one_run_give_no_interval():
         ([1, 1, 1], 0, 0, None),
         ([3, 1, 1, 3, 1, 1, 1], 0, 8, None),
         ([3, 3, 3], 0, 9, "at least"),
-        ([3, 1, 1], 0, 3, "at least"),
+        ([3, 1, 1], 0, 3, None),
         ([3, 1, 1], 0.5, 3, "at least"),
         ([], 20, 20, "at least"),
     ],
@@ -89,6 +89,21 @@ def test_the_steps_of_one_run_give_no_interval():
 def test_recovery_takes_three_quick_steps(after, stuck_s, seconds, bound):
     found = results_of(job("a", [1, 1, *after], stuck_s=stuck_s, onset_s=2)).estimates("a")["recovery_s"]
     assert (found.interval.value, found.bound) == (seconds, bound)
+
+
+def test_one_lucky_step_before_the_onset_is_not_what_a_job_must_recover_to():
+    found = results_of(job("a", [1, 0.7, 1, 3, 1, 1, 1, 1], onset_s=2.7)).estimates("a")["recovery_s"]
+    assert (found.interval.value, found.bound) == (pytest.approx(3), None)
+
+
+def test_each_job_is_compared_with_itself_even_if_it_ended_before_the_onset():
+    def run(arm, short_s, long_s):
+        record = job(arm, [long_s] * 8, onset_s=5)
+        record.jobs["short"] = job(arm, [short_s] * 8).jobs["job"]
+        return record
+
+    results = results_of(run("a", 0.25, 10), run("b", 1, 10))
+    assert results.figures("b")["step_s_ratio"].value == pytest.approx((4 * 1) ** 0.5)
 
 
 def test_a_job_that_ended_before_the_onset_has_nothing_to_recover_from():

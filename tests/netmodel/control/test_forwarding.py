@@ -102,7 +102,7 @@ def test_a_link_that_drops_everything_but_keeps_carrier_is_routed_round(fabric, 
     assert world.broken()
     world.run(1.7)
     assert world.broken() == []
-    assert world.degraded()["links"] == f"{port} has carrier, but drops all packets"
+    assert world.degraded()["links"].endswith(f"has carrier, but drops all packets from {port}")
     world.equipment.dropping.clear()
     world.run(1.2)
     assert (world.degraded(), {name: switch.rules for name, switch in world.switch.items()}) == ({}, before)
