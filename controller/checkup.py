@@ -19,6 +19,7 @@ from netmodel.fabric.circuits import ends, named
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
+from runtime.api import call_api
 from runtime.messages import Offer, Prepare, TopologyMessage
 from runtime.settings import Address, Settings
 from runtime.tls import client_session
@@ -127,7 +128,7 @@ def _controller(settings: Settings, patch: Patch | None) -> Iterator[Finding]:
     address = Address.parse(settings.http).dialled
     try:
         status = _status(settings)
-        abilities = [_abilities(name, able) for name, able in status.get("abilities", {}).items()]
+        abilities = [_abilities(name, able) for name, able in status["abilities"].items()]
         degraded, traced = dict(status["degraded"]), set(status["circuit_ports"])
     except requests.exceptions.SSLError:
         yield Finding("controller", False, f"the one at {address} has no certificate that http_ca vouches for")
@@ -156,6 +157,4 @@ def _abilities(name: str, able: Any) -> tuple[str, str]:
 
 def _status(settings: Settings) -> Any:
     with client_session(settings) as session:
-        reply = session.get(f"{settings.url('http')}/api/status", timeout=_TIMEOUT_S, allow_redirects=False)
-        reply.raise_for_status()
-        return reply.json()
+        return call_api(session, "GET", f"{settings.url('http')}/api/status", timeout_s=_TIMEOUT_S)

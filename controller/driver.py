@@ -358,3 +358,7 @@ class Controller:
     def _poll_ocs(self, link: OcsLink) -> float:
         link.poll()
         return min(self.settings.interval_s, _IDLE_S)
+
+
+Current = Callable[[], Controller]
+"""Gives the controller of the moment, which is replaced if a testbed with another fabric connects."""

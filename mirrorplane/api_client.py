@@ -8,6 +8,7 @@ from typing import Any
 import requests
 
 from netmodel.errors import InputError
+from runtime.api import call_api
 from runtime.settings import Address, load_settings
 from runtime.tls import client_session
 
@@ -24,7 +25,6 @@ class ApiClient:
         settings = load_settings(config, http=given or None)
         address = Address.parse(settings.http).dialled
         with client_session(settings) as session:
-            session.headers["Connection"] = "close"  # The controller ends idle connections.
             try:
                 yield cls(session, f"{scheme}://{address}" if scheme else settings.url("http"))
             except requests.exceptions.SSLError:
@@ -40,16 +40,17 @@ class ApiClient:
                 raise InputError(f"the answer from {address} is not a controller's status or reply: {error}") from None
 
     def call(self, method: str, path: str, body: Any = None, timeout_s: float = 5.0) -> Any:
-        url = f"{self.url}/api/{path}"
-        reply = self._session.request(method, url, json=body, timeout=timeout_s, allow_redirects=False)
-        if reply.status_code == 403 and "Authorization" in self._session.headers:
-            raise InputError(reply.json()["error"])
-        if reply.status_code in (401, 403):
-            raise InputError(f"the controller at {self.address} needs its token: set MIRRORPLANE_TOKEN")
-        if not reply.ok and method != "GET":
-            raise InputError(reply.json()["error"])
-        reply.raise_for_status()
-        return reply.json()
+        try:
+            return call_api(self._session, method, f"{self.url}/api/{path}", body, timeout_s)
+        except requests.HTTPError as error:
+            reply = error.response
+            assert reply is not None
+            has_token = "Authorization" in self._session.headers
+            if reply.status_code == 401 or (reply.status_code == 403 and not has_token):
+                raise InputError(f"the controller at {self.address} needs its token: set MIRRORPLANE_TOKEN") from None
+            if reply.status_code == 403 or method != "GET":
+                raise InputError(reply.json()["error"]) from None
+            raise
 
 
 def job_line(job: Mapping[str, Any]) -> str:

@@ -17,16 +17,17 @@ from netmodel.fabric.model import Fabric
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings, load_settings
-from topo import mn_flags, remote
-from topo.devices import Devices
 from topo.errors import TestbedError
-from topo.isolation import NetworkNamespace, run_isolated
+from topo.habits import mn_flags
 from topo.network import Testbed
-from topo.optics import served_at
+from topo.optics.emulated import served_at
 from topo.options import Options
-from topo.programs import as_user, missing_packages, search_path
 from topo.prompt import Prompt
-from topo.wire import Wire
+from topo.remote import server as remote
+from topo.remote.wire import Wire
+from topo.system.devices import Devices
+from topo.system.isolation import NetworkNamespace, run_isolated
+from topo.system.programs import as_user, missing_packages, search_path
 
 _ADDRESSES = ("openflow", "ocs", "collector", "sflow")
 

@@ -14,18 +14,18 @@ from netmodel.fabric.builtin import builtin
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.routing.deployment import Deployment
 from runtime.settings import Address, Settings
-from topo import cabling, echo
-from topo.devices import Devices
-from topo.hardware_sflow import HardwareSflow
-from topo.isolation import NetworkNamespace
-from topo.mininet_objects import TestbedNet
-from topo.openvswitch import OpenVSwitch, use_private_daemons
-from topo.optics import TestbedOptics
+from topo.habits.mininet_objects import TestbedNet
+from topo.no_controller.agents import SwitchAgents
+from topo.optics.emulated import TestbedOptics
 from topo.options import Options
-from topo.programs import batch
-from topo.protocol import SwitchAgents
-from topo.relay import Relay
-from topo.route_keeper import RouteKeeper
+from topo.switches.hardware_sflow import HardwareSflow
+from topo.switches.openvswitch import OpenVSwitch, use_private_daemons
+from topo.switches.relay import Relay
+from topo.system import cabling, echo
+from topo.system.devices import Devices
+from topo.system.isolation import NetworkNamespace
+from topo.system.programs import batch
+from topo.system.route_keeper import RouteKeeper
 
 _TAG_BYTES = 12  # Two MPLS labels and a VLAN tag.
 

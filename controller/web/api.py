@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Header, Query, Request
 from pydantic import ValidationError
 
+from controller.driver import Current
 from controller.journal import MAX_ENTRIES
 from controller.web import models, views
 from controller.web.history import History
 from controller.web.loads import Loads
-from controller.web.server import Current
 from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError, explain, unknown
 from netmodel.jobs.announcement import Announcement

@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from controller.driver import Denied
+from controller.driver import Current, Denied
 from controller.openflow.channel import SwitchError
 from controller.web.api import api_routes
 from controller.web.guard import Guard, complaint
@@ -21,7 +21,6 @@ from controller.web.metrics import metrics_routes
 from controller.web.models import ErrorReply
 from controller.web.ofctl import ofctl_routes
 from controller.web.rest_topology import topology_routes
-from controller.web.server import Current
 from netmodel.control.automation.advisor import NotNow
 from netmodel.errors import InputError, explain
 

@@ -8,10 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 from prometheus_client.registry import Collector
 
+from controller.driver import Current
 from controller.status import COUNTERS
 from controller.web import views
 from controller.web.loads import Loads
-from controller.web.server import Current
 
 _BYTES_PER_MBIT = 125_000
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
+from controller.driver import Current
 from controller.openflow.channel import ANSWER_TIMEOUT_S, Answer, Channel, SwitchError
 from controller.openflow.entries import encode
 from controller.openflow.framework import ANY_SWITCH, ofctl, ofp, parser
 from controller.web.flow_entries import COMMANDS, flow_change, flow_filter, read_body, read_entry
 from controller.web.other_entries import group_change, meter_change, port_change
-from controller.web.server import Current
 from netmodel.control.forwarding.switches import SwitchState
 from netmodel.errors import InputError, unknown
 

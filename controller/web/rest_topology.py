@@ -5,9 +5,9 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from controller.driver import Current
 from controller.openflow.channel import Channel
 from controller.openflow.framework import ANY_SWITCH, ofp, parser
-from controller.web.server import Current
 from netmodel.errors import InputError
 from netmodel.fabric.model import Port
 

@@ -4,18 +4,14 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable
 
-from controller.driver import Controller
+from controller.driver import Current
 from netmodel.errors import InputError
 from runtime.http_access import MAX_CONNECTIONS
 from runtime.settings import Address, Settings
 from runtime.tls import server_context
 
 log = logging.getLogger(__name__)
-
-Current = Callable[[], Controller]
-"""Gives the controller of the moment, which is replaced if a testbed with another fabric connects."""
 
 
 class WebServer:

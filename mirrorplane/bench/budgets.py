@@ -16,7 +16,7 @@ from agents.planners.baselines.search import Search
 from agents.planners.radrl.planner import Guided
 from mirrorplane.bench.mixes import job_mixes, problem_of
 from mirrorplane.bench.planners import load_compared
-from mirrorplane.experiments.statistics import ratio_interval
+from mirrorplane.experiments.results.statistics import ratio_interval
 from netmodel.control.automation.policy import RewirePolicy, cost_s
 from netmodel.control.settings import ControlSettings
 from netmodel.errors import InputError, unknown

@@ -10,7 +10,7 @@ import numpy as np
 
 from agents.planners.radrl.paper import STEADY_EPISODES, PaperRun, Result, congested_links, run_trial
 from mirrorplane.cluster import run_all
-from mirrorplane.experiments.statistics import Interval, mean_interval, ratio_interval, share_interval
+from mirrorplane.experiments.results.statistics import Interval, mean_interval, ratio_interval, share_interval
 from mirrorplane.training.curves import Curve, reserve, write_curves
 
 FORMAT = 1

@@ -16,7 +16,7 @@ from agents.planners.radrl.ablations import RandomProposals, Unchecked
 from agents.planners.radrl.planner import Drl, RaDrl
 from agents.planners.radrl.problems import shuffled
 from mirrorplane.bench.mixes import job_mixes, problem_of
-from mirrorplane.experiments.statistics import mean_interval
+from mirrorplane.experiments.results.statistics import mean_interval
 from netmodel.errors import InputError, unknown
 from netmodel.fabric.circuits import Planned
 from netmodel.fabric.model import Fabric, Port

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mirrorplane.experiments.live import check_live, run_live
 from mirrorplane.experiments.record import BIN_S
-from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.simulated import run_simulated
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.running.live import check_live, run_live
+from mirrorplane.experiments.running.simulated import run_simulated
+from mirrorplane.experiments.scenarios.scenario import Scenario
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.jobs.job import PAYLOAD

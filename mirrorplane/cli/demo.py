@@ -17,7 +17,7 @@ def command(out: Out = None, as_json: Json = False) -> None:
         file=sys.stderr,
     )
     from mirrorplane.experiments.runner import run_experiment
-    from mirrorplane.experiments.scenario_file import load_scenario, vary
+    from mirrorplane.experiments.scenarios.scenario_file import load_scenario, vary
 
     paper = vary(load_scenario("paper"), ["ideal", "static", "reroute", "radrl"], _STEPS)
     static = paper.arms["static"].model_copy(update={"steps": _STATIC_STEPS})

@@ -10,8 +10,8 @@ import typer
 from mirrorplane.cli.options import Config, FabricName, Json, Out, RouterName, print_json, print_table
 
 if TYPE_CHECKING:
-    from mirrorplane.experiments.results import Results
-    from mirrorplane.experiments.sweep_results import SweepResults
+    from mirrorplane.experiments.results.experiment import Results
+    from mirrorplane.experiments.results.sweep import SweepResults
 
 PriceList = Annotated[str | None, typer.Option("--prices", help="400g, 100g, or a YAML file of prices.")]
 
@@ -44,9 +44,9 @@ def command(
 ) -> None:
     """Run a scenario, and write its results and a report."""
     from mirrorplane.experiments.runner import run_experiment, run_sweep
-    from mirrorplane.experiments.scenario import DECISIONS, named_values
-    from mirrorplane.experiments.scenario_file import load_scenario, vary
-    from mirrorplane.experiments.sweep import parse_sweep
+    from mirrorplane.experiments.scenarios.scenario import DECISIONS, named_values
+    from mirrorplane.experiments.scenarios.scenario_file import load_scenario, vary
+    from mirrorplane.experiments.scenarios.sweep import parse_sweep
     from runtime.settings import load_settings
 
     settings = load_settings(config, router=router)
@@ -83,8 +83,8 @@ def show(results: "Results | SweepResults", as_json: bool, *verdict: str) -> Non
 
 
 def summarise(results: "Results | SweepResults", *verdict: str) -> None:
-    from mirrorplane.experiments import verdict as judged
-    from mirrorplane.experiments.results import Results
+    from mirrorplane.experiments.results import verdict as judged
+    from mirrorplane.experiments.results.experiment import Results
 
     print_table(*results.table())
     print(*verdict or [*(judged.verdict(results) if isinstance(results, Results) else results.verdict()), ""], sep="\n")

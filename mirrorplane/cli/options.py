@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,11 @@ Http = Annotated[str | None, typer.Option("--http", help="The controller's dashb
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of every random choice.")]
 Out = Annotated[Path | None, typer.Option("--out", file_okay=False, help="Folder for the results.")]
+Logs = Annotated[Path | None, typer.Option("--logs", file_okay=False, help="Keep the services' logs in this folder.")]
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def print_json(document: Any) -> None:

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.live import Logs
-from mirrorplane.cli.options import Config, FabricName, PlannerName, RouterName
+from mirrorplane.cli.options import Config, FabricName, Logs, PlannerName, RouterName
 
 
 def command(

@@ -1,8 +1,8 @@
 """A comparison's findings in sentences, alike in the terminal and on the page."""
 
 from mirrorplane.comparison.designs import KINDS, OWN
-from mirrorplane.comparison.sweep import NEARLY_FULL_SPEED, Comparison, Offer, cheapest, choice
-from mirrorplane.experiments.wording import counted
+from mirrorplane.comparison.sweep import NEARLY_FULL_SPEED, Comparison, PricedDesign, cheapest, choice
+from mirrorplane.experiments.results.wording import counted
 
 MARGIN = f"{NEARLY_FULL_SPEED - 1:.0%}"
 
@@ -11,7 +11,7 @@ def money(comparison: Comparison, amount: float) -> str:
     return f"{amount:,.0f} {comparison.prices.currency}"
 
 
-def described(offer: Offer) -> str:
+def described(offer: PricedDesign) -> str:
     """Such as "a leaf-spine with 8 uplinks a ToR"."""
     design = offer.design
     if design.kind == OWN:
@@ -20,12 +20,12 @@ def described(offer: Offer) -> str:
     return f"{article} {design.title} with {counted(design.uplinks, 'uplink')} a ToR"
 
 
-def non_blocking(comparison: Comparison) -> Offer:
+def non_blocking(comparison: Comparison) -> PricedDesign:
     """The leaf-spine that is a perfect network."""
     return max((offer for offer in comparison.offers if offer.design.kind == "leafspine"), key=lambda offer: offer.cost)
 
 
-def best_of_each_kind(comparison: Comparison) -> list[Offer]:
+def best_of_each_kind(comparison: Comparison) -> list[PricedDesign]:
     """The cheapest that suffices or, if none does, the fastest. Each of the user's own fabrics is a kind."""
     kinds = [[offer for offer in comparison.offers if offer.design.kind == kind] for kind in KINDS]
     kinds += [[offer] for offer in comparison.offers if offer.design.kind == OWN]
@@ -54,7 +54,7 @@ def _percent(part: float) -> str:
     return f"{part:.1%}" if part > 0.99 else f"{part:.0%}"
 
 
-def _with_and_without_optics(offers: list[Offer]) -> tuple[Offer | None, Offer]:
+def _with_and_without_optics(offers: list[PricedDesign]) -> tuple[PricedDesign | None, PricedDesign]:
     optical = cheapest([offer for offer in offers if offer.design.parts.ocs_ports])
     return optical, choice([offer for offer in offers if not offer.design.parts.ocs_ports])
 
@@ -85,7 +85,7 @@ def flips(comparison: Comparison) -> list[str]:
     return [among_all[0].upper() + among_all[1:]] + [f"Without rails, {among_plain}"] * (among_plain != among_all)
 
 
-def _flip(comparison: Comparison, offers: list[Offer]) -> str:
+def _flip(comparison: Comparison, offers: list[PricedDesign]) -> str:
     _, rival = _with_and_without_optics(offers)
     present = comparison.prices.ocs_port
     optical = [offer for offer in offers if offer.design.parts.ocs_ports and offer.suffices]

@@ -29,7 +29,7 @@ _TAPERS = (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class FabricDesign:
     cluster: GpuCluster
     kind: str
     uplinks: int
@@ -76,7 +76,7 @@ class Design:
 
 
 @dataclass(frozen=True, eq=False)
-class ClosDesign(Design):
+class ClosDesign(FabricDesign):
     taper: int = 1
 
     @cached_property
@@ -101,7 +101,7 @@ class ClosDesign(Design):
         yield self.clos.phases_s(phases)
 
 
-class ExpanderDesign(Design):
+class ExpanderDesign(FabricDesign):
     @property
     def parts(self) -> Parts:
         return Parts(self.nodes * self.uplinks, 0)
@@ -115,7 +115,7 @@ class ExpanderDesign(Design):
         yield [routed_s(links, phase, packed=True) for phase in phases]
 
 
-class OpticalDesign(Design):
+class OpticalDesign(FabricDesign):
     @property
     def fabric(self) -> Fabric:
         return optical_fabric(self.nodes, self.uplinks, self.cluster.ocs_ports)
@@ -138,7 +138,7 @@ class OpticalDesign(Design):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnDesign(Design):
+class OwnDesign(FabricDesign):
     """A user's fabric. Its servers are taken in the order of its file."""
 
     fabric: Fabric
@@ -193,7 +193,7 @@ class OwnDesign(Design):
             yield [routed_s(links, phase, packed=not self.fabric.uplinks) for phase in phases]
 
 
-def series(cluster: GpuCluster) -> Iterator[list[Design]]:
+def series(cluster: GpuCluster) -> Iterator[list[FabricDesign]]:
     """For each kind, its designs with more and more uplinks. Those that are quick to work out come first."""
     for kind in ("leafspine", "rail-optimized", "fattree"):
         tapered = kind != "fattree" and ClosDesign(cluster, kind, 1).clos.tiers > 2

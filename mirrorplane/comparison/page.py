@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mirrorplane.comparison import answer
 from mirrorplane.comparison.designs import KINDS, OWN
-from mirrorplane.comparison.sweep import NEARLY_FULL_SPEED, Comparison, Offer, choice
+from mirrorplane.comparison.sweep import NEARLY_FULL_SPEED, Comparison, PricedDesign, choice
 from mirrorplane.experiments.report import templates
 from mirrorplane.experiments.report.charts import Axis
 from mirrorplane.experiments.report.time_plots import colour
@@ -27,7 +27,7 @@ _PHASES = {
 class CostCurve(NamedTuple):
     title: str
     colour: str
-    points: list[tuple[float, float, Offer]]
+    points: list[tuple[float, float, PricedDesign]]
     """Across and down, in percent."""
 
 
@@ -61,7 +61,7 @@ def write_comparison(comparison: Comparison, folder: Path, command: str) -> Path
     return folder / "report.html"
 
 
-def _curves(offers: Sequence[Offer], across: Axis, up: Axis) -> list[CostCurve]:
+def _curves(offers: Sequence[PricedDesign], across: Axis, up: Axis) -> list[CostCurve]:
     """Each has the designs of one kind than which no cheaper one is faster. Points may lie outside the chart."""
     kinds = [[offer for offer in offers if offer.design.kind == kind] for kind in KINDS]
     kinds += [[offer] for offer in offers if offer.design.kind == OWN]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mirrorplane.comparison.cluster import GpuCluster
-from mirrorplane.comparison.designs import Design, OwnDesign, series
+from mirrorplane.comparison.designs import FabricDesign, OwnDesign, series
 from mirrorplane.comparison.traffic import JobTraffic, TorPhase
 from mirrorplane.experiments.costs import Prices
 from netmodel.errors import InputError
@@ -31,10 +31,10 @@ class Conditions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Offer:
+class PricedDesign:
     """A design with its price, and what the jobs get on it."""
 
-    design: Design
+    design: FabricDesign
     cost: float
     watts: float | None
     phases_s: dict[str, list[float]]
@@ -49,10 +49,10 @@ class Offer:
 
 class WhatIf(NamedTuple):
     conditions: Conditions
-    chosen: Offer
+    chosen: PricedDesign
     """The main answer's design, under these conditions."""
-    cheapest: Offer
-    optical: Offer | None
+    cheapest: PricedDesign
+    optical: PricedDesign | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Comparison:
     prices: Prices
     sources: dict[str, SourcedJob]
     jobs: dict[str, JobTraffic]
-    offers: list[Offer]
+    offers: list[PricedDesign]
     what_ifs: list[WhatIf]
 
     @property
@@ -91,12 +91,12 @@ class Comparison:
         }
 
 
-def cheapest(offers: Sequence[Offer]) -> Offer | None:
+def cheapest(offers: Sequence[PricedDesign]) -> PricedDesign | None:
     """Of those that suffice."""
     return min((each for each in offers if each.suffices), key=lambda each: (each.cost, each.slowdown), default=None)
 
 
-def choice(offers: Sequence[Offer]) -> Offer:
+def choice(offers: Sequence[PricedDesign]) -> PricedDesign:
     """A leaf-spine with as many uplinks as NICs is a perfect network, so there always is one."""
     found = cheapest(offers)
     assert found
@@ -152,16 +152,16 @@ def _named(sources: Sequence[SourcedJob]) -> dict[str, SourcedJob]:
     return named
 
 
-def _is_swept(design: Design, designs: Sequence[Design]) -> bool:
+def _is_swept(design: FabricDesign, designs: Sequence[FabricDesign]) -> bool:
     """The powers of two, half as many again, and the ends."""
     odd_part = design.uplinks // (design.uplinks & -design.uplinks)
     return odd_part <= 3 or design in (designs[0], designs[-1])
 
 
-def _worth_listing(offers: Sequence[Offer]) -> list[Offer]:
+def _worth_listing(offers: Sequence[PricedDesign]) -> list[PricedDesign]:
     """An oversubscribed core is listed only where no other design of its kind is as cheap and as fast."""
 
-    def is_beaten(offer: Offer) -> bool:
+    def is_beaten(offer: PricedDesign) -> bool:
         rivals = (other for other in offers if other.design.kind == offer.design.kind and other.cost < offer.cost)
         return any(other.slowdown <= offer.slowdown for other in rivals)
 
@@ -174,25 +174,27 @@ class _Sweep:
     def __init__(self, jobs: dict[str, JobTraffic], prices: Prices, conditions: Conditions) -> None:
         self._jobs, self._prices, self._conditions = jobs, prices, conditions
         self._traffic: dict[tuple[str, object], list[TorPhase]] = {}
-        self._phases_s: dict[tuple[str, Design], list[float]] = {}
+        self._phases_s: dict[tuple[str, FabricDesign], list[float]] = {}
 
-    def offer(self, design: Design) -> Offer:
+    def offer(self, design: FabricDesign) -> PricedDesign:
         phases_s = {name: self._job_phases_s(name, design) for name in self._jobs}
         steps_s = {name: self._jobs[name].step_s(own) for name, own in phases_s.items()}
         slowdown = max(self._slowdown(name, own) for name, own in phases_s.items())
         parts = design.parts
-        return Offer(design, self._prices.cost(parts), self._prices.watts(parts), phases_s, steps_s, slowdown)
+        return PricedDesign(design, self._prices.cost(parts), self._prices.watts(parts), phases_s, steps_s, slowdown)
 
-    def fewest_uplinks(self, designs: Sequence[Design]) -> Design | None:
+    def fewest_uplinks(self, designs: Sequence[FabricDesign]) -> FabricDesign | None:
         """With which all jobs run at nearly full speed."""
         first = bisect_left(designs, True, key=self._might_suffice)
         if not designs[first:] or not self._suffices(designs[-1]):
             return None
         return designs[bisect_left(designs, True, first, len(designs) - 1, key=self._suffices)]
 
-    def what_if(self, all_series: Sequence[list[Design]], chosen: Design, advance: Callable[[], None]) -> WhatIf:
+    def what_if(
+        self, all_series: Sequence[list[FabricDesign]], chosen: FabricDesign, advance: Callable[[], None]
+    ) -> WhatIf:
         """It looks only at designs that could be the cheapest of all, or the cheapest optical one."""
-        offers: list[Offer] = []
+        offers: list[PricedDesign] = []
         for designs in all_series:
             optical = bool(designs[0].parts.ocs_ports) if designs else False
             rivals = [offer.cost for offer in offers if offer.design.parts.ocs_ports or not optical]
@@ -203,11 +205,11 @@ class _Sweep:
         optical_offers = [offer for offer in offers if offer.design.parts.ocs_ports]
         return WhatIf(self._conditions, self.offer(chosen), choice(offers), cheapest(optical_offers))
 
-    def _might_suffice(self, design: Design) -> bool:
+    def _might_suffice(self, design: FabricDesign) -> bool:
         least_s = ((name, design.least_phases_s(self._between_tors(name, design))) for name in self._jobs)
         return all(self._slowdown(name, own) <= NEARLY_FULL_SPEED for name, own in least_s)
 
-    def _suffices(self, design: Design) -> bool:
+    def _suffices(self, design: FabricDesign) -> bool:
         return all(self._slowdown(name, self._job_phases_s(name, design)) <= NEARLY_FULL_SPEED for name in self._jobs)
 
     def _slowdown(self, name: str, phases_s: Sequence[float]) -> float:
@@ -215,13 +217,13 @@ class _Sweep:
         perfect_s = job.step_s(job.nics_s)
         return job.step_s(phases_s) / perfect_s if perfect_s else 1.0
 
-    def _between_tors(self, name: str, design: Design) -> list[TorPhase]:
+    def _between_tors(self, name: str, design: FabricDesign) -> list[TorPhase]:
         if (name, design.cabling) not in self._traffic:
             traffic = self._jobs[name].between_tors(design.tor_of, design.nodes, *self._conditions)
             self._traffic[name, design.cabling] = traffic
         return self._traffic[name, design.cabling]
 
-    def _job_phases_s(self, name: str, design: Design) -> list[float]:
+    def _job_phases_s(self, name: str, design: FabricDesign) -> list[float]:
         if (name, design) not in self._phases_s:
             job, phases = self._jobs[name], self._between_tors(name, design)
             least_s, tried = job.step_s(design.least_phases_s(phases)), []

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.sweep_results import SweepResults
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.results.sweep import SweepResults
 from netmodel.errors import InputError
 
 RESERVED_BYTES = 4 * 2**20

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from mirrorplane.experiments.live import LiveRun
+from mirrorplane.experiments.running.live import LiveRun
 from netmodel.formats.hnsa import bound_mbps
 from netmodel.routing.deployment import Deployment
 

@@ -10,6 +10,9 @@ BIN_S = 0.5
 CHANGES = ("rewire", "rollback", "repair", "failure")
 """The kinds of event in which circuits change."""
 
+DOWN, BACK = " goes down", " is back"
+"""How the texts of a fault's two events end."""
+
 
 class Event(NamedTuple):
     time_s: float

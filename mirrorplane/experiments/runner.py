@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 from mirrorplane.cluster import run_all
 from mirrorplane.experiments.folder import checkpoint, file_name, fresh_folder, keep, reserved
-from mirrorplane.experiments.live import check_live, run_live
-from mirrorplane.experiments.origin import origin_of
 from mirrorplane.experiments.record import CHANGES, Record
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.scenario_file import load_scenario, vary
-from mirrorplane.experiments.simulated import check_simulated, run_simulated
-from mirrorplane.experiments.sweep import SweepPoint, label, sweep_points
-from mirrorplane.experiments.sweep_results import PointResults, SweepResults
-from mirrorplane.experiments.trial import Trial, draw_trial
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.results.origin import origin_of
+from mirrorplane.experiments.results.sweep import PointResults, SweepResults
+from mirrorplane.experiments.running.live import check_live, run_live
+from mirrorplane.experiments.running.simulated import check_simulated, run_simulated
+from mirrorplane.experiments.scenarios.scenario import Scenario
+from mirrorplane.experiments.scenarios.scenario_file import load_scenario, vary
+from mirrorplane.experiments.scenarios.sweep import SweepPoint, label, sweep_points
+from mirrorplane.experiments.scenarios.trial import Trial, draw_trial
 from mirrorplane.progress import ProgressBar, progress_bar
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric

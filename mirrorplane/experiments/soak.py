@@ -8,7 +8,7 @@ from statistics import median
 import requests
 
 from mirrorplane.experiments.chaos.injection import other_circuits
-from mirrorplane.experiments.live import LiveRun
+from mirrorplane.experiments.running.live import LiveRun
 from mirrorplane.lab import Lab
 from netmodel.fabric.topology import Topology
 

@@ -8,11 +8,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from mirrorplane.experiments.costs import load_prices
 from mirrorplane.experiments.folder import check_unused, write_files
-from mirrorplane.experiments.origin import Origin
 from mirrorplane.experiments.record import Record
-from mirrorplane.experiments.results import FORMAT, Results
-from mirrorplane.experiments.scenario import DECISIONS, Arm, Scenario
-from mirrorplane.experiments.sweep_results import PointResults, SweepResults
+from mirrorplane.experiments.results.experiment import FORMAT, Results
+from mirrorplane.experiments.results.origin import Origin
+from mirrorplane.experiments.results.sweep import PointResults, SweepResults
+from mirrorplane.experiments.scenarios.scenario import DECISIONS, Arm, Scenario
 from netmodel.errors import InputError, explain
 
 

@@ -19,8 +19,8 @@ from mirrorplane.lab.scratch import scratch_folder
 from mirrorplane.lab.service import tail
 from netmodel.errors import InputError
 from topo.errors import TestbedError
-from topo.priority import raise_session_priority
-from topo.wire import Wire
+from topo.remote.wire import Wire
+from topo.system.priority import raise_session_priority
 
 
 class Job:

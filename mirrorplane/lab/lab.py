@@ -22,12 +22,13 @@ from netmodel.errors import InputError, explain
 from netmodel.fabric.model import Port
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.deployment import Deployment
+from runtime.api import call_api
 from runtime.settings import PREFIX, Address, Settings
 from runtime.tls import client_session
-from topo.devices import Devices
 from topo.errors import TestbedError
-from topo.optics import served_at
+from topo.optics.emulated import served_at
 from topo.options import Options
+from topo.system.devices import Devices
 
 _PYTHON = (sys.executable, "-P")  # -P, so that a user's own `agents.py` is not taken for ours.
 OUR_CONTROLLER = (*_PYTHON, "-m", "controller.launcher", str(files("controller") / "app.py"))
@@ -43,7 +44,7 @@ class SecondController:
 
     def api(self, method: str, path: str, body: Any = None, timeout_s: float = 30) -> Any:
         """As `Lab.api`."""
-        return _request(self._http, self.settings, method, path, body, timeout_s)
+        return call_api(self._http, method, self.settings.url("http") + path, body, timeout_s)
 
 
 class Lab:
@@ -119,7 +120,7 @@ class Lab:
 
     def api(self, method: str, path: str, body: Any = None, timeout_s: float = 30) -> Any:
         """The JSON answer of the controller's HTTP API. A refusal raises `requests.HTTPError`."""
-        return _request(self._http, self.settings, method, path, body, timeout_s)
+        return call_api(self._http, method, self.settings.url("http") + path, body, timeout_s)
 
     def journal(self) -> Any:
         return self.api("GET", "/api/journal")
@@ -323,11 +324,3 @@ class Lab:
         service = Service(name, argv, inherited | settings.environment(), self.folder / f"{name}.log")
         stack.callback(service.stop)
         return service
-
-
-def _request(http: requests.Session, settings: Settings, method: str, path: str, body: Any, timeout_s: float) -> Any:
-    headers = {"Connection": "close"}  # The controller ends idle connections, perhaps just as one is used again.
-    reply = http.request(method, settings.url("http") + path, json=body, headers=headers, timeout=timeout_s)
-    if not reply.ok:
-        raise requests.HTTPError(f"{method} {path}: {reply.status_code} {reply.text[:500]}", response=reply)
-    return reply.json() if reply.content else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from controller.checkup import Finding
 from mirrorplane.lab.scratch import abandoned
 from runtime.settings import Address, Settings
-from topo.programs import missing_packages, search_path
+from topo.system.programs import missing_packages, search_path
 
 _LISTENERS = ("openflow", "http", "ocs", "collector", "sflow")
 # In a namespace that ends with the command: a shaped link, a cross-connect and a bridge's own port.

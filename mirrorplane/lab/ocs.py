@@ -8,7 +8,7 @@ from mirrorplane.lab.driver import Driver
 from netmodel.errors import unknown
 from netmodel.fabric.model import Circuit, Fabric
 from ocs_emulator.faults import Fault
-from topo.optics import circuits_in
+from topo.optics.emulated import circuits_in
 
 
 class Ocs:

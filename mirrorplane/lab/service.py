@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runtime.settings import Address
 from topo.errors import TestbedError
-from topo.priority import raise_priority
+from topo.system.priority import raise_priority
 
 # The kernel's parent-death signal follows the thread that started the child, so one lasting thread starts
 # them all.

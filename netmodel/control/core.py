@@ -18,9 +18,10 @@ from netmodel.control.forwarding.hosts import LearnedHosts
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Observation, Seniority
 from netmodel.control.optics.reconciler import Optics
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
 from netmodel.control.settings import ControlSettings
 from netmodel.control.standby import STANDING_BY, Standby
+from netmodel.control.step import Step
 from netmodel.control.symptoms import Symptoms
 from netmodel.errors import unknown
 from netmodel.fabric.model import Fabric

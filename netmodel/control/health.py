@@ -1,5 +1,6 @@
 """What is wrong with each part of the network, in words, as far as the core knows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from netmodel.control.core import State
@@ -79,8 +80,10 @@ def _links(state: State) -> Iterator[str]:
         yield f"{_link(state, port)} has carrier, but drops all packets from {port}"
     if address := state.hosts.turned_away:
         yield f"{address} and any further hosts are not served: max_learned_hosts is {state.hosts.limit}"
-    down = sorted(topology.down - discovery.dropping)
-    yield from dict.fromkeys(f"{_link(state, port)} is down" for port in down)
+    down = defaultdict(list)
+    for port in sorted(topology.down - discovery.dropping):
+        down[_link(state, port)].append(port)
+    yield from (f"{link} is down, at {listed(ports)}" for link, ports in down.items())
 
 
 def _link(state: State, port: Port) -> str:

@@ -4,7 +4,8 @@ from typing import Literal
 
 from netmodel.control.actions import Intent
 from netmodel.control.observations import Seniority
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Fabric
 
 STANDING_BY = "another controller runs these switches, so this one changes nothing"

@@ -10,7 +10,8 @@ from netmodel.control.actions import Note
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network
 from netmodel.control.automation.routing import BUSY, RoutingState
-from netmodel.control.part import Part, Step, listed
+from netmodel.control.part import Part, listed
+from netmodel.control.step import Step
 from netmodel.fabric.model import Port
 from netmodel.routing.routes import spread
 from netmodel.steps.demand import counted_flows

@@ -309,6 +309,9 @@ def test_a_standby_with_a_journal_of_its_own_takes_over_with_the_jobs_and_the_pa
         eventually(lambda: status(second)["ready"], SOON_S)
         assert status(second)["paused"]
         assert [job["name"] for job in second.api("GET", "/api/jobs")] == ["a"]
+        second.api("DELETE", "/api/jobs/a")  # Its rules would otherwise go during some later test.
+        eventually(lambda: not any(rule["src"] for rule in second.api("GET", "/api/rules")), SOON_S)
+        eventually(lambda: status(second)["in_step"], SOON_S)
 
 
 def test_hosts_talk_once_there_is_light_though_the_controller_died_as_the_mirrors_moved(paper):

@@ -12,7 +12,7 @@ from tests.controller.fake_switch import flow_of
 from tests.controller.rig import until
 from tests.netmodel.control.world import SWAPPED
 from topo.options import Options
-from topo.switch_limits import SwitchLimits
+from topo.switches.limits import SwitchLimits
 
 
 def asked(limits, request):
@@ -78,7 +78,7 @@ def test_the_fabric_file_overrides_the_choice_and_a_small_table_is_never_overfil
 
 
 def test_rules_that_copy_no_arp_are_taken_over_in_place(rig):
-    """As an earlier release left them."""
+    """As a controller that learned no hosts left them."""
     lab = rig(max_learned_hosts=0).start()
     lab.kill()
     lab.settings, broken = lab.settings.model_copy(update={"max_learned_hosts": 8}), []

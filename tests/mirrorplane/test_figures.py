@@ -11,7 +11,7 @@ from mirrorplane import load_scenario
 from mirrorplane.bench import figures
 from mirrorplane.bench.figures import CHECKOUT, COFLOWS, FIGURES, Measurement, arguments, find_traces, main
 from mirrorplane.cli import build
-from mirrorplane.experiments.scenario_file import vary
+from mirrorplane.experiments.scenarios.scenario_file import vary
 
 COMMANDS = [command for one in FIGURES.values() for command in one.commands]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agents.planners.radrl.environment import RewiringEnv
-from mirrorplane.experiments.live_env import LiveRewiringEnv
+from mirrorplane.experiments.running.live_env import LiveRewiringEnv
 from mirrorplane.lab import Lab
 from runtime.settings import Settings
 

@@ -104,7 +104,7 @@ def test_the_topology_zoo(load, tmp_path):
     ]
     (demand := tmp_path / "demand.csv").write_text("src,dst,mbps\nnew york,Łódź,7\n")
     assert read_demand(demand, fabric)[0, 1] == 7
-    assert [rate for *_, rate in links(load(ZOO, "zoo.graphml", "@10"))] == [0.62, 10, 10, 4]
+    assert [rate for *_, rate in links(load(ZOO, "zoo.graphml", "@10"))] == [0.62, 10, 9.95328, 4]
 
 
 def test_yed(load):

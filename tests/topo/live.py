@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pexpect
 
-from topo.isolation import NetworkNamespace
+from topo.system.isolation import NetworkNamespace
 
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 1))
 LIMIT_S = 60 * PATIENCE

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from netmodel.errors import InputError
 from netmodel.fabric.builtin import fattree, paper
 from netmodel.fabric.model import Fabric, Host, Link, Port, Switch
-from topo.devices import Devices
+from topo.system.devices import Devices
 
 
 def chain(*names, port=2, dpid=1):

@@ -12,7 +12,7 @@ import pytest
 
 from netmodel.errors import InputError
 from tests.topo.live import BIN, CHECKOUT, LIMIT_S, Terminal, eventually, own_network
-from topo import mn_flags
+from topo.habits import mn_flags
 
 live = pytest.mark.mininet(light=True)
 

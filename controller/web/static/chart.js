@@ -24,7 +24,7 @@ export class Chart {
       legend: { show: false },
       cursor: { y: false, drag: { x: false } },
       series: [{}, line("tcp"), line("udp")],
-      axes: [{ ...axis, size: 24, space: 100, values: (_, times) => times.map(clock) }, { ...axis, size: 42, space: 22 }],
+      axes: [{ ...axis, size: 24, space: 55, values: (_, times) => times.map(clock) }, { ...axis, size: 42, space: 22 }],
       scales: {
         x: { range: (_, first, last) => [Math.min(first, last - SHORTEST_S), last] },
         y: { range: (_, low, high) => [0, Math.max(high * 1.2, 10)] },

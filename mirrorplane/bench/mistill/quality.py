@@ -21,7 +21,7 @@ from agents.routers.mistill.router import Mistill
 from agents.routers.mistill.sampling import PATTERNS, Sampler
 from agents.routers.mistill.teaching import as_topology
 from mirrorplane.bench.mistill.traffic import Traffic, routed
-from mirrorplane.experiments.statistics import Interval, pooled_interval, share_interval
+from mirrorplane.experiments.results.statistics import Interval, pooled_interval, share_interval
 
 HOSTS_EACH = 16
 LEVEL = 0.99

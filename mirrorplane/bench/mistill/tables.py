@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents.routers.mistill.evaluation import CONTROLS
-from mirrorplane.experiments.statistics import Interval
+from mirrorplane.experiments.results.statistics import Interval
 
 Table = tuple[str, list[str], list[list[object]]]
 """A title, the header and the rows."""

@@ -9,9 +9,9 @@ from typing import Any
 
 from mirrorplane.bench.peers import measures
 from mirrorplane.bench.peers.controllers import Peer
-from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.statistics import Interval, mean_interval, ratio_interval
-from mirrorplane.experiments.trial import Stream, draw_trial
+from mirrorplane.experiments.results.statistics import Interval, mean_interval, ratio_interval
+from mirrorplane.experiments.scenarios.scenario import Scenario
+from mirrorplane.experiments.scenarios.trial import Stream, draw_trial
 from mirrorplane.lab import CpuMark, Lab
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from mirrorplane.experiments.record import BIN_S, Record
-from mirrorplane.experiments.trial import Stream
-from mirrorplane.experiments.workload_runners import ProbeRunner, TrafficRunner
+from mirrorplane.experiments.running.workload_runners import ProbeRunner, TrafficRunner
+from mirrorplane.experiments.scenarios.trial import Stream
 from mirrorplane.lab import Lab, scratch_folder
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology

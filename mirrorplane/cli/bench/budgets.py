@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Compare the step times that planners give training jobs, at equal time."""
     from mirrorplane.bench.budgets import PLOT, at_equal_time, plot
-    from mirrorplane.experiments.statistics import Interval
+    from mirrorplane.experiments.results.statistics import Interval
     from mirrorplane.training.curves import reserve
     from netmodel.errors import InputError
     from netmodel.formats.fabric_file import load_fabric

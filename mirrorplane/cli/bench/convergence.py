@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Compare how soon DRL, RA-DRL and a constant penalty converge, on the paper's settings."""
     from mirrorplane.bench.convergence import AGENTS, CONSTANT_RHO, convergence
-    from mirrorplane.experiments.statistics import Interval
+    from mirrorplane.experiments.results.statistics import Interval
 
     with progress_bar("runs") as progress:
         results = convergence(range(seed, seed + seeds), episodes, out, ray_address, progress)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.live import Logs, note
-from mirrorplane.cli.options import FabricName, Json, Seed, print_json, print_table
+from mirrorplane.cli.options import FabricName, Json, Logs, Seed, note, print_json, print_table
 
 
 def command(

@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Compare planners on demands that no training has seen."""
     from mirrorplane.bench.planners import compare, draw_problems
-    from mirrorplane.experiments.statistics import Interval
+    from mirrorplane.experiments.results.statistics import Interval
     from netmodel.errors import InputError
     from netmodel.formats.fabric_file import load_fabric
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorplane.cli.live import Logs
-from mirrorplane.cli.options import FabricName, Json, PlannerName, Seed, print_json
+from mirrorplane.cli.options import FabricName, Json, Logs, PlannerName, Seed, print_json
 
 
 def command(

@@ -4,8 +4,7 @@ from dataclasses import asdict
 
 import typer
 
-from mirrorplane.cli.live import Logs, note
-from mirrorplane.cli.options import FabricName, Json, RouterName, print_json, print_table
+from mirrorplane.cli.options import FabricName, Json, Logs, RouterName, note, print_json, print_table
 
 
 def command(

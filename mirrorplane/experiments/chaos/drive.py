@@ -11,7 +11,7 @@ import requests
 
 from mirrorplane.experiments.chaos.injection import FaultInjector, Phases
 from mirrorplane.experiments.chaos.inspection import difference
-from mirrorplane.experiments.live import LiveRun
+from mirrorplane.experiments.running.live import LiveRun
 from netmodel.errors import InputError
 
 RECOVERY_S = 2.0

@@ -17,10 +17,10 @@ from typing import Any
 import requests
 import zmq
 
-from mirrorplane.experiments.disruptions import draw_disruptions
-from mirrorplane.experiments.live import LiveRun
-from mirrorplane.experiments.scenario import FaultSpec
-from mirrorplane.experiments.schedule import Start
+from mirrorplane.experiments.running.live import LiveRun
+from mirrorplane.experiments.scenarios.disruptions import draw_disruptions
+from mirrorplane.experiments.scenarios.scenario import FaultSpec
+from mirrorplane.experiments.scenarios.schedule import Start
 from netmodel.fabric.circuits import realise
 from netmodel.fabric.model import Pair, Port, Uplink
 from netmodel.fabric.topology import Topology
@@ -199,7 +199,7 @@ class FaultInjector:
             self._lab.api("POST", "/api/pause", {"paused": True})
             self._require(lambda: second.api("GET", "/api/status")["paused"], "the standby had not heard of the pause")
             self._lab.controller.pause()
-            self._require(lambda: in_charge(second.api), "the standby had not taken over, paused")
+            self._require(lambda: in_charge(second.api), "the standby had not taken over, paused", _REPAIR_S)
             self._lab.controller.resume()
             self._require(lambda: "controller" in self._status()["degraded"], "the first controller had not given way")
             self._require(lambda: "yet" not in self._status()["degraded"]["controller"], "it had no intent")
@@ -286,8 +286,8 @@ class FaultInjector:
     def _status(self) -> Any:
         return self._lab.api("GET", "/api/status")
 
-    def _require(self, condition: Callable[[], bool], failure: str) -> None:
-        limit_s = _REPAIR_S + self._light_timeout_s()
+    def _require(self, condition: Callable[[], bool], failure: str, limit_s: float = 0.0) -> None:
+        limit_s = limit_s or _REPAIR_S + self._light_timeout_s()
         deadline_s = self._run.now_s + limit_s
         while not (holds := condition()) and self._run.now_s < deadline_s:
             self._run.sleep(0.05)

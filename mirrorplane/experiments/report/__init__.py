@@ -5,15 +5,15 @@ from pathlib import Path
 
 import jinja2
 
-from mirrorplane.experiments.faults import fault_effects
 from mirrorplane.experiments.report import charts, tables
 from mirrorplane.experiments.report.picture import draw_picture
 from mirrorplane.experiments.report.recipe import recipe
 from mirrorplane.experiments.report.time_plots import MARKS, time_plots
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.sweep_results import SweepResults
-from mirrorplane.experiments.verdict import deciding_metric, verdict
-from mirrorplane.experiments.wording import counted, number
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.results.faults import fault_effects
+from mirrorplane.experiments.results.sweep import SweepResults
+from mirrorplane.experiments.results.verdict import deciding_metric, verdict
+from mirrorplane.experiments.results.wording import counted, number
 from mirrorplane.simulation.equipment import CARRIER_S
 
 MAX_EVENTS = 300

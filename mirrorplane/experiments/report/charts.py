@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from mirrorplane.experiments import metrics
-from mirrorplane.experiments.metrics import Estimate
 from mirrorplane.experiments.report.time_plots import Curve, TimePlot, colour
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.verdict import contest
-from mirrorplane.experiments.wording import counted, figure, number, spread
+from mirrorplane.experiments.results import metrics
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.results.metrics import Estimate
+from mirrorplane.experiments.results.verdict import contest
+from mirrorplane.experiments.results.wording import counted, figure, number, spread
 
 _LABEL_WIDTH, _LABEL_HEIGHT = 8, 8  # In percent of the smallest chart.
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.scenario import Scenario
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.scenarios.scenario import Scenario
 
 SCENARIO, NEW_PRICES = "scenario.yaml", "new-prices.yaml"
 

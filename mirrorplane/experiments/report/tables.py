@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from mirrorplane.experiments import metrics
-from mirrorplane.experiments.faults import fault_effects
-from mirrorplane.experiments.metrics import Estimate, Metric
 from mirrorplane.experiments.record import Record
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.sweep import label
-from mirrorplane.experiments.sweep_results import PointResults, SweepResults
-from mirrorplane.experiments.verdict import contest, deciding_metric, ranking, too_few_steps
-from mirrorplane.experiments.wording import figure, spread
+from mirrorplane.experiments.results import metrics
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.results.faults import fault_effects
+from mirrorplane.experiments.results.metrics import Estimate, Metric
+from mirrorplane.experiments.results.sweep import PointResults, SweepResults
+from mirrorplane.experiments.results.verdict import contest, deciding_metric, ranking, too_few_steps
+from mirrorplane.experiments.results.wording import figure, spread
+from mirrorplane.experiments.scenarios.sweep import label
 
 MAX_COLUMNS = 3
 MAX_FAULTS = 20

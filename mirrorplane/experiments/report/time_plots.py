@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from mirrorplane.experiments.record import BIN_S, Record
-from mirrorplane.experiments.results import Results
+from mirrorplane.experiments.results.experiment import Results
 
 COLOURS = ("#1f6fb2", "#d9730d", "#2a8c4a", "#c4362c", "#7d55b0", "#8c564b", "#c2479b", "#5f6b78", "#8a8c12", "#0e93a6")
 

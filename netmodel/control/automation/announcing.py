@@ -10,8 +10,9 @@ from netmodel.control.automation.refitting import Refitting
 from netmodel.control.automation.rerouting import Rerouting
 from netmodel.control.automation.rewiring import Network, Rewiring
 from netmodel.control.observations import AdmissionPlanned, JobAnnounced, JobRenewed, JobRequest, JobWithdrawn
-from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, listed
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.jobs.ranks import free_servers
 from netmodel.traffic.tracker import Traffic

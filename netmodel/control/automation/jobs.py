@@ -8,7 +8,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from netmodel.control.actions import Note
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Fabric
 from netmodel.jobs.job import AnnouncedJob
 from netmodel.traffic.flows import Flow, FlowKey

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from netmodel.control.actions import Respond
 from netmodel.control.observations import JobRequest
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.jobs.job import AnnouncedJob
 
 

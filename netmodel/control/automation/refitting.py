@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from netmodel.control.automation.admission import NOTICEABLE
 from netmodel.control.automation.rerouting import Rerouting
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Port
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob

@@ -8,8 +8,9 @@ from netmodel.control.automation.jobs import IDLE_COMPUTE_S, Jobs
 from netmodel.control.automation.routing import MANY_FLOWS, RoutesQuestion, RoutingState
 from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import Availability, RoutesFound
-from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, listed
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.fabric.model import Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.jobs.job import AnnouncedJob

@@ -16,8 +16,9 @@ from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import ProposalMade, RewireRequested
 from netmodel.control.optics.change import ChangeStopped
 from netmodel.control.optics.reconciler import Optics
-from netmodel.control.part import ANSWER_LIMIT_S, Part, Step, listed
+from netmodel.control.part import ANSWER_LIMIT_S, Part, listed
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.fabric.model import Circuit, Pair
 from netmodel.planning.detours import FixedLoad
 from netmodel.traffic.tracker import Traffic

@@ -16,7 +16,8 @@ from types import MappingProxyType
 from netmodel.control.actions import SendProbes
 from netmodel.control.forwarding.switches import Switches
 from netmodel.control.observations import ProbeHeard
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 

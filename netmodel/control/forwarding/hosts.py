@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from netmodel.control.actions import Note
 from netmodel.control.observations import HostHeard
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.learning import Sighting, learnable, with_learned
 from netmodel.fabric.model import Fabric
 

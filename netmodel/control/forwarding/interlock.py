@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from netmodel.control.forwarding.ordering import Entries
 from netmodel.control.forwarding.switches import SwitchState
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.circuits import ends
 from netmodel.fabric.topology import Topology
 from netmodel.fabric.wiring import Wiring

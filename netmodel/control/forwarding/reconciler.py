@@ -16,7 +16,8 @@ from netmodel.control.forwarding.interlock import Interlock
 from netmodel.control.forwarding.ordering import DestinationUpdate, Entries
 from netmodel.control.forwarding.switches import RETRY_S, Switches, SwitchState
 from netmodel.control.observations import Connected, RuleRemoved, SwitchAnswer
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology
 from netmodel.routing.routes import Routes

@@ -10,7 +10,8 @@ from netmodel.control.actions import CountPackets, HangUp, ReadTables, SendProbe
 from netmodel.control.forwarding.abilities import Abilities
 from netmodel.control.forwarding.bypass import UNKNOWN, Bypass
 from netmodel.control.observations import Confirmed, Refused, SwitchAnswer, TablesRead
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.routing.rules import Match, Outputs
 
 RETRY_S = 1.0

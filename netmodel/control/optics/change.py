@@ -12,8 +12,9 @@ from netmodel.control.forwarding.reconciler import Forwarding
 from netmodel.control.observations import OcsRead, PacketsCounted, Refused
 from netmodel.control.optics.drain import Drain
 from netmodel.control.optics.light import LightTimes
-from netmodel.control.part import Part, Step, listed
+from netmodel.control.part import Part, listed
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.fabric.circuits import ends
 from netmodel.fabric.model import Circuit, Port
 from netmodel.fabric.topology import Topology

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from netmodel.control.actions import CountPackets, SendProbes
 from netmodel.control.forwarding.switches import Switches
 from netmodel.control.observations import PacketsCounted, Refused
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
+from netmodel.control.step import Step
 from netmodel.fabric.model import Port
 
 _LIMIT_S = 1.0

@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Collection
 
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.fabric.model import Circuit
 
 GUESS_S = 6.0

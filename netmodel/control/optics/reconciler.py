@@ -12,8 +12,9 @@ from netmodel.control.observations import OcsRead
 from netmodel.control.optics.change import MARKS, ChangeStopped, CircuitChange, Mark
 from netmodel.control.optics.light import LightTimes
 from netmodel.control.optics.patch import Patch, attainable
-from netmodel.control.part import Part, Step
+from netmodel.control.part import Part
 from netmodel.control.settings import ControlSettings
+from netmodel.control.step import Step
 from netmodel.fabric.circuits import beams, ends, named
 from netmodel.fabric.model import Circuit, Fabric, Port
 from netmodel.fabric.topology import Topology

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from netmodel.errors import InputError, explain
 from netmodel.formats.profiler_traces.events import read_events
-from netmodel.formats.profiler_traces.exchanges import Exchange, Pipeline, Replicas, traced_bytes, with_peers
+from netmodel.formats.profiler_traces.exchanges import Exchange, PipelineLinks, Replicas, traced_bytes, with_peers
 from netmodel.formats.profiler_traces.membership import Membership, listed
 from netmodel.formats.profiler_traces.operations import RankSteps, rank_steps
 from netmodel.formats.profiler_traces.phases import phased_groups
@@ -68,7 +68,7 @@ class Profile:
         if not traced:
             raise InputError("nothing is sent in a step: no operation has both bytes and a group of two ranks or more")
         self._sizes = with_peers(traced, [trace.rank for trace in traces], world)
-        self._pipeline = Pipeline.of(traced, world)
+        self._pipeline = PipelineLinks.of(traced, world)
         self._replicas = Replicas.of(traced, world, dp)
         if self._replicas.times > 1:
             self.notes.append(

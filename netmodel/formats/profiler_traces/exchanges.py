@@ -62,14 +62,14 @@ def traced_bytes(traces: Iterable[RankSteps]) -> dict[Exchange, float]:
     return {exchange: sum(sizes) / len(sizes) for exchange, sizes in reports.items() if any(sizes)}
 
 
-class Pipeline(NamedTuple):
+class PipelineLinks(NamedTuple):
     stride: int
     """From a rank to the next stage's."""
     extent: int
     """The consecutive ranks within which it lies."""
 
     @classmethod
-    def of(cls, exchanges: Iterable[Exchange], world: int) -> "Pipeline":
+    def of(cls, exchanges: Iterable[Exchange], world: int) -> "PipelineLinks":
         exchanges = list(exchanges)
         hops = [each.stride for each in exchanges if each.operation == "send"] or [world]
         outer = [each.stride for each in exchanges if each.operation in _REDUCING and each.stride > max(hops)]
@@ -81,7 +81,7 @@ class Pipeline(NamedTuple):
 
 def with_peers(traced: Mapping[Exchange, float], traced_ranks: Sequence[int], world: int) -> dict[Exchange, float]:
     """Ranks without a trace do as the nearest traced rank does, in groups of the same shape."""
-    found, pipeline = dict(traced), Pipeline.of(traced, world)
+    found, pipeline = dict(traced), PipelineLinks.of(traced, world)
     shapes = defaultdict(list)
     for exchange in traced:
         offsets = tuple(rank - min(exchange.ranks) for rank in exchange.ranks)
@@ -126,7 +126,7 @@ class Replicas(NamedTuple):
     def of(cls, exchanges: Iterable[Exchange], world: int, wanted: int | None) -> "Replicas":
         """Gradients are reduced by the widest groups inside a pipeline's stage."""
         exchanges = list(exchanges)
-        pipeline = Pipeline.of(exchanges, world)
+        pipeline = PipelineLinks.of(exchanges, world)
         axes = [cls(1, world)] if not wanted else []
         for each in (each for each in exchanges if each.operation in _REDUCING and wanted):
             regular = each.ranks == tuple(range(each.ranks[0], each.ranks[-1] + 1, each.stride))

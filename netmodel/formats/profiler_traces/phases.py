@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from mirrorplane_client.operations import as_group
-from netmodel.formats.profiler_traces.exchanges import Exchange, Pipeline, Replicas
+from netmodel.formats.profiler_traces.exchanges import Exchange, PipelineLinks, Replicas
 from netmodel.jobs.announcement import Group
 
 _MAX_TURNS = 8
@@ -16,7 +16,7 @@ _CLOSE = 0.05  # A smaller part of a family's bytes gets no phase of its own.
 
 
 def phased_groups(
-    sizes: Mapping[Exchange, float], chain_bytes: Mapping[Exchange, float], pipeline: Pipeline, replicas: Replicas
+    sizes: Mapping[Exchange, float], chain_bytes: Mapping[Exchange, float], pipeline: PipelineLinks, replicas: Replicas
 ) -> Iterator[Group]:
     families: dict[tuple, dict[Exchange, float]] = defaultdict(dict)
     for exchange, size in sizes.items():
@@ -36,7 +36,7 @@ def phased_groups(
 
 
 def _turns(
-    sizes: Mapping[Exchange, float], chain_bytes: float, pipeline: Pipeline
+    sizes: Mapping[Exchange, float], chain_bytes: float, pipeline: PipelineLinks
 ) -> tuple[dict[Exchange, int], float]:
     """Each exchange's turn, and the part of its bytes that goes then, so that the phases add up to the chain."""
 

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from mirrorplane import InputError, Scenario, Topology, load_fabric, load_scenario, run_experiment
 from mirrorplane.cli import build
 from mirrorplane.experiments.costs import PRICE_LISTS, Parts, Prices, load_prices
-from mirrorplane.experiments.simulated import run_simulated
-from mirrorplane.experiments.sweep import sweep_points
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.running.simulated import run_simulated
+from mirrorplane.experiments.scenarios.sweep import sweep_points
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.jobs.job import PAYLOAD
 from netmodel.steps.prediction import ACKS
 

@@ -12,7 +12,7 @@ from mirrorplane import InputError, Scenario, progress, read_results, run_experi
 from mirrorplane.cli import build
 from mirrorplane.experiments import runner
 from mirrorplane.experiments.folder import RESERVED_BYTES
-from mirrorplane.experiments.simulated import run_simulated
+from mirrorplane.experiments.running.simulated import run_simulated
 
 TWO_ARMS = Scenario(
     settings={"planner": "static"}, steps=2, jobs=[{"kind": "ring", "hosts": 2}], arms={"first": {}, "second": {}}

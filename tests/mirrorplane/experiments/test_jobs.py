@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from mirrorplane import Scenario, load_fabric, load_scenario, run_experiment
-from mirrorplane.experiments.scenario_file import vary
-from mirrorplane.experiments.simulated import run_simulated
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.running.simulated import run_simulated
+from mirrorplane.experiments.scenarios.scenario_file import vary
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.jobs.job import PAYLOAD
 from tests.topo.live import CHECKOUT
 
@@ -73,15 +73,21 @@ def test_a_watched_job_in_phases_is_judged_by_its_steps():
         assert verdict != "better" or after < before
 
 
-@pytest.mark.mininet
-def test_connections_take_every_uplink_on_real_switches(tmp_path):
+def few_and_then_many_connections():
     """A few get a path each, and then many are split by weights. One uplink would give 1.9 Mbit/s."""
     streams = [{"kind": "tcp", "pairs": ["h1 h2"], "connections": 3, "seconds": 6}]
     streams.append({"kind": "tcp", "pairs": ["h6 h5"], "connections": 16, "at_s": 6, "seconds": 8})
-    scenario = Scenario(
-        fabric="optical:4x3@2", congestion_control="cubic", settings={"planner": "static"}, traffic=streams
-    )
-    bins = run_experiment(scenario, tmp_path).records[0].bins("tcp")
+    return Scenario(fabric="optical:4x3@2", congestion_control="cubic", settings={"planner": "static"}, traffic=streams)
+
+
+def test_connections_take_every_uplink():
+    bins = simulated(few_and_then_many_connections()).bins("tcp")
+    assert min(2 * statistics.mean(bins[7:12]), 2 * statistics.mean(bins[22:27])) > 5
+
+
+@pytest.mark.mininet
+def test_connections_take_more_than_one_uplink_on_real_switches(tmp_path):
+    bins = run_experiment(few_and_then_many_connections(), tmp_path).records[0].bins("tcp")
     assert min(2 * statistics.mean(bins[7:12]), 2 * statistics.mean(bins[22:27])) > 3
 
 

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from mirrorplane.experiments.faults import fault_effects
+from mirrorplane.experiments.results.faults import fault_effects
+from mirrorplane.experiments.results.verdict import verdict
 from mirrorplane.experiments.runner import run_experiment
-from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.scenario_file import load_scenario
+from mirrorplane.experiments.scenarios.scenario import Scenario
+from mirrorplane.experiments.scenarios.scenario_file import load_scenario
 from mirrorplane.experiments.stored import redraw
-from mirrorplane.experiments.verdict import verdict
 from mirrorplane.lab import TestbedError
 
 pytestmark = pytest.mark.mininet

@@ -14,8 +14,8 @@ from mirrorplane import InputError, Results, Scenario, load_scenario, read_resul
 from mirrorplane.cli import build
 from mirrorplane.experiments.record import Event, Gap, Record
 from mirrorplane.experiments.report import write_report
+from mirrorplane.experiments.results.verdict import verdict
 from mirrorplane.experiments.stored import redraw
-from mirrorplane.experiments.verdict import verdict
 from tests.controller.web.browser import chromium
 from tests.mirrorplane.experiments.test_results import JOB, job, results_of, row
 from tests.release.record import FILES
@@ -44,7 +44,7 @@ CUT_OFF = """() => [...document.querySelectorAll('body *')].filter((element) => 
 BROKEN_WORDS = """() => {
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
     while (texts.nextNode()) {
-        for (const word of texts.currentNode.data.matchAll(/\\b[A-Za-z]{2,12}\\b/g)) {
+        for (const word of texts.currentNode.data.matchAll(/(?<!\\p{L})\\p{L}{2,11}(?!\\p{L})/gu)) {
             range.setStart(texts.currentNode, word.index);
             range.setEnd(texts.currentNode, word.index + word[0].length);
             if (range.getClientRects().length > 1) broken.push(word[0]);

@@ -11,8 +11,8 @@ from mirrorplane.bench.peers import bench as peers
 from mirrorplane.experiments import runner
 from mirrorplane.experiments.record import Event, Gap, JobRecord, Record
 from mirrorplane.experiments.report import write_report
-from mirrorplane.experiments.results import Results
-from mirrorplane.experiments.scenario import Scenario
+from mirrorplane.experiments.results.experiment import Results
+from mirrorplane.experiments.scenarios.scenario import Scenario
 from netmodel.errors import InputError
 
 JOB = {"kind": "ring", "hosts": ["h1", "h3"]}

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirrorplane.experiments.scenario_file import BUILT_IN, load_scenario, vary
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.scenarios.scenario_file import BUILT_IN, load_scenario, vary
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.errors import InputError
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric

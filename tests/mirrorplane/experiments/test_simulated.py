@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from mirrorplane.experiments import runner
-from mirrorplane.experiments.announcements import DML_BYTES
 from mirrorplane.experiments.runner import run_experiment
-from mirrorplane.experiments.scenario import Scenario
-from mirrorplane.experiments.simulated import run_simulated
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.running.simulated import run_simulated
+from mirrorplane.experiments.scenarios.announcements import DML_BYTES
+from mirrorplane.experiments.scenarios.scenario import Scenario
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from mirrorplane.simulation.controller import SimulatedController
 from netmodel.errors import InputError
 from netmodel.formats.fabric_file import load_fabric

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mirrorplane.experiments.statistics import mean_interval, pooled_interval, ratio_interval, share_interval
+from mirrorplane.experiments.results.statistics import mean_interval, pooled_interval, ratio_interval, share_interval
 
 TRIALS = 1000
 """A coverage of 95% then has a standard error of 0.7 points."""

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from mirrorplane import InputError, Scenario, load_scenario, read_results, run_experiment
 from mirrorplane.cli import build
-from mirrorplane.experiments.scenario_file import vary
-from mirrorplane.experiments.sweep import parse_sweep, sweep_points
+from mirrorplane.experiments.scenarios.scenario_file import vary
+from mirrorplane.experiments.scenarios.sweep import parse_sweep, sweep_points
 
 
 def points(name, *sweeps, sets=(), **changes):
@@ -68,7 +68,7 @@ def test_one_experiment_is_not_a_sweep(tmp_path):
 
 def test_a_sweep_says_where_an_arm_wins_and_loses(tmp_path):
     (file := tmp_path / "own.yaml").write_text(
-        "fabric: optical:2x2\nsteps: 2\nrepeats: 2\nsettings: {planner: static}\n"
+        "fabric: optical:2x2\nsteps: 3\nrepeats: 2\nsettings: {planner: static}\n"
         "jobs: [{kind: ring, hosts: h1 h2}]\n"
         "arms: {optical: , spines: {fabric: leafspine}}\n"
     )

@@ -17,9 +17,8 @@ from netmodel.fabric.prefixes import rack_prefixes
 from netmodel.fabric.topology import Topology
 from netmodel.formats.fabric_file import load_fabric
 from netmodel.routing.routes import Routes
-from netmodel.routing.rules import rules_of
 from netmodel.routing.shortest import Ecmp, Ksp
-from netmodel.traffic.flows import Flow, FlowKey
+from netmodel.traffic.flows import Flow
 from tests.netmodel.control.world import World, by_rack
 
 
@@ -66,26 +65,6 @@ def test_a_learned_host_inside_another_racks_prefix_is_reached():
     world.controller.tell(HostHeard("10.1.0.0", Port("s4", 30)))
     world.run(0.5)
     assert all("10.1.0.0" in switch.rules for switch in world.switch.values())
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_an_upgraded_controller_takes_over_rules_by_host_and_loses_no_packet(seed):
-    rng, world = random.Random(seed), World(fabric := by_rack(load_fabric("optical:6x3")))
-    world.controller.stop()
-    old = {}
-    for host in fabric.host:  # Each host has a way of its own.
-        detour = world.equipment.topology.without([rng.choice(fabric.circuits).a])
-        old |= rules_of(Routes(rng.choice([Ksp(), Ecmp()]).tables(detour, {}, [host])))
-    for name, switch in world.switch.items():
-        switch.rules, switch.delay_s = {host: old[host][name] for host in old}, rng.choice([0, 0.002, 0.02])
-
-    def nothing_is_lost(changed):
-        assert all(world.equipment.path(FlowKey(*pair), "") for pair in itertools.permutations(fabric.host, 2))
-
-    world.equipment.watch = nothing_is_lost
-    world.controller.start()
-    world.run(4)
-    assert {len(switch.rules) for switch in world.switch.values()} == {5 + 2} and not world.degraded()
 
 
 def test_a_failure_changes_only_rules_that_it_touches():

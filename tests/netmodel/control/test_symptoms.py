@@ -82,12 +82,14 @@ def test_the_cause_of_a_rewire_is_the_flow_that_began():
     assert notes(world, "rewire")[-1].details["began"] == ["h5>h6/udp"]
 
 
-@pytest.mark.parametrize(("fabric", "port", "link"), [("paper", "s2:2", "s2-s4"), ("fattree:4", "e1:3", "e1-a1")])
+@pytest.mark.parametrize(
+    ("fabric", "port", "link"), [("paper", Port("s2", 2), "s2-s4"), ("fattree:4", Port("e1", 3), "e1-a1")]
+)
 def test_a_failed_link_is_named_and_no_plan_asks_for_it_again(fabric, port, link):
     world = World(fabric)
     world.flows = JOB
     world.run(6)
-    world.equipment.set_down([Port.parse(port)])
+    world.equipment.set_down([port])
     world.run(8)
     assert world.state.symptoms.failed == (link,)
     assert [note.summary for note in notes(world, "link")] == [f"the link {link} has failed"]

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from mirrorplane import Announcement, InputError, Settings, Topology, load_fabric, load_scenario, to_graphml, try_jobs
 from mirrorplane.cli import build
-from mirrorplane.experiments.simulated import run_simulated
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.running.simulated import run_simulated
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.jobs.announcement import ModelSizes, Parallelism
 from netmodel.jobs.job import PAYLOAD, job_on
 from netmodel.jobs.layout import groups_of, layout_groups, members

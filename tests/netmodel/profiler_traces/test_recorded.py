@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from mirrorplane import InputError, Topology, load_fabric, load_scenario, read_job, try_jobs
 from mirrorplane.cli import build
-from mirrorplane.experiments.trial import draw_trial
+from mirrorplane.experiments.scenarios.trial import draw_trial
 from netmodel.formats.job_file import read_source
 
 pytestmark = pytest.mark.xdist_group("recorded traces")

@@ -1,0 +1,1 @@
+"""From the records of runs to figures, intervals and a verdict."""

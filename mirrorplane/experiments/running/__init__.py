@@ -1,0 +1,1 @@
+"""One trial, live or simulated."""

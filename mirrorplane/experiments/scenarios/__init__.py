@@ -1,0 +1,1 @@
+"""What an experiment is to run: the scenario, its variations, and what each seed draws from it."""

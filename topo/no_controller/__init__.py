@@ -1,0 +1,1 @@
+"""A fat tree whose switches route for themselves."""

@@ -1,0 +1,1 @@
+"""The emulated optical switches, and their fibres."""

@@ -1,0 +1,1 @@
+"""Open vSwitch, the relay to the controller, and the limits and faults of real switches."""

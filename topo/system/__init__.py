@@ -1,0 +1,1 @@
+"""The machine under the testbed: namespaces, devices, cables and programs."""
