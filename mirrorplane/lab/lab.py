@@ -139,7 +139,7 @@ class Lab:
                 status = error
             if time.monotonic() > deadline:
                 raise TestbedError(f"the controller is not ready after {timeout_s:g} s: {str(status)[:1500]}")
-            time.sleep(0.05)
+            time.sleep(0.1)
 
     def cold_start(self, warm_up_s: float = 4.0) -> float:
         """In a lab made with no controller: start one, give it time to load, and then let all switches connect.

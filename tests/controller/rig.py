@@ -33,10 +33,11 @@ QUICK = {
 
 def until(condition, timeout_s=90):
     """A testbed beside this process has the higher priority, and can leave it little of a processor for a long time."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(pause_s)
+        pause_s = min(1.1 * pause_s, 0.05)
     return result
 
 

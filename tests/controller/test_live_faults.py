@@ -1,5 +1,9 @@
-"""The controller among faulty switches, on real Open vSwitch. Tests share labs, and use only the HTTP API."""
+"""The controller among faulty switches, on real Open vSwitch. Tests use only the HTTP API.
 
+Those that share a lab stand together.
+"""
+
+import functools
 import json
 import re
 import sqlite3
@@ -30,24 +34,29 @@ TWO_STAGES = "s1-s3 s1-s3 s1-s4 s2-s4 s2-s5 s2-s6 s3-s5 s4-s6 s5-s6"
 RING = "s1-s2 s2-s3 s3-s4 s1-s4"
 
 
-def shared(services=True, **settings):
-    @pytest.fixture(scope="module")
-    def running():
-        with Lab(Settings(**settings), services=services) as lab:
+@pytest.fixture(scope="module")
+def shared_lab():
+    """Only the lab that was last asked for runs, since an idle one takes a processor's time too."""
+    with ExitStack() as stack:
+
+        @functools.lru_cache(1)
+        def running(services=True, **settings):
+            stack.close()
+            lab = stack.enter_context(Lab(Settings(**settings), services=services))
             lab.wait_ready(LIMIT_S)
-            yield lab
+            return lab
 
-    return running
-
-
-shared_tree = shared(fabric="fattree:4", router="ecmp", services=False)
-shared_optical = shared(fabric="optical:6x3", planner="static", light_timeout_s=LIGHT_TIMEOUT_S)
-shared_paper = shared(fabric="paper", planner="search")
+        yield running
 
 
 @pytest.fixture
-def tree(shared_tree):
-    return reset(shared_tree)
+def tree(shared_lab):
+    return reset(shared_lab(fabric="fattree:4", router="ecmp", services=False))
+
+
+@pytest.fixture
+def shared_optical(shared_lab):
+    return shared_lab(fabric="optical:6x3", planner="static", light_timeout_s=LIGHT_TIMEOUT_S)
 
 
 @pytest.fixture
@@ -56,8 +65,8 @@ def optical(shared_optical):
 
 
 @pytest.fixture
-def paper(shared_paper):
-    return reset(shared_paper)
+def paper(shared_lab):
+    return reset(shared_lab(fabric="paper", planner="search"))
 
 
 def reset(lab):
@@ -310,23 +319,9 @@ def test_a_standby_with_a_journal_of_its_own_takes_over_with_the_jobs_and_the_pa
         assert status(second)["paused"]
         assert [job["name"] for job in second.api("GET", "/api/jobs")] == ["a"]
         second.api("DELETE", "/api/jobs/a")  # Its rules would otherwise go during some later test.
+        second.api("POST", "/api/pause", {"paused": False})
         eventually(lambda: not any(rule["src"] for rule in second.api("GET", "/api/rules")), SOON_S)
         eventually(lambda: status(second)["in_step"], SOON_S)
-
-
-def test_hosts_talk_once_there_is_light_though_the_controller_died_as_the_mirrors_moved(paper):
-    before = paper.ocs.cross_connects()
-    paper.ocs.inject(SlowSettling(1.0))
-    with ThreadPoolExecutor() as pool:
-        pool.submit(rewire, paper, RING)
-        eventually(lambda: paper.ocs.cross_connects() != before, SOON_S)
-        paper.controller.kill()
-    paper.ocs.heal()
-    assert paper.unreachable(timeout_s=SOON_S) == []
-    assert pairs(paper.ocs.circuits()) == " ".join(sorted(RING.split()))
-    start(paper)
-    eventually(lambda: not any("priority=160" in flow for flow in paper.flows("s1")), SOON_S)
-    assert paper.unreachable(timeout_s=SOON_S) == []
 
 
 def test_a_foreign_rule_in_place_of_the_table_miss_is_repaired(optical):
@@ -396,3 +391,18 @@ def test_rates_and_verdicts_count_the_udp_that_arrives(paper):
         paper.api("POST", "/api/pause", {"paused": False})
         outcome = eventually(outcomes, SOON_S)[0]
     assert outcome["verdict"] == "better", outcome
+
+
+def test_hosts_talk_once_there_is_light_though_the_controller_died_as_the_mirrors_moved(paper):
+    before = paper.ocs.cross_connects()
+    paper.ocs.inject(SlowSettling(1.0))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rewire, paper, RING)
+        eventually(lambda: paper.ocs.cross_connects() != before, SOON_S)
+        paper.controller.kill()
+    paper.ocs.heal()
+    assert paper.unreachable(timeout_s=SOON_S) == []
+    assert pairs(paper.ocs.circuits()) == " ".join(sorted(RING.split()))
+    start(paper)
+    eventually(lambda: not any("priority=160" in flow for flow in paper.flows("s1")), SOON_S)
+    assert paper.unreachable(timeout_s=SOON_S) == []

@@ -33,7 +33,7 @@ def test_every_command_parses(tmp_path):
 
 def test_every_benchmark_and_built_in_scenario_is_measured():
     benchmarks = typer.main.get_command(build()).commands["bench"].commands
-    scenarios = CHECKOUT.glob("mirrorplane/experiments/scenarios/*.yaml")
+    scenarios = CHECKOUT.glob("mirrorplane/experiments/scenarios/built_in/*.yaml")
     wanted = {("bench", name) for name in benchmarks} | {("experiment", path.stem) for path in scenarios}
     assert wanted - {tuple(command.split()[1:3]) for command in COMMANDS} == set()
 

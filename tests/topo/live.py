@@ -20,10 +20,12 @@ BIN = Path(sys.executable).parent
 
 
 def eventually(condition, limit_s=LIMIT_S):
-    deadline = time.monotonic() + limit_s
+    """It asks less and less often, since each question takes the processor from what is awaited."""
+    deadline, pause_s = time.monotonic() + limit_s, 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {limit_s:g} s"
-        time.sleep(0.02)
+        time.sleep(pause_s)
+        pause_s = min(1.3 * pause_s, 0.1)
     return result
 
 

@@ -71,7 +71,7 @@ export class Matrix {
       if (i % Math.ceil(27 / width) === 0) ctx.fillText(name, (i + 0.5) * width, -8, Math.max(width, 27));
       if (i % Math.ceil(14 / height) === 0) ctx.fillText(name, -MARGIN.left / 2, (i + 0.5) * height, MARGIN.left - 4);
     });
-    const most = demand.reduce((high, { mbps }) => Math.max(high, mbps), 0);
+    const most = demand.reduce((high, { mbps }) => Math.max(high, mbps), 0) || 1;
     const index = new Map(this.#tors.map((name, i) => [name, i]));
     for (const { src, dst, mbps } of demand) {
       const [x, y] = [index.get(dst) * width, index.get(src) * height];

@@ -12,14 +12,14 @@ from mirrorplane.experiments.scenarios.scenario import Scenario
 SCENARIO, NEW_PRICES = "scenario.yaml", "new-prices.yaml"
 
 
-class Recipe(NamedTuple):
+class NeededFiles(NamedTuple):
     files: dict[str, str]
     """The text of each, by the name to save it under. The scenario is the first."""
     missing: list[str]
     """Files that are needed too, but are too large for a page, or are not text."""
 
 
-def recipe(scenario: Scenario, experiments: Iterable[Results]) -> Recipe:
+def recipe(scenario: Scenario, experiments: Iterable[Results]) -> NeededFiles:
     texts: dict[str, str | None] = {}
     new_prices = None
     for results in experiments:
@@ -35,7 +35,7 @@ def recipe(scenario: Scenario, experiments: Iterable[Results]) -> Recipe:
     files |= {names[path]: text for path, text in texts.items() if text is not None}
     if new_prices:
         files[NEW_PRICES] = _as_yaml(new_prices.model_dump(mode="json", exclude_none=True))
-    return Recipe(files, [names[path] for path, text in texts.items() if text is None])
+    return NeededFiles(files, [names[path] for path, text in texts.items() if text is None])
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:
