@@ -101,11 +101,13 @@ class FlowTable:
         """Each data source with its `n` largest flows, largest first. Only the call needs the store's lock."""
         t, most = self.definition.t, self.definition.n
         sources = [(source, list(flows.values())) for source, flows in self._sources.items()]
-        scales = {stream: max(lately.sent / lately.arrived, 1.0) for stream, lately in self._delivery.items()}
 
         def rate(flow: _Flow) -> Rate:
             decay = exp(min(flow.updated_s - flow.stream.known_until(now_s), 0.0) / t)
-            return Rate(flow.rate * decay * scales.get(flow.stream, 1.0), flow.key, flow.updated_s)
+            # Samples go on arriving during a long listing, so the scale must be of the same moment as the rate.
+            lately = self._delivery.get(flow.stream)
+            scale = max(lately.sent / lately.arrived, 1.0) if lately else 1.0
+            return Rate(flow.rate * decay * scale, flow.key, flow.updated_s)
 
         return ((source, heapq.nlargest(most, map(rate, flows))) for source, flows in sources)
 

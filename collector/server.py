@@ -11,6 +11,7 @@ import signal
 import socket
 import socketserver
 import ssl
+import struct
 import sys
 import threading
 import time
@@ -33,6 +34,7 @@ _SWEEP_S = 1.0
 _POLL_S = 0.05
 _GATHER_S = 0.002  # Waking for every datagram would cost more than decoding it.
 _BATCH = 256
+_SO_TIMESTAMP = 29  # From Linux's socket.h. Python has no name for it.
 _RECEIVE_BUFFER_BYTES = 8 * 2**20
 
 log = logging.getLogger(__name__)
@@ -83,27 +85,39 @@ class Collector:
     def _receive(self, udp: socket.socket) -> None:
         with suppress(OSError):  # Linux caps the size; other systems refuse it.
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+        if sys.platform == "linux":
+            udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
         udp.setblocking(False)
         waiting = select.poll()
         waiting.register(udp, select.POLLIN)
-        store, swept_s = self.store, time.monotonic()
+        store = self.store
+        swept_s = arrived_s = time.monotonic()
         while not self._stopping.is_set():
             waiting.poll(1000 * _POLL_S)
-            batch: list[tuple[bytes, Any]] = []
+            batch: list[tuple[bytes, list[tuple[int, int, bytes]], int, Any]] = []
             with suppress(OSError):
                 while len(batch) < _BATCH:
-                    batch.append(udp.recvfrom(65535))
+                    batch.append(udp.recvmsg(65535, 64))
             try:
                 with store.lock:
-                    now_s = time.monotonic()
-                    for data, sender in batch:
-                        store.receive(data, sender[0], now_s)
+                    now_s, epoch_s = time.monotonic(), time.time()
+                    for data, stamps, _, sender in batch:
+                        arrived_s = max(arrived_s, now_s - _waited_s(stamps, epoch_s))
+                        store.receive(data, sender[0], arrived_s)
                     if now_s - swept_s >= _SWEEP_S:
                         store.sweep(swept_s := now_s)
             except Exception:  # An error in one datagram must not stop the receiver thread.
                 log.exception("could not process a datagram")
             if len(batch) < _BATCH:
                 time.sleep(_GATHER_S)
+
+
+def _waited_s(stamps: list[tuple[int, int, bytes]], epoch_s: float) -> float:
+    """In the socket's queue, by the kernel's stamp. A backlog would otherwise read as a burst of traffic."""
+    if not stamps:
+        return 0.0
+    seconds, microseconds = struct.unpack("@ll", stamps[0][2])
+    return max(0.0, float(epoch_s - seconds - microseconds / 1e6))
 
 
 def serve(settings: Settings) -> None:

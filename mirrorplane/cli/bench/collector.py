@@ -11,7 +11,7 @@ from mirrorplane.cli.options import Json, print_json, print_table
 def command(
     rate: Annotated[int, typer.Option(min=1, max=1_000_000, help="Samples a second to offer.")] = 50_000,
     seconds: Annotated[int, typer.Option(min=1, max=60, help="How long to send.")] = 10,
-    flows: Annotated[int, typer.Option(min=1, max=20_000, help="How many flows the samples belong to.")] = 240,
+    flows: Annotated[int, typer.Option(min=1, max=50_000, help="How many flows the samples belong to.")] = 240,
     as_json: Json = False,
 ) -> None:
     """Load a collector on one core with sFlow over loopback, while reading it as the controller does."""
