@@ -57,15 +57,17 @@ def contention(rerouting: Rerouting, failed: tuple[str, ...]) -> Cause:
 
 
 def _newcomers(rerouting: Rerouting, job_of: Mapping[FlowKey, str]) -> tuple[str, ...]:
-    """The last senders to begin before the contention. Rerouting may since have moved the crowd away from them."""
+    """The last senders to begin before contention began or grew. Rerouting may have moved it away from them."""
     began_s: dict[str, float] = {}
     for key, since_s in rerouting.since_s.items():
         name = job_of.get(key, str(key))
         began_s[name] = min(since_s, began_s.get(name, since_s))
-    onset_s = rerouting.contended_since_s
-    recent_s = {name: at_s for name, at_s in began_s.items() if onset_s - _RECENT_S <= at_s <= onset_s + _TOGETHER_S}
-    last_s = max(recent_s.values(), default=0.0)
-    return tuple(name for name, at_s in recent_s.items() if at_s >= last_s - _TOGETHER_S)
+    for upset_s in reversed(rerouting.upsets_s):
+        recent_s = {name: at_s for name, at_s in began_s.items() if -_RECENT_S <= at_s - upset_s <= _TOGETHER_S}
+        if recent_s:
+            last_s = max(recent_s.values())
+            return tuple(name for name, at_s in recent_s.items() if at_s >= last_s - _TOGETHER_S)
+    return ()
 
 
 def watched_jobs(rerouting: Rerouting) -> dict[str, list[FlowKey]]:

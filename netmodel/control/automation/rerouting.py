@@ -21,6 +21,7 @@ from netmodel.traffic.tracker import Traffic
 _SAMPLE_S = 0.5  # Between the matrices of the history.
 _REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
 _CALM_S = 3.0  # Contention that comes back sooner is the same contention.
+_WORSE, _UPSETS = 0.95, 8
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
 
 
@@ -37,7 +38,9 @@ class Rerouting(Part):
         """The measured traffic together with the announced jobs."""
         self.routing: RoutingState | None = None
         self.contention: tuple[Port, ...] = ()
-        self.contended_since_s = self._contended_s = -math.inf
+        self.upsets_s: tuple[float, ...] = ()
+        """When the present contention began, and the latest times at which it grew worse."""
+        self._contended_s, self._speed = -math.inf, 1.0
         self.since_s: dict[FlowKey, float] = {}
         """Since when each pair has been in the demand."""
         self._reroute = settings.reroute
@@ -130,11 +133,17 @@ class Rerouting(Part):
             return False
         assert self.routing
         self.contention = self.routing.contention(self.demand, self.protected) if self.demand else ()
+        self._note_upset(step, self.routing.speed)
+        return True
+
+    def _note_upset(self, step: Step, speed: float) -> None:
         if self.contention:
             if step.now_s > self._contended_s + _CALM_S:
-                self.contended_since_s = step.now_s
+                self.upsets_s = (step.now_s,)
+            elif speed < _WORSE * self._speed:
+                self.upsets_s = (*self.upsets_s, step.now_s)[-_UPSETS:]
             self._contended_s = step.now_s
-        return True
+        self._speed = speed
 
     def _ask_if_outdated(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
         self._turn_due, last = False, self.routing

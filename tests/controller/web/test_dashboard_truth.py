@@ -46,8 +46,9 @@ def test_expected_load_is_told_from_measured_load_and_a_job_shows_its_rings_and_
     until(lambda: web.rig.state.rerouting.jobs.known["a"].state == "idle")
     expect(page.locator("#timeline")).to_contain_text("job a sends nothing")
     page.click("#job-rows button")
-    ring, step, slowdown = (re.compile(text) for text in (r"ring h\d→h\d→h\d→h\d, \d+%", r"^[\d.]+ s$", "^\u00d7\\d"))
-    expect(page.locator("#job-rows tr > *")).to_contain_text([ring, "waiting", step, "not yet", slowdown])
+    step, slowdown = re.compile(r"^[\d.]+ s$"), re.compile("not yetslowdown \u00d7\\d")
+    ring = re.compile(r"\d+% on the ring h\d → h\d → h\d → h\d")
+    expect(page.locator("#job-rows tr > *")).to_contain_text(["waiting", step, slowdown, ring])
     assert set(HOSTS) <= {edge.split(":")[0] for edge in edges(page, ".route")}
 
 

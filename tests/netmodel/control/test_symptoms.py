@@ -73,8 +73,12 @@ def test_congestion_holds_while_a_starved_flow_drops_out_of_sight_and_ends_with_
     assert not congested(world)
 
 
-def test_the_cause_of_a_rewire_is_the_flow_that_began():
+@pytest.mark.parametrize("slight_contention_before", [False, True])
+def test_the_cause_of_a_rewire_is_the_flow_that_began(slight_contention_before):
     world = World()
+    if slight_contention_before:
+        quiet = {"kind": "ring", "ranks": [0, 1], "megabytes": 0.1}
+        world.response(world.announce({"name": "b", "hosts": ["h5", "h6"], "compute_s": 3, "groups": [quiet]}))
     world.flows = JOB
     world.run(6)
     world.contend()
