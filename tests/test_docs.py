@@ -76,6 +76,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 27_000
+
+
 def test_the_lists_in_the_manual_are_whole():
     for page, names in (("configuration.md", Settings.model_fields), ("reliability.md", KINDS)):
         assert [name for name in names if f"`{name}`" not in (CHECKOUT / "docs" / page).read_text()] == []

@@ -50,6 +50,8 @@ def _experiment(arguments: str) -> str:
     return f"mirrorplane experiment {arguments} --out {{out}}"
 
 
+_EXAMPLE_JOBS = " ".join(f"examples/jobs/{name}.yaml" for name in ("dense", "moe", "recommender"))
+
 FIGURES = {
     "demo": _live("results.md", "The README's plot, as timeline.png", 3, "mirrorplane demo --out {out}"),
     "paper": _live("results.md", "Training under congestion, as in Sica et al.", 12, _experiment("paper")),
@@ -148,7 +150,13 @@ FIGURES = {
         "mirrorplane bench peers --permutations 5",
     ),
     "scale": _live("results.md", "Connecting 80 switches at once", 3, "mirrorplane bench scale"),
-    "chaos": _live("reliability.md", "Recovery from seeded faults", 5, _experiment("chaos --steps 58 --seed 500")),
+    "chaos": _live(
+        "reliability.md",
+        "Recovery from seeded faults",
+        5,
+        _experiment("chaos --steps 60 --seed 500"),
+        _experiment("chaos --fabric paper --set traffic.2.load=0.2 --steps 31 --seed 501"),
+    ),
     "soak": _live("reliability.md", "Memory, threads and rules over many rewires", 21, _experiment("soak")),
     "loop": _offline(
         "results.md",
@@ -163,20 +171,31 @@ FIGURES = {
         2,
         "mirrorplane bench ring --fabric optical:64x4@1 --seconds 60 --seed 900",
     ),
-    "hour": _offline(
-        "results.md",
-        "An hour of jobs on 256 racks, simulated",
-        3,
-        _experiment("examples/hour.yaml --simulate --arms watched"),
-    ),
-    "full-mesh": _offline(
-        "results.md",
-        "Jobs that come and go on a full mesh, simulated",
-        1,
-        _experiment("shifting --simulate --seed 500 --fabric optical:8x7@10 --arms reroute"),
+    "compare": _offline(
+        "comparing.md",
+        "The cheapest fabrics for the example jobs",
+        5,
+        *(
+            f"mirrorplane compare {_EXAMPLE_JOBS} --racks {racks} --servers-per-rack {servers} --out {{out}}"
+            for racks, servers in ((16, 4), (128, 8))
+        ),
     ),
     "fabrics": _offline(
-        "comparing.md", "The optical fabric beside others of equal cost", 25, _experiment("fabrics --simulate")
+        "comparing.md",
+        "The optical fabric beside others of equal cost",
+        6,
+        _experiment("fabrics --simulate --sweep fabric=optical:8x6,optical:16x6 --arms leafspine,optical,expander"),
+    ),
+    "profiled": _live(
+        "workloads.md",
+        "Steps that are predicted from traces, and measured",
+        4,
+        _experiment("examples/profiled.yaml --seed 600"),
+        *(
+            f"mirrorplane job try results/traces/{job} --hosts h1,h2,h3,h4 --fabric leafspine:4x1@5"
+            for job in ("ddp", "pipeline")
+        ),
+        _experiment("examples/profiled.yaml --seed 600 --fabric leafspine:4x1@5"),
     ),
     "startup": _offline("results.md", "How soon the command answers", 1, "mirrorplane --help"),
     "collector": _offline(
@@ -185,6 +204,7 @@ FIGURES = {
         1,
         "mirrorplane bench collector",
         "mirrorplane bench collector --flows 2400",
+        "mirrorplane bench collector --flows 24000",
     ),
     "planners": _offline(
         "planners.md",
@@ -193,28 +213,12 @@ FIGURES = {
         "mirrorplane bench planners --demands 40 --seed 7",
         "mirrorplane bench planners --fabric optical:16x4 --demands 10 --seed 7",
     ),
-    "planners-large": _offline(
-        "planners.md",
-        "The quick planners on 32 and 64 ToRs",
-        3,
-        "mirrorplane bench planners --fabric optical:32x4 --planners static,matching,radrl --demands 5 --seed 7",
-        "mirrorplane bench planners --fabric optical:64x4 --planners static,matching,radrl --demands 5 --seed 7",
-    ),
     "planners-rings": _offline("planners.md", "`plan` on up to 1,024 racks", 1, "mirrorplane bench rings --seed 7"),
     "planners-budgets": _offline(
         "planners.md",
         "Step times against planning time, as budgets.png",
         8,
         "mirrorplane bench budgets --seed 7 --seeds 6 --out {out}",
-    ),
-    "planners-two-ocs": _offline(
-        "planners.md",
-        "One optical switch beside two",
-        2,
-        *(
-            f"mirrorplane bench planners --fabric optical:{shape} --planners radrl --demands 20 --seed 700"
-            for shape in ("16x4", "16x4/2")
-        ),
     ),
     "radrl-training": _offline(
         "planners.md",
@@ -237,13 +241,6 @@ FIGURES = {
         "Mistill's routes, beside exact ones on rounded loads",
         5,
         f"mirrorplane bench mistill --parts routing --trace {COFLOWS} --out {{out}}",
-    ),
-    "mistill-small": _offline(
-        "mistill.md",
-        "The same on the smaller fabrics",
-        1,
-        "mirrorplane bench mistill --fabric fattree:4 --parts routing --out {out}",
-        "mirrorplane bench mistill --fabric optical:8x3 --parts routing --out {out}",
     ),
     "mistill-paper": _offline(
         "mistill.md",
