@@ -100,13 +100,13 @@ def play(lab: Lab, stop: threading.Event) -> None:
     )
     for number in range(ROUNDS):
         with suppress(requests.RequestException):  # If it is busy or degraded, the round runs as things are.
-            _prepare(lab, first=number == 0)
+            prepare_round(lab, first=number == 0)
         _round(lab, stop, _PORT + 4 * number)
         if stop.wait(_REST_S):
             return
 
 
-def _prepare(lab: Lab, first: bool) -> None:
+def prepare_round(lab: Lab, first: bool) -> None:
     status = lab.api("GET", "/api/status")
     if status["paused"] and not first:
         lab.say("show: automation is paused, so nothing will cure this round's congestion")

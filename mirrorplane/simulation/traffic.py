@@ -20,7 +20,7 @@ from netmodel.traffic.heavy import Measured
 from netmodel.traffic.sharing import share_cells
 
 
-class _Way(NamedTuple):
+class _Footprint(NamedTuple):
     """How often some connections cross each link. Links are numbered as in `Fabric.rate_mbps`."""
 
     links: np.ndarray = np.zeros(0, dtype=int)
@@ -29,7 +29,7 @@ class _Way(NamedTuple):
     """False for a link that only their acknowledgements cross."""
 
 
-_CUT = _Way()
+_CUT = _Footprint()
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Sender:
     rate_mbps: float = 0.0
     timed_out: bool = False
     """Whether TCP or RoCE has lost its path, and waits to retransmit."""
-    way: _Way = _CUT
+    footprint: _Footprint = _CUT
     unreported_s: float = 0.0
 
     @property
@@ -63,7 +63,7 @@ class SimulatedTraffic:
         self._link = {port: number for number, port in enumerate(equipment.fabric.rate_mbps)}
         self._rates_mbps = np.array(list(equipment.fabric.rate_mbps.values()))
         self._paths: dict[Key, tuple[Port, ...]] = {}
-        self._ways: dict[tuple[ConnectionKey, ...], _Way] = {}
+        self._footprints: dict[tuple[ConnectionKey, ...], _Footprint] = {}
         self._traced_for = -1
         self._shared_for: tuple[object, ...] = (-1,)
 
@@ -89,20 +89,20 @@ class SimulatedTraffic:
         self._shared_for = state
         if not self.senders:
             return
-        ways = [self._way(sender) for sender in self.senders]
+        footprints = [self._footprint(sender) for sender in self.senders]
         flows = [sender.flow for sender in self.senders]
-        links, parts, data = (np.concatenate(arrays) for arrays in zip(*ways, strict=True))
-        owners = np.arange(len(ways)).repeat([len(way.links) for way in ways])
+        links, parts, data = (np.concatenate(arrays) for arrays in zip(*footprints, strict=True))
+        owners = np.arange(len(footprints)).repeat([len(footprint.links) for footprint in footprints])
         share = partial(share_cells, flows, links[data], owners[data], parts[data])
         rates = share(self._rates_mbps)
         # Acknowledgements take room on a full link, but it does not hold their sender to a fair share.
         acks_mbps = np.bincount(links[~data], (parts * np.array(rates)[owners])[~data], len(self._rates_mbps))
         if acks_mbps[links[data]].any():
             rates = share(np.maximum(self._rates_mbps - acks_mbps, self._rates_mbps / 2))
-        for sender, way, rate_mbps in zip(self.senders, ways, rates, strict=True):
-            if way is not sender.way or rate_mbps != sender.rate_mbps:
+        for sender, footprint, rate_mbps in zip(self.senders, footprints, rates, strict=True):
+            if footprint is not sender.footprint or rate_mbps != sender.rate_mbps:
                 self._report(sender)
-                sender.way, sender.rate_mbps = way, rate_mbps
+                sender.footprint, sender.rate_mbps = footprint, rate_mbps
 
     def until_done_s(self) -> float:
         """How long until the next sender has sent all."""
@@ -123,7 +123,7 @@ class SimulatedTraffic:
             sent_mbps = sender.rate_mbps if sender.flow.elastic else sender.wanted_mbps
             for key in sender.keys:
                 self.collector.add(key, sent_mbps * seconds, sender.rate_mbps * seconds)
-            self.collector.count(sender.way.links, sender.way.parts * sender.rate_mbps * seconds)
+            self.collector.count(sender.footprint.links, sender.footprint.parts * sender.rate_mbps * seconds)
             sender.unreported_s = 0.0
 
     def _forget_old_paths(self) -> None:
@@ -133,22 +133,24 @@ class SimulatedTraffic:
             stale = {key for key in self._paths if None in changed or known_as[key.dst] in changed}
             self._paths = {key: path for key, path in self._paths.items() if key not in stale}
             hosts = {key.dst for key in stale}
-            self._ways = {
-                keys: way for keys, way in self._ways.items() if not any(k.src in hosts or k.dst in hosts for k in keys)
+            self._footprints = {
+                keys: footprint
+                for keys, footprint in self._footprints.items()
+                if not any(k.src in hosts or k.dst in hosts for k in keys)
             }
             self._traced_for = equipment.changes
 
-    def _way(self, sender: Sender) -> _Way:
+    def _footprint(self, sender: Sender) -> _Footprint:
         """It crosses no link if one of its connections is cut, or TCP is waiting to retransmit."""
         self._forget_old_paths()
-        if (way := self._ways.get(sender.keys)) is None:
-            way = self._ways[sender.keys] = self._trace(sender.keys)
-        if way is _CUT and not sender.timed_out and sender.flow.elastic:
+        if (footprint := self._footprints.get(sender.keys)) is None:
+            footprint = self._footprints[sender.keys] = self._trace(sender.keys)
+        if footprint is _CUT and not sender.timed_out and sender.flow.elastic:
             sender.timed_out = True
             self._timeline.after(OUTAGE_S, partial(self._retransmit, sender))
-        return _CUT if sender.timed_out else way
+        return _CUT if sender.timed_out else footprint
 
-    def _trace(self, keys: tuple[ConnectionKey, ...]) -> _Way:
+    def _trace(self, keys: tuple[ConnectionKey, ...]) -> _Footprint:
         parts: dict[int, float] = defaultdict(float)
         for key in keys:
             src, dst, protocol, src_port, dst_port = key
@@ -159,7 +161,7 @@ class SimulatedTraffic:
                 for port in path:
                     parts[self._link[port]] += part
         with_data = {self._link[port] for key in keys for port in self.path(key)}
-        return _Way(np.array(list(parts)), np.array(list(parts.values())), np.isin(list(parts), list(with_data)))
+        return _Footprint(np.array(list(parts)), np.array(list(parts.values())), np.isin(list(parts), list(with_data)))
 
     def _retransmit(self, sender: Sender) -> None:
         sender.timed_out, self._shared_for = False, (-1,)

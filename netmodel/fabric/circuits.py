@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from netmodel.errors import InputError
-from netmodel.fabric.dealing import Dealt, deal
 from netmodel.fabric.model import Circuit, Fabric, Link, Pair, Port, Uplink
+from netmodel.fabric.ocs_assignment import OcsAssignment, assign_to_ocs
 from netmodel.fabric.topology import Topology
 
 Planned = Sequence[Pair | Circuit]
@@ -102,7 +102,7 @@ def fitting(topology: Topology, pairs: Iterable[Pair], worth: Mapping[Pair, floa
     return sorted(pair for pair, _ in _dealt(topology, counted(pairs), worth).elements())
 
 
-def on_ports(fabric: Fabric, ports: list[Port], dealt: Dealt) -> frozenset[Circuit]:
+def on_ports(fabric: Fabric, ports: list[Port], dealt: OcsAssignment) -> frozenset[Circuit]:
     """The circuits, each on the first of `ports` that are free on its OCS."""
     return frozenset(
         circuit
@@ -114,7 +114,7 @@ def on_ports(fabric: Fabric, ports: list[Port], dealt: Dealt) -> frozenset[Circu
     )
 
 
-def places(fabric: Fabric, circuits: Iterable[Circuit]) -> Dealt:
+def places(fabric: Fabric, circuits: Iterable[Circuit]) -> OcsAssignment:
     return Counter((circuit.pair, fabric.uplink[circuit.a].ocs) for circuit in circuits)
 
 
@@ -155,7 +155,7 @@ def counted(plan: Iterable[Pair | Circuit]) -> Counter[Pair]:
     return Counter((min(pair), max(pair)) for pair in pairs)
 
 
-def _dealt(topology: Topology, wanted: Counter[Pair], worth: Mapping[Pair, float]) -> Dealt:
+def _dealt(topology: Topology, wanted: Counter[Pair], worth: Mapping[Pair, float]) -> OcsAssignment:
     fabric = topology.fabric
     ports = Counter((port.node, fabric.uplink[port].ocs) for port in usable_uplinks(topology))
-    return deal(wanted, places(fabric, (c for c in topology.circuits if c.a in topology.peer)), ports, worth)
+    return assign_to_ocs(wanted, places(fabric, (c for c in topology.circuits if c.a in topology.peer)), ports, worth)

@@ -18,9 +18,9 @@ from netmodel.formats.fabric_schema import build_fabric, read_fabric_file
 from netmodel.formats.graphs.gml import read_gml
 from netmodel.formats.graphs.graph import Graph
 from netmodel.formats.graphs.graphml import read_graphml
-from netmodel.formats.graphs.meaning import as_fabric_file
 from netmodel.formats.graphs.mininet_topo import build_topo, read_topo
 from netmodel.formats.graphs.node_link import read_node_link
+from netmodel.formats.graphs.to_fabric import as_fabric_file
 from netmodel.formats.names import STOCK_TOPO
 from netmodel.formats.python_file import PythonName
 

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyAddress, Vali
 from netmodel.errors import InputError, explain, unknown
 from netmodel.fabric.builtin import LINK_MBPS, numbered_ip
 from netmodel.fabric.circuits import ring_with_chords
-from netmodel.fabric.dealing import deal
 from netmodel.fabric.model import (
     FIRST_OCS,
     MAX_HOSTS,
@@ -32,6 +31,7 @@ from netmodel.fabric.model import (
     Uplink,
     nic_host,
 )
+from netmodel.fabric.ocs_assignment import assign_to_ocs
 from netmodel.fabric.rates import MAX_MBPS, read_mbps
 from netmodel.formats.documents import DocumentError, Location, Strict, check_format, read_document, words
 from netmodel.formats.names import NAME
@@ -344,7 +344,7 @@ class _Builder:
             left = Counter((switch, ocs) for switch, own in free.items() for ocs in own.values())
             left.subtract((switch, through[i]) for i, switch, number in ends if i in through and not number)
             loose = {i: (min(pair), max(pair)) for i, pair in enumerate(pairs) if i not in through}
-            dealt = deal(Counter(loose.values()), Counter(), +left, {})
+            dealt = assign_to_ocs(Counter(loose.values()), Counter(), +left, {})
             for i, pair in loose.items():
                 if place := next((place for place in +dealt if place[0] == pair), None):
                     dealt[place] -= 1

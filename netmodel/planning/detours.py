@@ -25,7 +25,7 @@ _Spare = dict[Port, float]
 
 @dataclass(frozen=True)
 class FixedLoad:
-    ways: Mapping[Flow, Mapping[Port, float]]
+    link_shares: Mapping[Flow, Mapping[Port, float]]
     """For each heavy flow of a fixed rate, the part of it that leaves each switch port, in the order of its path."""
     light: Utilization
 
@@ -38,27 +38,31 @@ class FixedLoad:
         total_mbps = sum(f.mbps for f in flows) + sum(u * fabric.rate_mbps[port] for port, u in traffic.light.items())
         if total_mbps <= _FULL * min((fabric.rate_mbps[port] for port in fabric.trunks), default=total_mbps):
             return None
-        ways = {flow: spread(topology, routes, flow.key) for flow in flows}
-        ways = {flow: {port: part for port, part in way.items() if port.number} for flow, way in ways.items() if way}
-        load = cls(ways, {port: used for port, used in traffic.light.items() if port in fabric.trunks})
+        link_shares = {flow: spread(topology, routes, flow.key) for flow in flows}
+        link_shares = {
+            flow: {port: part for port, part in by_link.items() if port.number}
+            for flow, by_link in link_shares.items()
+            if by_link
+        }
+        load = cls(link_shares, {port: used for port, used in traffic.light.items() if port in fabric.trunks})
         return None if load.overloads(topology) else load
 
     @property
     def pins(self) -> dict[Key, Path]:
         """The flows that take one path."""
-        return {flow.key: tuple(way) for flow, way in self.ways.items() if min(way.values()) == 1}
+        return {flow.key: tuple(by_link) for flow, by_link in self.link_shares.items() if min(by_link.values()) == 1}
 
     def overloads(self, topology: Topology) -> bool:
         load, rate_mbps = self._load_mbps(topology), topology.fabric.rate_mbps
-        users = Counter(port for way in self.ways.values() for port in way)
+        users = Counter(port for by_link in self.link_shares.values() for port in by_link)
         return any(
             load[port] > rate_mbps[port] * (_ALONE if users[port] == 1 else 1) for port in topology.fabric.trunks
         )
 
     def collides(self, topology: Topology, routes: Routes) -> bool:
         """Whether changing to these routes all at once would bring an overload, for a moment or for good."""
-        both = {flow: {**way, **spread(topology, routes, flow.key)} for flow, way in self.ways.items()}
-        return replace(self, ways=both).overloads(topology)
+        both = {flow: {**by_link, **spread(topology, routes, flow.key)} for flow, by_link in self.link_shares.items()}
+        return replace(self, link_shares=both).overloads(topology)
 
     def around(self, during: Topology) -> "FixedLoad | None":
         """The load once all flows have left the links that are dark. None if there is no room for that."""
@@ -76,29 +80,32 @@ class FixedLoad:
         if not (displaced := self._displaced(during)):
             return None
         spare, moves = self._spare_mbps(during), {}
-        find = partial(_path_with_room, during, replace(self, ways={})._spare_mbps(during))
+        find = partial(_path_with_room, during, replace(self, link_shares={})._spare_mbps(during))
         for flow in displaced:
-            if path := find(flow, _plus(spare, flow, self.ways[flow])):
+            if path := find(flow, _plus(spare, flow, self.link_shares[flow])):
                 moves[flow] = dict.fromkeys(path, 1.0)
-                spare = _plus(spare, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in path})
+                spare = _plus(spare, flow, {port: self.link_shares[flow].get(port, 0.0) - 1 for port in path})
         moves = moves or self._step_aside(find, displaced, spare)
-        return replace(self, ways={**self.ways, **moves}) if moves else None
+        return replace(self, link_shares={**self.link_shares, **moves}) if moves else None
 
     def _step_aside(
         self, find: Callable[[Flow, _Spare], Path], displaced: list[Flow], spare: _Spare
     ) -> dict[Flow, dict[Port, float]]:
         """A move of one other flow, after which the first of the displaced ones has a path."""
         flow = displaced[0]
-        for other in sorted(self.ways.keys() - displaced, key=_largest_first):
-            without = _plus(spare, other, self.ways[other])
-            wanted = find(flow, _plus(without, flow, self.ways[flow]))
-            reserved = _plus(without, flow, {port: self.ways[flow].get(port, 0.0) - 1 for port in wanted})
+        for other in sorted(self.link_shares.keys() - displaced, key=_largest_first):
+            without = _plus(spare, other, self.link_shares[other])
+            wanted = find(flow, _plus(without, flow, self.link_shares[flow]))
+            reserved = _plus(without, flow, {port: self.link_shares[flow].get(port, 0.0) - 1 for port in wanted})
             if wanted and (path := find(other, reserved)):
                 return {other: dict.fromkeys(path, 1.0)}
         return {}
 
     def _displaced(self, during: Topology) -> list[Flow]:
-        return sorted((flow for flow, way in self.ways.items() if way.keys() - during.peer.keys()), key=_largest_first)
+        return sorted(
+            (flow for flow, by_link in self.link_shares.items() if by_link.keys() - during.peer.keys()),
+            key=_largest_first,
+        )
 
     def _stray_mbps(self, during: Topology) -> float:
         """Light traffic has no known paths, so what leaves the dark circuits may turn up anywhere."""
@@ -111,8 +118,8 @@ class FixedLoad:
 
     def _load_mbps(self, topology: Topology) -> dict[Port, float]:
         load = defaultdict(float, {port: used * topology.fabric.rate_mbps[port] for port, used in self.light.items()})
-        for flow, way in self.ways.items():
-            for port, part in way.items():
+        for flow, by_link in self.link_shares.items():
+            for port, part in by_link.items():
                 load[port] += part * flow.mbps
         return load
 

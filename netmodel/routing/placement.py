@@ -24,7 +24,7 @@ from netmodel.routing.shortest import Ksp
 from netmodel.steps.demand import Demand, Lane
 from netmodel.steps.goal import gain
 from netmodel.steps.loads import LinkLoads
-from netmodel.steps.prediction import Ways, predict
+from netmodel.steps.prediction import LinkShares, predict
 from netmodel.traffic.flows import Flow, Key, route_keys
 from netmodel.traffic.sharing import STARVED
 
@@ -70,17 +70,17 @@ def _dealt_anew(placing: "_Placing", start: Routes, light: Utilization, k: int) 
     lanes = {lane: lane.flow.sending.job for lane in demand.lanes.values() if lane.flow.sending}
     if not any(lane.key in start.pins or lane.key in start.splits for lane in lanes):
         return placing
-    before = placing.slowdowns(placing.ways)
+    before = placing.slowdowns(placing.link_shares)
     slowed = [lane for lane in placing.free if lane in lanes and before[lanes[lane]] > 1 + MARGIN]
     hosts = demand.fabric.host
     racks = {hosts[lane.flow.src].switch for lane in slowed}
-    near = {job for lane, job in lanes.items() if any(port.node in racks for port in placing.ways[lane.key])}
+    near = {job for lane, job in lanes.items() if any(port.node in racks for port in placing.link_shares[lane.key])}
     keys = {key for lane, job in lanes.items() if job in near for key in lane.keys}
     if not 0 < len(keys & demand.lanes.keys()) <= 2 * _FEW_LANES:
         return placing
     fresh = _Placing(placing.topology, light, demand, placing.routes().without(keys), keys)
     fresh.search(fresh.free, k)
-    return fresh if gain(before, fresh.slowdowns(fresh.ways)) > _JOB_GAIN else placing
+    return fresh if gain(before, fresh.slowdowns(fresh.link_shares)) > _JOB_GAIN else placing
 
 
 class _Placing:
@@ -92,15 +92,15 @@ class _Placing:
         room = (max(1 - light.get(port, 0.0), STARVED) for port in wiring.ports)
         self.loads = LinkLoads(demand.jobs, demand.phases, [a * b for a, b in zip(wiring.rate_mbps, room, strict=True)])
         self.tables, self.pins, self.splits = dict(start.tables), dict(start.pins), dict(start.splits)
-        self.ways = {key: spread(topology, start, key) for key in demand.lanes}
+        self.link_shares = {key: spread(topology, start, key) for key in demand.lanes}
         self.free = [
             lane
             for key, lane in demand.lanes.items()
-            if self.ways[key] and len(set(demand.racks(lane))) == 2 and (only is None or lane.flow.key in only)
+            if self.link_shares[key] and len(set(demand.racks(lane))) == 2 and (only is None or lane.flow.key in only)
             if lane.flow.sending or key not in start.splits  # The weights of steady flows have a history.
         ]
         self.free.sort(key=lambda lane: (not lane.flow.elastic, -lane.peak_mbps, lane.key))
-        self._carry(self.ways, 1)
+        self._carry(self.link_shares, 1)
         self.loads.sharpen((number for number, job in enumerate(demand.jobs) if job.kind == "phased"), POWERS[-1])
         self._vacated_mbps: dict[int, float] = defaultdict(float)
 
@@ -115,8 +115,8 @@ class _Placing:
                     self.pins[key] = self.pins[lane.key]
         return Routes(self.tables, self.pins, self.splits)
 
-    def slowdowns(self, ways: Ways) -> dict[str, float]:
-        return predict(self.topology, self.demand, ways).slowdowns()
+    def slowdowns(self, link_shares: LinkShares) -> dict[str, float]:
+        return predict(self.topology, self.demand, link_shares).slowdowns()
 
     def search(self, lanes: Sequence[Lane], k: int) -> None:
         """A hashed flow moves in equal parts. The lanes of a new job start afresh, and all others where they are."""
@@ -126,7 +126,7 @@ class _Placing:
             wanted = _HASHED_PARTS * lane.peak_mbps / hashed_mbps if lane.hashed else 1
             paths = self._present_paths(lane, min(SLOTS, 2 ** round(math.log2(max(wanted, 1)))))
             if paths:
-                self._carry({lane.key: self.ways[lane.key]}, -1)
+                self._carry({lane.key: self.link_shares[lane.key]}, -1)
                 owners += [lane] * len(paths)
                 bundles += [Bundle(*self.demand.racks(lane), lane.mbps).divided(len(paths))] * len(paths)
                 held += paths
@@ -167,8 +167,8 @@ class _Placing:
         """The turns that RoCE takes now. If new ones make no cycle with them, a lane can move with no halt."""
         courses = []
         for key, lane in self.demand.lanes.items():
-            if lane.flow.roce and key not in fresh and min(self.ways[key].values(), default=0) == 1:
-                courses.append(Course(*self.demand.racks(lane), tuple(pairwise(self._links(self.ways[key])))))
+            if lane.flow.roce and key not in fresh and min(self.link_shares[key].values(), default=0) == 1:
+                courses.append(Course(*self.demand.racks(lane), tuple(pairwise(self._links(self.link_shares[key])))))
         return courses
 
     def _improve(self, search: PathSearch, accept: Accept, work: float) -> None:
@@ -197,8 +197,8 @@ class _Placing:
         key, number = lane.key, self.wiring.number
         if lane.flow.sending and key not in (self.splits if lane.flow.hashed else self.pins):
             return [()] * parts
-        if parts == 1 and min(self.ways[key].values()) == 1:
-            return [self._links(self.ways[key])]
+        if parts == 1 and min(self.link_shares[key].values()) == 1:
+            return [self._links(self.link_shares[key])]
         if key not in self.splits:
             return []
         paths, reached = list[Links](), 0.0
@@ -217,10 +217,12 @@ class _Placing:
                 pins.pop(key, None)
             else:
                 pins[key] = paths[0]
-        ways = self.ways | {key: spread(self.topology, Routes(self.tables, pins, splits), key) for key in paths_of}
+        link_shares = self.link_shares | {
+            key: spread(self.topology, Routes(self.tables, pins, splits), key) for key in paths_of
+        }
         checked = settled and paths_of and all(self.demand.lanes[key].flow.sending for key in paths_of)
-        if not checked or gain(self.slowdowns(self.ways), self.slowdowns(ways)) >= _JOB_GAIN:
-            self.pins, self.splits, self.ways = pins, splits, ways
+        if not checked or gain(self.slowdowns(self.link_shares), self.slowdowns(link_shares)) >= _JOB_GAIN:
+            self.pins, self.splits, self.link_shares = pins, splits, link_shares
 
     def ask(self, router: Router, lanes: Sequence[Lane]) -> int:
         """Offer each lane the router's own way for it. Returns how many offers were not sound."""
@@ -238,7 +240,7 @@ class _Placing:
 
     def _offer(self, router: Router, group: Sequence[Lane]) -> tuple[bool, bool]:
         """Whether the group moved, and whether `ksp` had to stand in."""
-        old, cost = {lane.key: self.ways[lane.key] for lane in group}, self.loads.cost()
+        old, cost = {lane.key: self.link_shares[lane.key] for lane in group}, self.loads.cost()
         self._carry(old, -1)
         proposal, failed = _propose(router, self.topology, _Met(self, group[0]), group[0])
         new = {key: spread(self.topology, proposal, key) for key in old}
@@ -246,14 +248,14 @@ class _Placing:
         saved = cost - self.loads.cost()
         self._carry(new, -1)
         self._carry(old, 1)
-        before, after = ([self._links(way) for way in ways.values()] for ways in (old, new))
+        before, after = ([self._links(by_link) for by_link in link_shares.values()] for link_shares in (old, new))
         clear = saved > MARGIN / 4 and any(map(self._overloaded, before))
         shorter = saved > -1e-9 and _hops(new) < _hops(old) - 0.5
         if not (clear or shorter) or not all(map(self._leaves, group, before, after)):
             return False, failed
         self._carry(old, -1)
         self._carry(new, 1)
-        self.ways |= new
+        self.link_shares |= new
         self.tables |= proposal.tables
         self.pins |= proposal.pins
         return True, failed
@@ -274,13 +276,13 @@ class _Placing:
             vacated[link] += mbps
         return True
 
-    def _links(self, way: Mapping[Port, float]) -> Links:
-        return tuple(self.wiring.number[port] for port in way if port in self.wiring.number)
+    def _links(self, by_link: Mapping[Port, float]) -> Links:
+        return tuple(self.wiring.number[port] for port in by_link if port in self.wiring.number)
 
-    def _carry(self, ways: Ways, sign: int) -> None:
-        for key, way in ways.items():
-            for link in self._links(way):
-                self.loads.add((link,), self.demand.lanes[key].mbps, sign * way[self.wiring.ports[link]])
+    def _carry(self, link_shares: LinkShares, sign: int) -> None:
+        for key, by_link in link_shares.items():
+            for link in self._links(by_link):
+                self.loads.add((link,), self.demand.lanes[key].mbps, sign * by_link[self.wiring.ports[link]])
 
 
 class _Met(Mapping[Port, float]):
@@ -312,8 +314,8 @@ def _propose(router: Router, topology: Topology, load: Utilization, lane: Lane) 
     return Routes(pins={lane.key: path}), failed
 
 
-def _hops(ways: Ways) -> float:
-    return sum(sum(way.values()) for way in ways.values())
+def _hops(link_shares: LinkShares) -> float:
+    return sum(sum(by_link.values()) for by_link in link_shares.values())
 
 
 def _merged(topology: Topology, paths: Sequence[Path]) -> Table:

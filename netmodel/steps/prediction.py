@@ -27,7 +27,7 @@ ACKS = 66 / (2 * 1514)
 _ROUNDS = 16
 _LOST = 1e3  # The slowdown of traffic that has no route.
 
-Ways = Mapping[Key, Mapping[Port, float]]
+LinkShares = Mapping[Key, Mapping[Port, float]]
 """For each lane, the part of it that each link carries."""
 
 
@@ -77,11 +77,11 @@ def simulate(topology: Topology, routes: Routes, flows: Sequence[Flow]) -> Outco
     return predict(topology, demand, {key: spread(topology, routes, key) for key in demand.lanes})
 
 
-def predict(topology: Topology, demand: Demand, ways: Ways) -> Outcome:
+def predict(topology: Topology, demand: Demand, link_shares: LinkShares) -> Outcome:
     rates_mbps = dict.fromkeys((flow.key for flow in demand.flows), 0.0)
     if not demand.lanes:
         return Outcome(demand.flows, rates_mbps, {}, {})
-    network = _Network(topology, demand, ways)
+    network = _Network(topology, demand, link_shares)
     best_s = {job.name: job.best_step_s for job in demand.jobs if job.kind == "phased"}
     lane_mbps, steps_s = network.steady_mbps(elastic=not best_s), {}
     if best_s:
@@ -98,11 +98,13 @@ def predict(topology: Topology, demand: Demand, ways: Ways) -> Outcome:
 class _Network:
     """Demand on its links, as arrays. A row is a phase, or a lane that sends all the time and so keeps its own pace."""
 
-    def __init__(self, topology: Topology, demand: Demand, ways: Ways) -> None:
+    def __init__(self, topology: Topology, demand: Demand, link_shares: LinkShares) -> None:
         self.topology, self.lanes = topology, list(demand.lanes.values())
         column: dict[Port, int] = {}
         crossed = [
-            (i, column.setdefault(p, len(column)), x) for i, k in enumerate(demand.lanes) for p, x in ways[k].items()
+            (i, column.setdefault(p, len(column)), x)
+            for i, k in enumerate(demand.lanes)
+            for p, x in link_shares[k].items()
         ]
         self.parts, self.ports, self._column = _sparse(crossed, len(self.lanes), len(column)), list(column), column
         self.capacity = np.array([topology.fabric.rate_mbps[port] for port in column])

@@ -51,12 +51,12 @@ def _in_phases(fabric: Fabric, flows: Sequence[Flow]) -> list[float]:
 
 
 def _steady(fabric: Fabric, flows: Sequence[Flow], paced: Collection[Key]) -> list[float]:
-    ways, limited = [_resources(fabric, flow) for flow in flows], []
+    resources, limited = [_resources(fabric, flow) for flow in flows], []
     for flow in flows:
         limit_mbps = flow.connections * _path_mbps(fabric, flow)
         limited.append(replace(flow, mbps=min(limit_mbps, flow.mbps) if flow.key in paced else limit_mbps))
-    capacity = {resource: mbps for way in ways for resource, mbps in way.items()}
-    return share(limited, [dict.fromkeys(way, 1.0) for way in ways], capacity)
+    capacity = {resource: mbps for used in resources for resource, mbps in used.items()}
+    return share(limited, [dict.fromkeys(used, 1.0) for used in resources], capacity)
 
 
 def _resources(fabric: Fabric, flow: Flow) -> dict[_Resource, float]:

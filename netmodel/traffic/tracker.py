@@ -29,7 +29,7 @@ _HELD_S = 3.0  # For this long after crossing a full link, a flow is greedy.
 _WATCH_S = 0.5  # Between looks at the jobs' phases.
 _LIFETIMES = 64  # The fewest that are kept. A fabric with more hosts keeps one for each.
 _LIFETIMES_KEPT_S = 120.0
-_TELLING = 1 / 3
+_ENOUGH_ENDED = 1 / 3
 """Flows that ended tell of those that go on only if they are this many beside them. A starved flow seems to end too."""
 
 
@@ -218,7 +218,7 @@ class Tracker:
         longer = len(lifetimes_s) - lifetimes_s.searchsorted(ages_s - 1, "right")
         as_old = living.sum() - np.sort(ages_s[living]).searchsorted(ages_s - 1, "right")
         means_s = np.append(0.0, lifetimes_s[::-1].cumsum())[longer] / np.maximum(longer, 1)
-        return np.where(longer >= np.maximum(1, _TELLING * as_old), np.maximum(0.0, means_s - ages_s), math.nan)
+        return np.where(longer >= np.maximum(1, _ENOUGH_ENDED * as_old), np.maximum(0.0, means_s - ages_s), math.nan)
 
     def _arriving(self, sent_mbps: Mapping[FlowKey, float], data: Mapping[FlowKey, Measured]) -> dict[FlowKey, float]:
         """TCP sends about what arrives. UDP is counted at its last switch, and loses its part of any excess there."""

@@ -1,6 +1,7 @@
 """`mirrorplane status`"""
 
 import json
+import re
 import socket
 
 import pytest
@@ -9,9 +10,10 @@ from typer.testing import CliRunner
 from collector.server import Collector
 from mirrorplane.cli import build
 from netmodel.errors import InputError
+from netmodel.fabric.model import Port
 from runtime.settings import Address
 from tests.controller.rig import until
-from tests.controller.web.site import BEST_RING, served
+from tests.controller.web.site import BACKGROUND, BEST_RING, JOB, served
 
 
 def status(*arguments, **variables):
@@ -41,6 +43,14 @@ def test_it_shows_a_controller_and_its_exit_status_tells_whether_all_is_well(tmp
         assert "(earlier run) rewire: " in shown and "Unknown     links, rules" in shown
         listed = CliRunner().invoke(build(), ["journal", str(tmp_path / "journal.sqlite")]).stdout
         assert listed.startswith("Run begun ")
+
+
+def test_it_names_links_by_their_switches(tmp_path):
+    with served(tmp_path, planner="static") as web:
+        web.rig.flows = [*JOB, BACKGROUND]
+        until(lambda: re.search(r"Contention  s\d>s\d", status("--http", web.url).stdout))
+        web.rig.network.cut(Port("s2", 2))
+        until(lambda: "Failed      s2-s4" in status("--http", web.url).stdout)
 
 
 def test_no_controller_or_another_server_is_a_clear_error():

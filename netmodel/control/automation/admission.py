@@ -28,7 +28,7 @@ KEPT_PACE = 0.8
 NOTICEABLE = 1.03
 """Other rings must make a step this many times shorter."""
 
-_AS_OLD_AS = 2  # An announced job is trusted to last like traffic that has outlived the change this many times.
+_ASSUMED_AGE = 2  # An announced job is trusted to last like traffic that has outlived the change this many times.
 _GAIN_NEEDED = 1 / 3  # Of `min_gain`, most of which allows for errors in estimated demand.
 
 
@@ -97,7 +97,7 @@ def plan_admission(advisor: Advisor, question: AdmissionQuestion) -> Admission:
     before, staging, after, refitted = rewiring
     for_all, for_job = after.gain_over(staying), staying.step_s / after.step_s
     cost = cost_s(planning.present.topology, staging, question.light_s, for_all) if staying.others else 0.0
-    age_s = _AS_OLD_AS * duration_s(staging, question.light_s)
+    age_s = _ASSUMED_AGE * duration_s(staging, question.light_s)
     if for_all < 1 or not planning.policy.pays(max(for_all, for_job), cost, age_s=age_s):
         return stay
     if any(KEPT_PACE * after.others.get(name, 0.0) > slowdown for name, slowdown in staying.others.items()):

@@ -117,11 +117,15 @@ def update_routes(advisor: Advisor, question: RoutesQuestion) -> RoutingState:
     rounds_left = 0 if routes == start else rounds_left
     routes = untangled(topology, replace(routes, lossless=lossless))
     demand = Demand(topology.fabric, traffic.flows)
-    ways = {key: spread(topology, routes, key) for key in demand.lanes}
-    outcome = predict(topology, demand, ways)
+    link_shares = {key: spread(topology, routes, key) for key in demand.lanes}
+    outcome = predict(topology, demand, link_shares)
     slowdowns = outcome.slowdowns()
     counted = outcome.slowdowns(question.protected) if question.protected else slowdowns
-    moved = (demand.lanes[key].flow.key for key, way in ways.items() if move and way != spread(topology, current, key))
+    moved = (
+        demand.lanes[key].flow.key
+        for key, by_link in link_shares.items()
+        if move and by_link != spread(topology, current, key)
+    )
     return RoutingState(
         topology,
         traffic,

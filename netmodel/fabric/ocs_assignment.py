@@ -11,13 +11,15 @@ import numpy as np
 
 from netmodel.fabric.model import Pair
 
-Dealt = Counter[tuple[Pair, str]]
+OcsAssignment = Counter[tuple[Pair, str]]
 """How many circuits of each pair go through each OCS."""
 
 _MAX_NODES = 200  # Of the solver's search. A count and not a time, so the answer does not depend on the machine.
 
 
-def deal(wanted: Counter[Pair], present: Dealt, ports: Counter[tuple[str, str]], worth: Mapping[Pair, float]) -> Dealt:
+def assign_to_ocs(
+    wanted: Counter[Pair], present: OcsAssignment, ports: Counter[tuple[str, str]], worth: Mapping[Pair, float]
+) -> OcsAssignment:
     """As many of the wanted circuits as fit, with as many as possible left where they are.
 
     `ports` counts each switch's uplinks on each OCS. If some circuits must be left out, those of least `worth`
@@ -30,9 +32,9 @@ def deal(wanted: Counter[Pair], present: Dealt, ports: Counter[tuple[str, str]],
 
 
 def _first_fit(
-    wanted: Counter[Pair], present: Dealt, ports: Counter[tuple[str, str]], places: list[tuple[Pair, str]]
-) -> Dealt:
-    dealt, left, free = Dealt(), wanted.copy(), ports.copy()
+    wanted: Counter[Pair], present: OcsAssignment, ports: Counter[tuple[str, str]], places: list[tuple[Pair, str]]
+) -> OcsAssignment:
+    dealt, left, free = OcsAssignment(), wanted.copy(), ports.copy()
     for most in (present, None):
         for pair, ocs in places:
             count = min(left[pair], *(free[end, ocs] for end in pair), left[pair] if most is None else most[pair, ocs])
@@ -44,11 +46,11 @@ def _first_fit(
 
 def _solved(
     wanted: Counter[Pair],
-    present: Dealt,
+    present: OcsAssignment,
     ports: Counter[tuple[str, str]],
     places: list[tuple[Pair, str]],
     worth: Mapping[Pair, float],
-) -> Dealt:
+) -> OcsAssignment:
     """An integer programme, with a column for the circuits that stay in each place and one for the new ones."""
     from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import coo_array
@@ -69,7 +71,7 @@ def _solved(
         constraints=LinearConstraint(matrix, ub=list(limits.values())),
         options={"node_limit": _MAX_NODES, "mip_rel_gap": 0.0},
     )
-    dealt = Dealt()
+    dealt = OcsAssignment()
     for place, count in zip(columns, () if found.x is None else found.x, strict=False):
         dealt[place] += round(count)
     return +dealt
