@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from netmodel.control.automation.rerouting import Rerouting
+from netmodel.control.automation.rerouting import RECENT_S, Rerouting
 from netmodel.control.part import listed
 from netmodel.traffic.flows import FlowKey, host_groups
 
 Trigger = Literal["contention", "job", "request", "undo", "redo", "slowdown"]
 
-_RECENT_S = 5.0  # A new flow's demand is known after this long.
 _TOGETHER_S = 1.5
 
 
@@ -57,13 +56,13 @@ def contention(rerouting: Rerouting, failed: tuple[str, ...]) -> Cause:
 
 
 def _newcomers(rerouting: Rerouting, job_of: Mapping[FlowKey, str]) -> tuple[str, ...]:
-    """The last senders to begin before contention began or grew. Rerouting may have moved it away from them."""
+    """The last senders to begin before traffic got slower. Rerouting may have moved the contention away from them."""
     began_s: dict[str, float] = {}
     for key, since_s in rerouting.since_s.items():
         name = job_of.get(key, str(key))
         began_s[name] = min(since_s, began_s.get(name, since_s))
     for upset_s in reversed(rerouting.upsets_s):
-        recent_s = {name: at_s for name, at_s in began_s.items() if -_RECENT_S <= at_s - upset_s <= _TOGETHER_S}
+        recent_s = {name: at_s for name, at_s in began_s.items() if -RECENT_S <= at_s - upset_s <= _TOGETHER_S}
         if recent_s:
             last_s = max(recent_s.values())
             return tuple(name for name, at_s in recent_s.items() if at_s >= last_s - _TOGETHER_S)

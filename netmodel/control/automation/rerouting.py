@@ -20,7 +20,7 @@ from netmodel.traffic.tracker import Traffic
 
 _SAMPLE_S = 0.5  # Between the matrices of the history.
 _REST, _LONGEST_REST_S = 3, 1.0  # After each answer, for the time that it took. It leaves most of a processor free.
-_CALM_S = 3.0  # Contention that comes back sooner is the same contention.
+RECENT_S = 5.0  # A new flow's demand is known after this long.
 _WORSE, _UPSETS = 0.95, 8
 _REWEIGH_S = 5.0  # How often weights catch up with the history, while the flows stay the same.
 
@@ -39,8 +39,8 @@ class Rerouting(Part):
         self.routing: RoutingState | None = None
         self.contention: tuple[Port, ...] = ()
         self.upsets_s: tuple[float, ...] = ()
-        """When the present contention began, and the latest times at which it grew worse."""
-        self._contended_s, self._speed = -math.inf, 1.0
+        """The latest times at which traffic got slower just after a flow began, on the present links."""
+        self._last_turn: RoutingState | None = None
         self.since_s: dict[FlowKey, float] = {}
         """Since when each pair has been in the demand."""
         self._reroute = settings.reroute
@@ -133,17 +133,17 @@ class Rerouting(Part):
             return False
         assert self.routing
         self.contention = self.routing.contention(self.demand, self.protected) if self.demand else ()
-        self._note_upset(step, self.routing.speed)
+        self._note_upset(step, self.routing)
         return True
 
-    def _note_upset(self, step: Step, speed: float) -> None:
-        if self.contention:
-            if step.now_s > self._contended_s + _CALM_S:
-                self.upsets_s = (step.now_s,)
-            elif speed < _WORSE * self._speed:
+    def _note_upset(self, step: Step, routing: RoutingState) -> None:
+        before, self._last_turn = self._last_turn, routing
+        if before and before.topology != routing.topology:
+            self.upsets_s = ()
+        elif before and routing.speed < _WORSE * before.speed:
+            newest_s = max(self.since_s.values(), default=-math.inf)
+            if step.now_s < newest_s + RECENT_S:
                 self.upsets_s = (*self.upsets_s, step.now_s)[-_UPSETS:]
-            self._contended_s = step.now_s
-        self._speed = speed
 
     def _ask_if_outdated(self, step: Step, forwarding: Forwarding, rewiring: bool) -> bool:
         self._turn_due, last = False, self.routing
